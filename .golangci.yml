@@ -1,0 +1,44 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - copyloopvar
+    - durationcheck
+    - errname
+    - gocritic
+    - intrange
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - testifylint
+    - thelper
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        # Closing a descriptor that nothing was written through cannot lose data.
+        - golang.org/x/sys/unix.Close
+    misspell:
+      ignore-rules: [catlg]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # These methods implement go-fuse's and vfile's documented interfaces.
+      - linters: [revive]
+        text: "exported method"
+        path: ^fs/
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [dsfs]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,174 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// formatVersion is the version of StateDir's layout, as docs/format.md gives it.
+const formatVersion = 1
+
+// state is the private directory, and this daemon's claim on it.
+type state struct {
+	// dir is StateDir, and own is the part of it that only this system uses.
+	dir, own *os.Root
+	locks    []*os.File
+}
+
+func (st *state) open(s *Store, opts Options) error {
+	if _, err := s.Stat(".ctl"); err == nil {
+		return errors.New("it holds a .ctl, which the control directory would hide; rename that")
+	}
+	if err := st.openDir(s); err != nil {
+		return err
+	}
+	how := unix.LOCK_EX
+	if opts.Sysplex != "" {
+		how = unix.LOCK_SH
+	}
+	if err := st.lock(st.dir, how); err != nil {
+		return st.explainBusy(err, opts)
+	}
+	if err := st.checkFormat(); err != nil {
+		return err
+	}
+	if err := st.checkSysplex(opts.Sysplex); err != nil {
+		return err
+	}
+	own := "local"
+	if opts.Sysplex != "" {
+		own = "systems/" + url.PathEscape(opts.System) + ".d"
+	}
+	var err error
+	if err = st.dir.MkdirAll(own, 0o700); err != nil {
+		return err
+	}
+	if st.own, err = st.dir.OpenRoot(own); err != nil {
+		return err
+	}
+	if err := st.lock(st.own, unix.LOCK_EX); err != nil {
+		return fmt.Errorf("system %q already serves it; give each daemon its own --system: %w", opts.System, err)
+	}
+	// Whatever is here was left by a daemon that died.
+	if err := st.own.RemoveAll(tempDir); err != nil {
+		return err
+	}
+	return st.own.Mkdir(tempDir, 0o700)
+}
+
+// tempDir holds files on their way to a name.
+const tempDir = "tmp"
+
+func (st *state) openDir(s *Store) error {
+	if err := unix.Mkdirat(s.root, StateDir, 0o700); err != nil && err != unix.EEXIST {
+		return fmt.Errorf("cannot create %s, so mount as a user who can write here: %w", StateDir, err)
+	}
+	fd, err := s.OpenAt(StateDir, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return fmt.Errorf("cannot open %s, so mount as the user who owns it: %w", StateDir, err)
+	}
+	defer unix.Close(fd)
+	// The journal names files to restore and delete, so nobody else may write it.
+	var info unix.Stat_t
+	if err := unix.Fstat(fd, &info); err != nil {
+		return err
+	}
+	if info.Uid != daemonUID {
+		return fmt.Errorf("%s belongs to user %d; mount as that user or, if you trust them, chown -R it", StateDir, info.Uid)
+	}
+	st.dir, err = os.OpenRoot(FDPath(fd))
+	return err
+}
+
+func (st *state) lock(dir *os.Root, how int) error {
+	f, err := dir.OpenFile("lock", os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	st.locks = append(st.locks, f)
+	return unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
+}
+
+func (st *state) explainBusy(err error, opts Options) error {
+	if !errors.Is(err, unix.EWOULDBLOCK) {
+		return err
+	}
+	if name, _ := st.dir.ReadFile("sysplex"); len(name) > 0 && opts.Sysplex == "" {
+		return fmt.Errorf("sysplex %q is serving it; join with --etcd", strings.TrimSpace(string(name)))
+	}
+	return errors.New("another dsfs daemon is already serving it; use that mount, or unmount it first")
+}
+
+func (st *state) checkFormat() error {
+	text, err := st.settle("format", strconv.Itoa(formatVersion))
+	if err != nil {
+		return err
+	}
+	version, err := strconv.Atoi(text)
+	if err != nil || version < 1 {
+		return fmt.Errorf("%s/format holds %q, not a format version; restore it from a backup", StateDir, text)
+	}
+	if version > formatVersion {
+		return fmt.Errorf("%s has format version %d, newer than the %d that this dsfs knows; upgrade dsfs", StateDir, version, formatVersion)
+	}
+	return nil
+}
+
+// checkSysplex keeps a directory to one lock table. The record outlasts the
+// daemons, because file locks may not reach across hosts.
+func (st *state) checkSysplex(want string) error {
+	have, err := st.settle("sysplex", want)
+	if err != nil || have == want {
+		return err
+	}
+	return fmt.Errorf("it belongs to sysplex %q; mount with --etcd and --sysplex %s or, once every host has unmounted it, remove %s/sysplex",
+		have, have, StateDir)
+}
+
+// settle returns the line in the named file. If there is no file, it durably
+// stores first there, unless that is empty or another host gets in ahead.
+func (st *state) settle(name, first string) (string, error) {
+	data, err := st.dir.ReadFile(name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return strings.TrimSpace(string(data)), err
+	}
+	if first == "" {
+		return "", nil
+	}
+	draft := name + "." + uniqueName()
+	f, err := st.dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return "", err
+	}
+	defer st.dir.Remove(draft)
+	_, err = f.WriteString(first + "\n")
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return "", err
+	}
+	if err := st.dir.Link(draft, name); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return st.settle(name, first)
+}
+
+func (st *state) close() {
+	for _, f := range st.locks {
+		_ = f.Close()
+	}
+	for _, dir := range []*os.Root{st.dir, st.own} {
+		if dir != nil {
+			_ = dir.Close()
+		}
+	}
+}
+
+// uniqueName returns a file name that no other daemon will choose.
+func uniqueName() string { return strconv.FormatUint(rand.Uint64(), 36) }

@@ -1,0 +1,107 @@
+// Package dataset is the backing store: ordinary files under one directory,
+// and dsfs's private state beside them.
+//
+// A dataset's name is its clean path below that directory, and "." is the
+// directory itself. Every name is resolved from a descriptor, never through a
+// symbolic link, so no swap of a link can lead a privileged daemon out of the
+// tree, and the directory stays usable after a mount has covered it.
+//
+// The package takes no enqueues. Its callers hold them.
+package dataset
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Store is an open backing directory.
+type Store struct {
+	root  int
+	state state
+}
+
+// Options say how a Store is shared.
+type Options struct {
+	// System names this host.
+	System string
+	// Sysplex names the group of hosts that share the directory. If it is
+	// empty, the Store has the directory to itself.
+	Sysplex string
+}
+
+// Open claims dir as a backing directory, creating its private state if need be.
+func Open(dir string, opts Options) (*Store, error) {
+	root, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open backing directory", Path: dir, Err: err}
+	}
+	s := &Store{root: root}
+	if err := s.state.open(s, opts); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	}
+	return s, nil
+}
+
+// Close gives the directory up.
+func (s *Store) Close() {
+	s.state.close()
+	_ = unix.Close(s.root)
+}
+
+// OpenAt opens name with the flags of open(2), and returns a descriptor that
+// the caller must close. With O_PATH, a final symbolic link is itself opened.
+// Errors are bare errnos.
+func (s *Store) OpenAt(name string, flags int, mode uint32) (int, error) {
+	return openBeneath(s.root, name, flags, mode)
+}
+
+// OpenParent returns an O_PATH descriptor of the directory that holds name,
+// which the caller must close, and the last element of name.
+func (s *Store) OpenParent(name string) (dir int, base string, err error) {
+	dir, err = s.OpenAt(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0)
+	return dir, path.Base(name), err
+}
+
+// Stat describes name, without following a final symbolic link.
+func (s *Store) Stat(name string) (unix.Stat_t, error) {
+	var st unix.Stat_t
+	fd, err := s.OpenAt(name, unix.O_PATH, 0)
+	if err != nil {
+		return st, err
+	}
+	defer unix.Close(fd)
+	err = unix.Fstat(fd, &st)
+	return st, err
+}
+
+func openBeneath(dir int, name string, flags int, mode uint32) (int, error) {
+	// A tree can be deeper than one system call may name.
+	if len(name) >= unix.PathMax {
+		cut := strings.LastIndexByte(name[:unix.PathMax], '/')
+		if cut <= 0 {
+			return -1, unix.ENAMETOOLONG
+		}
+		step, err := openBeneath(dir, name[:cut], unix.O_PATH|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return -1, err
+		}
+		defer unix.Close(step)
+		return openBeneath(step, name[cut+1:], flags, mode)
+	}
+	how := unix.OpenHow{
+		Flags:   uint64(flags | unix.O_CLOEXEC | unix.O_NOFOLLOW),
+		Mode:    uint64(mode),
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	}
+	for {
+		fd, err := unix.Openat2(dir, name, &how)
+		if err != unix.EINTR {
+			return fd, err
+		}
+	}
+}

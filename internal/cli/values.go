@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// DurationVar declares a flag that takes a Go duration or bare seconds.
+func DurationVar(flags *pflag.FlagSet, p *time.Duration, name string, value time.Duration, usage string) {
+	*p = value
+	flags.Var((*duration)(p), name, usage)
+}
+
+type duration time.Duration
+
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if *d == 0 {
+		return "0" // pflag prints any other spelling of zero as a default
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *duration) Set(s string) error {
+	if strings.Trim(s, "0123456789.") == "" {
+		s += "s"
+	}
+	v, err := time.ParseDuration(s)
+	if err != nil || v < 0 {
+		return errors.New("give seconds (30) or a duration (1.5s, 2m)")
+	}
+	*d = duration(v)
+	return nil
+}
+
+// ChoiceVar declares a flag that takes one of choices. The first is the default.
+func ChoiceVar(flags *pflag.FlagSet, p *string, name string, choices []string, usage string) {
+	*p = choices[0]
+	flags.Var(&choice{p, choices}, name, usage)
+}
+
+type choice struct {
+	value   *string
+	choices []string
+}
+
+func (c *choice) Type() string   { return strings.Join(c.choices, "|") }
+func (c *choice) String() string { return *c.value }
+
+func (c *choice) Set(s string) error {
+	s = strings.ToLower(s)
+	if !slices.Contains(c.choices, s) {
+		return fmt.Errorf("choose one of %s", strings.Join(c.choices, ", "))
+	}
+	*c.value = s
+	return nil
+}

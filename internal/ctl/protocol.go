@@ -1,0 +1,108 @@
+package ctl
+
+import (
+	"syscall"
+	"time"
+)
+
+// JobFile is the control file through which jobs are run. One open is one
+// job: the client writes Messages and reads Replies, a line of JSON each.
+const JobFile = "job"
+
+// MaxMessage is the size limit of a Message, in bytes.
+const MaxMessage = 8 << 20
+
+// A Message asks one thing of the daemon. Exactly one field is set.
+type Message struct {
+	Start   *JobSpec `json:"start,omitempty"`
+	Adopt   *Adopt   `json:"adopt,omitempty"`
+	Publish *Publish `json:"publish,omitempty"`
+	End     *End     `json:"end,omitempty"`
+}
+
+// A JobSpec is what a job holds, and how long it will wait.
+type JobSpec struct {
+	Name Text `json:"name,omitempty"`
+	// Command is shown in the tables in place of the client's command line.
+	Command Text `json:"command,omitempty"`
+	// SHR and OLD are dataset names. A name in both is held OLD.
+	SHR     []Text `json:"shr,omitempty"`
+	OLD     []Text `json:"old,omitempty"`
+	Enqueue *Named `json:"enqueue,omitempty"`
+	// NoWait and Timeout also govern the opens made inside the job.
+	NoWait  bool          `json:"nowait,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// Test only asks whether the job would be granted now.
+	Test bool `json:"test,omitempty"`
+	// Mark is the client's proc.Mark. If the job is closed without an End,
+	// the daemon kills the processes that bear it before releasing the holds.
+	Mark uint64 `json:"mark,omitempty"`
+	// Deferred gives the job no members until an Adopt. Otherwise they are
+	// the client and its descendants.
+	Deferred bool `json:"deferred,omitempty"`
+}
+
+// Named is a named enqueue.
+type Named struct {
+	Scope  string `json:"scope"`
+	QName  Text   `json:"qname"`
+	RName  Text   `json:"rname"`
+	Shared bool   `json:"shared,omitempty"`
+}
+
+// Adopt makes the process that writes it, and its descendants, the members of
+// a granted Deferred job. That process must be the job's client or descend
+// from it. It has no Reply: a refusal is the write's errno.
+type Adopt struct {
+	// Mark replaces JobSpec.Mark.
+	Mark uint64 `json:"mark,omitempty"`
+}
+
+// Publish atomically gives an unnamed file the name of a dataset that the job
+// holds OLD. Replacing an existing dataset is durable before the Reply.
+type Publish struct {
+	// Inode is that of a file which the client's user has open with O_TMPFILE.
+	Inode uint64 `json:"inode"`
+	Name  Text   `json:"name"`
+	// InPlace keeps the owner, mode and extended attributes of the dataset
+	// replaced.
+	InPlace bool `json:"in_place,omitempty"`
+}
+
+// End withdraws a waiting job, or applies a granted job's dispositions and
+// releases its holds.
+type End struct {
+	Abnormal bool `json:"abnormal,omitempty"`
+}
+
+// A State is the news that a Reply carries.
+type State string
+
+// Start is answered by Granted or Failed, perhaps after Waiting. Publish is
+// answered by Done or Failed, and End by Ended. Lost may come at any time.
+const (
+	Waiting State = "waiting"
+	Granted State = "granted"
+	Failed  State = "failed"
+	Done    State = "done"
+	Ended   State = "ended"
+	Lost    State = "lost"
+)
+
+// A Reply is the daemon's answer to a Message.
+type Reply struct {
+	State State  `json:"state"`
+	Token string `json:"token,omitempty"`
+	// Env is KEY=value settings for the job's command.
+	Env   []Text `json:"env,omitempty"`
+	Error *Error `json:"error,omitempty"`
+}
+
+// An Error is an errno with a message that names the cause and the remedy.
+type Error struct {
+	Errno   syscall.Errno `json:"errno"`
+	Message string        `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+func (e *Error) Unwrap() error { return e.Errno }

@@ -1,0 +1,44 @@
+package ctl
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// Escape returns s with backslashes, unprintable characters and bytes that are
+// not UTF-8 written as in Go, so that it cannot forge a row or drive a terminal.
+func Escape(s string) string {
+	quoted := strconv.QuoteToGraphic(s)
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
+}
+
+// Quote returns s ready for a message: as it is if plain, otherwise in quotes.
+func Quote(s string) string {
+	if s == "" || strings.Contains(s, " ") || Escape(s) != s {
+		return strconv.QuoteToGraphic(s)
+	}
+	return s
+}
+
+// Text is a string that passes through JSON intact even if it is not UTF-8.
+type Text string
+
+// MarshalText percent-encodes t.
+func (t Text) MarshalText() ([]byte, error) { return []byte(url.PathEscape(string(t))), nil }
+
+// UnmarshalText undoes MarshalText.
+func (t *Text) UnmarshalText(b []byte) error {
+	s, err := url.PathUnescape(string(b))
+	*t = Text(s)
+	return err
+}
+
+// Exact returns s as Text if JSON would alter it, and otherwise nothing.
+func Exact(s string) Text {
+	if utf8.ValidString(s) {
+		return ""
+	}
+	return Text(s)
+}

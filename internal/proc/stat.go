@@ -1,0 +1,170 @@
+// Package proc reads what dsfs needs to know of processes from /proc, and
+// ends trees of them. Nothing here calls into a mount.
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// An ID names a process even after its pid has been reused.
+type ID struct {
+	PID int
+	// Start is when the process began, in clock ticks since boot.
+	Start uint64
+}
+
+// Stat is the part of /proc/PID/stat that dsfs uses.
+type Stat struct {
+	ID
+	Name    string
+	State   byte
+	Parent  int
+	Threads int
+	// Image changes at each exec. It is 0 if the process may not be inspected.
+	Image uint64
+}
+
+// ReadStat describes a process or a thread.
+func ReadStat(pid int) (Stat, error) {
+	var buf [1024]byte
+	data, err := read(pid, "stat", buf[:0])
+	if err != nil {
+		return Stat{}, err
+	}
+	return parseStat(pid, data)
+}
+
+func parseStat(pid int, data []byte) (Stat, error) {
+	// The name may itself hold spaces and parentheses.
+	open, shut := bytes.IndexByte(data, '('), bytes.LastIndexByte(data, ')')
+	if open < 0 || shut < open {
+		return Stat{}, fmt.Errorf("/proc/%d/stat: %w", pid, unix.ESRCH)
+	}
+	st := Stat{ID: ID{PID: pid}, Name: string(data[open+1 : shut])}
+	index := 3 // fields are numbered as in proc_pid_stat(5)
+	for field := range bytes.FieldsSeq(data[shut+1:]) {
+		switch index {
+		case 3:
+			st.State = field[0]
+		case 4:
+			st.Parent = int(number(field, 10))
+		case 20:
+			st.Threads = int(number(field, 10))
+		case 22:
+			st.Start = number(field, 10)
+		case 28:
+			st.Image = number(field, 10) // the stack's address
+			return st, nil
+		}
+		index++
+	}
+	return st, nil
+}
+
+// exited is false for a leader that has exited ahead of its other threads.
+func (s Stat) exited() bool { return (s.State == 'Z' || s.State == 'X') && s.Threads <= 1 }
+
+// Alive reports whether the process is still running.
+func (id ID) Alive() bool {
+	st, err := ReadStat(id.PID)
+	return err == nil && st.ID == id && !st.exited()
+}
+
+// Lineage returns a process and its ancestors, nearest first.
+func Lineage(pid int) []ID {
+	// An ancestor may exit mid-walk. Its children have a new parent by then,
+	// so a fresh walk gets further.
+	var line []ID
+	for range 8 {
+		line = line[:0]
+		next := pid
+		for next != 0 {
+			st, err := ReadStat(next)
+			if err != nil || len(line) > 0 && st.Start > line[len(line)-1].Start {
+				break
+			}
+			line, next = append(line, st.ID), st.Parent
+		}
+		if next == 0 || len(line) == 0 {
+			break
+		}
+	}
+	return line
+}
+
+// CommandLine returns the start of a process's arguments, joined by spaces, or
+// "" if they cannot be read.
+func CommandLine(id ID) string {
+	const limit = 200
+	data, err := read(id.PID, "cmdline", nil)
+	if err != nil || !id.Alive() {
+		return ""
+	}
+	line := strings.ReplaceAll(strings.TrimRight(string(data), "\x00"), "\x00", " ")
+	if len(line) > limit {
+		line = strings.ToValidUTF8(line[:limit], "") + "..."
+	}
+	return line
+}
+
+// All lists every process.
+func All() []int { return numbered("/proc") }
+
+func path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// read appends a file of /proc/PID to buf, in a third of os.ReadFile's system calls.
+func read(pid int, name string, buf []byte) ([]byte, error) {
+	fd, err := unix.Open(path(pid, name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	for {
+		if len(buf) == cap(buf) {
+			buf = append(make([]byte, 0, max(2*cap(buf), 2048)), buf...)
+		}
+		n, err := unix.Read(fd, buf[len(buf):cap(buf)])
+		if n <= 0 {
+			return buf, err
+		}
+		buf = buf[:len(buf)+n]
+	}
+}
+
+// numbered lists the entries of dir whose names are numbers.
+func numbered(dir string) []int {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	names, _ := f.Readdirnames(0) // a process that exits mid-list has nothing more to show
+	var numbers []int
+	for _, name := range names {
+		if n, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
+
+// value returns what follows "key:" on a line of a status or fdinfo file.
+func value(data []byte, key string) []byte {
+	for line := range bytes.Lines(data) {
+		if len(line) > len(key) && line[len(key)] == ':' && string(line[:len(key)]) == key {
+			return bytes.TrimSpace(line[len(key)+1:])
+		}
+	}
+	return nil
+}
+
+func number(field []byte, base int) uint64 {
+	n, _ := strconv.ParseUint(string(field), base, 64) // an absent field counts as 0
+	return n
+}

@@ -1,0 +1,71 @@
+// Package vfile is the contract between the filesystem and the packages that
+// supply the files under .ctl/, so that those need know nothing of FUSE.
+//
+// An error that wraps a syscall.Errno reaches the caller as that errno; any
+// other is logged and becomes EIO.
+package vfile
+
+import (
+	"io/fs"
+	"time"
+)
+
+// A Caller is the thread that made a system call, as the kernel names it.
+type Caller struct {
+	UID, GID uint32
+	// TID is 0 for a caller outside the daemon's pid namespace.
+	TID int
+}
+
+// May reports whether the caller may see or steer what belongs to uid.
+func (c Caller) May(uid uint32) bool { return c.UID == 0 || c.UID == uid }
+
+// A Call is a system call in progress. It is valid until its handler returns.
+type Call interface {
+	Caller() Caller
+	// Wait blocks until done is closed or yields a value. It returns EINTR
+	// if the caller gets a signal that should end the wait, and ENOTCONN if
+	// the daemon is stopping. A handler must block in no other way, or its
+	// caller could not be killed.
+	Wait(done <-chan struct{}) error
+}
+
+// Info describes a file. The kernel checks callers against Mode, UID and GID.
+type Info struct {
+	Name     string
+	Mode     fs.FileMode
+	UID, GID uint32
+	Size     int64
+	// ModTime is the present if zero.
+	ModTime time.Time
+	// Target is where a symbolic link points.
+	Target string
+}
+
+// A Tree is a directory and everything beneath it. A path is the names below
+// the directory; the empty path is the directory itself.
+type Tree interface {
+	Stat(c Caller, path []string) (Info, error)
+	// List need fill in only each entry's Name and Mode.
+	List(c Caller, path []string) ([]Info, error)
+	// Open takes the flags of open(2).
+	Open(call Call, path []string, flags int) (File, error)
+}
+
+// A File is one open of a file. Its methods may run concurrently. Every open
+// has its own kernel inode, so a blocked Write stalls no other open.
+type File interface {
+	// Read returns 0 at the end of the file. A Stream ignores off.
+	Read(call Call, p []byte, off int64) (int, error)
+	// Write takes all of p or fails. It must not keep p.
+	Write(call Call, p []byte) error
+	// Close runs when the last descriptor closes. It must not block.
+	Close()
+}
+
+// A Stream is a File with no position, so that one thread can write to a
+// descriptor while another is blocked reading it.
+type Stream interface {
+	File
+	Stream()
+}
