@@ -1,0 +1,89 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	attrRecFM = "user.dsfs.recfm"
+	attrLRecL = "user.dsfs.lrecl"
+	attrRDW   = "user.dsfs.rdw"
+)
+
+// FormatOf returns the format in the attributes of the file at path, without
+// opening it. A file with none has the zero Format.
+func FormatOf(path string) (Format, error) {
+	return readFormat(func(attr string, value []byte) (int, error) { return unix.Getxattr(path, attr, value) })
+}
+
+// FormatOfFile is FormatOf for an open file.
+func FormatOfFile(file *os.File) (Format, error) {
+	fd := int(file.Fd())
+	return readFormat(func(attr string, value []byte) (int, error) { return unix.Fgetxattr(fd, attr, value) })
+}
+
+type getxattr func(attr string, value []byte) (int, error)
+
+func (get getxattr) text(attr string) (string, error) {
+	var value [64]byte
+	n, err := get(attr, value[:])
+	if err == unix.ENODATA || err == unix.ENOTSUP {
+		return "", nil
+	} else if err != nil {
+		return "", fmt.Errorf("read %s: %w", attr, err)
+	}
+	return strings.ToLower(strings.TrimSpace(string(value[:n]))), nil
+}
+
+func readFormat(get getxattr) (Format, error) {
+	recfm, err := get.text(attrRecFM)
+	if recfm == "" {
+		return Format{}, err
+	}
+	lrecl, lreclErr := get.text(attrLRecL)
+	rdw, rdwErr := get.text(attrRDW)
+	if err := errors.Join(lreclErr, rdwErr); err != nil {
+		return Format{}, err
+	}
+	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw)}
+	if f.LRecL, err = strconv.Atoi(lrecl); lrecl != "" && err != nil {
+		err = fmt.Errorf("lrecl %q is not a number", lrecl)
+	} else {
+		err = f.Check()
+	}
+	if err != nil {
+		return Format{}, fmt.Errorf("bad attributes: %w; set them again with 'dsfs alloc'", err)
+	}
+	return f, nil
+}
+
+// Label makes f the format in the attributes of the file at path. The error
+// wraps ENOTSUP if the filesystem has no extended attributes.
+func Label(path string, f Format) error {
+	if err := f.Check(); err != nil {
+		return err
+	}
+	lrecl := ""
+	if f.LRecL != 0 {
+		lrecl = strconv.Itoa(f.LRecL)
+	}
+	// The others mean nothing without the RECFM, so that goes last.
+	for _, attr := range [][2]string{{attrLRecL, lrecl}, {attrRDW, string(f.RDW)}, {attrRecFM, string(f.RecFM)}} {
+		var err error
+		if name, value := attr[0], attr[1]; value != "" {
+			err = unix.Setxattr(path, name, []byte(value), 0)
+		} else {
+			err = unix.Removexattr(path, name)
+		}
+		if err != nil && err != unix.ENODATA {
+			return fmt.Errorf("set %s: %w", attr[0], err)
+		}
+	}
+	return nil
+}
