@@ -1,0 +1,151 @@
+package dataset
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Publish atomically makes the file the dataset called name, if the user may.
+// A dataset that it replaces passes on its record attributes or, with inPlace,
+// its owner, mode and every extended attribute; and the change is then durable.
+//
+// Publish runs the one step that changes the name through commit, so that the
+// caller can keep its own view of names in step without waiting for the disk.
+func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func() error) error) error {
+	var dir int
+	var base string
+	err := u.Do(func() (err error) {
+		dir, base, err = t.store.OpenParent(name)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	old, err := openBeneath(dir, base, unix.O_PATH, 0)
+	if err == unix.ENOENT {
+		return commit(func() error { return u.Do(func() error { return t.Link(dir, base) }) })
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(old)
+	if err := mayReplace(u, dir, old); err != nil {
+		return err
+	}
+	if err := t.inherit(u, old, inPlace); err != nil {
+		return err
+	}
+	if err := unix.Fsync(t.FD); err != nil {
+		return err
+	}
+	if err := commit(func() error { return t.replace(dir, base) }); err != nil {
+		return err
+	}
+	return syncParent(dir, t.FD)
+}
+
+// mayReplace makes rename(2)'s checks, since the rename itself starts from a
+// directory that is closed to the user.
+func mayReplace(u User, dir, old int) error {
+	var parent, file unix.Stat_t
+	if err := errors.Join(unix.Fstat(dir, &parent), unix.Fstat(old, &file)); err != nil {
+		return err
+	}
+	switch {
+	case file.Mode&unix.S_IFMT == unix.S_IFDIR:
+		return unix.EISDIR
+	case file.Mode&unix.S_IFMT != unix.S_IFREG:
+		return fmt.Errorf("it is not a regular file: %w", unix.EINVAL)
+	case parent.Mode&unix.S_ISVTX != 0 && u.UID != 0 && u.UID != parent.Uid && u.UID != file.Uid:
+		return unix.EPERM
+	}
+	return u.Do(func() error {
+		return errors.Join(
+			unix.Faccessat2(dir, "", unix.W_OK|unix.X_OK, unix.AT_EACCESS|unix.AT_EMPTY_PATH),
+			unix.Faccessat2(old, "", unix.W_OK, unix.AT_EACCESS|unix.AT_EMPTY_PATH))
+	})
+}
+
+// inherit copies what the new content keeps of the file that old has open.
+func (t *Temp) inherit(u User, old int, everything bool) error {
+	if !everything {
+		return copyXattrs(old, t.FD, func(key string) bool { return strings.HasPrefix(key, "user.dsfs.") })
+	}
+	var st unix.Stat_t
+	if err := unix.Fstat(old, &st); err != nil {
+		return err
+	}
+	if err := unix.Fchown(t.FD, int(st.Uid), int(st.Gid)); err != nil {
+		return fmt.Errorf("keep its owner: %w", err)
+	}
+	// New content loses its privileges, as it would by being written. An ACL
+	// from the directory's default must not linger either.
+	_ = unix.Fremovexattr(t.FD, "system.posix_acl_access")
+	if err := copyXattrs(old, t.FD, func(key string) bool { return key != "security.capability" }); err != nil {
+		return err
+	}
+	if u.UID != 0 {
+		st.Mode &^= unix.S_ISUID | unix.S_ISGID
+	}
+	return unix.Fchmod(t.FD, st.Mode&0o7777)
+}
+
+func copyXattrs(from, to int, wanted func(key string) bool) error {
+	const limit = 64 << 10 // Linux's, for the list and for a value
+	buf := make([]byte, limit)
+	n, err := unix.Listxattr(FDPath(from), buf)
+	if err == unix.EOPNOTSUPP {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for key := range strings.SplitSeq(string(buf[:n]), "\x00") {
+		if key == "" || !wanted(key) {
+			continue
+		}
+		if n, err = unix.Getxattr(FDPath(from), key, buf); err == nil {
+			err = unix.Fsetxattr(to, key, buf[:n], 0)
+		}
+		if err != nil {
+			return fmt.Errorf("keep its attribute %s: %w", key, err)
+		}
+	}
+	return nil
+}
+
+// replace renames the file over base. A link cannot replace a name, so the
+// file first gets one where no user sees it and the next mount would clear it.
+func (t *Temp) replace(dir int, base string) error {
+	err := t.store.inTempDir(func(temps int) error { return t.linkAndRename(temps, uniqueName(), dir, base) })
+	if err == unix.EXDEV { // another filesystem is mounted within the store
+		err = t.linkAndRename(dir, StateDir+"."+uniqueName(), dir, base)
+	}
+	return err
+}
+
+func (t *Temp) linkAndRename(stageDir int, stage string, dir int, base string) error {
+	if err := t.Link(stageDir, stage); err != nil {
+		return err
+	}
+	err := unix.Renameat(stageDir, stage, dir, base)
+	if err != nil {
+		_ = unix.Unlinkat(stageDir, stage, 0)
+	}
+	return err
+}
+
+// syncParent makes the names in dir durable. member is a file open in it.
+func syncParent(dir, member int) error {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, os.ErrPermission) { // a drop box: writable but not readable
+		return unix.Syncfs(member)
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fsync(fd)
+}
