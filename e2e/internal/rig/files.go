@@ -3,10 +3,8 @@ package rig
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 )
 
 // Path returns the absolute path of a name in the mount.
@@ -38,27 +36,4 @@ func (m *Mount) Stored(name string) string {
 	data, err := os.ReadFile(filepath.Join(m.Backing, name))
 	require.NoError(m.tb, err)
 	return string(data)
-}
-
-// asUser calls f on a thread that has a user's ids, since a user's mount
-// refuses everyone else.
-func asUser[T any](uid uint32, f func() (T, error)) (result T, err error) {
-	if uid == 0 {
-		return f()
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		for _, call := range []uintptr{unix.SYS_SETRESGID, unix.SYS_SETRESUID} {
-			// The wrappers would change every thread.
-			if _, _, errno := unix.RawSyscall(call, uintptr(uid), uintptr(uid), uintptr(uid)); errno != 0 {
-				err = errno
-				return
-			}
-		}
-		result, err = f()
-	}()
-	<-done
-	return result, err
 }

@@ -41,6 +41,10 @@ const isolatedVar = "DSFS_E2E_ISOLATED"
 // The module's root, and the directory of built binaries. Main sets them.
 var sourceDir, binDir string
 
+// The main thread stands for the process in /proc, and cannot end. Keeping it
+// for TestMain keeps Go and AsUser from using it up.
+func init() { runtime.LockOSThread() }
+
 // Main builds dsfs and the named companions in cmd/, puts them on PATH, and
 // runs the tests in a mount namespace of their own, where no mount can outlive
 // them and any user may open /dev/fuse.
@@ -66,6 +70,10 @@ func run(m *testing.M, companions []string) (int, error) {
 	if err := errors.Join(os.Chmod(binDir, 0o755), openFUSE(), build(append(companions, "dsfs"))); err != nil {
 		return 0, err
 	}
+	// A version manager's python3 is a slow script that other users cannot reach.
+	if err := os.Symlink("/usr/bin/python3", Binary("python3")); err != nil {
+		return 0, err
+	}
 	if err := errors.Join(os.Setenv("PATH", binDir+":"+os.Getenv("PATH")), os.Unsetenv("DSFS_MOUNT")); err != nil {
 		return 0, err
 	}
@@ -75,7 +83,6 @@ func run(m *testing.M, companions []string) (int, error) {
 // isolate starts the test binary afresh in a new mount namespace. It returns
 // only if it fails.
 func isolate() error {
-	runtime.LockOSThread()
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return err
 	}
@@ -170,4 +177,14 @@ func TempDir(tb testing.TB) string {
 	resolved, err := filepath.EvalSymlinks(dir)
 	require.NoError(tb, err)
 	return resolved
+}
+
+// Tmpfs returns the root of a new filesystem of a size such as "4m", which
+// lasts until the test ends.
+func Tmpfs(tb testing.TB, size string) string {
+	tb.Helper()
+	dir := TempDir(tb)
+	require.NoError(tb, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755,size="+size))
+	tb.Cleanup(func() { require.NoError(tb, unix.Unmount(dir, unix.MNT_DETACH)) })
+	return dir
 }

@@ -27,6 +27,8 @@ type Options struct {
 	// UID is the user who mounts, and who runs the Mount's commands. Root is
 	// refused by such a mount, so the test cannot open its files directly.
 	UID uint32
+	// Prefix is a command, such as prlimit, that starts the daemon.
+	Prefix []string
 	// Env is added to the daemon's environment.
 	Env []string
 	// Deadline is when the mount is aborted, which ends any call that hangs
@@ -162,7 +164,7 @@ func (m *Mount) KillDaemon() {
 func (m *Mount) Remount() {
 	tb := m.tb
 	tb.Helper()
-	argv := slices.Concat([]string{"dsfs", "mount", "-f", "--log", m.logPath}, m.opts.Flags, []string{m.Backing})
+	argv := slices.Concat(m.opts.Prefix, []string{"dsfs", "mount", "-f", "--log", m.logPath}, m.opts.Flags, []string{m.Backing})
 	if !m.opts.InPlace {
 		argv = append(argv, m.Root)
 	}

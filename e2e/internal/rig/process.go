@@ -117,6 +117,13 @@ func (p *Process) AwaitOutput(text string) {
 	}
 }
 
+// Proceed writes a line to the process's standard input.
+func (p *Process) Proceed() {
+	p.tb.Helper()
+	_, err := io.WriteString(p.Stdin, "\n")
+	require.NoError(p.tb, err, "%q\nstderr: %s", p.cmd.Args, p.Stderr())
+}
+
 // Signal signals the process, but not its children.
 func (p *Process) Signal(sig syscall.Signal) {
 	p.tb.Helper()

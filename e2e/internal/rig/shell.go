@@ -129,13 +129,23 @@ func bash(script string, args []string) []string {
 // that left their process group and their parent.
 func killTagged(tb testing.TB, tag string) {
 	tb.Helper()
+	self, err := proc.ReadStat(os.Getpid())
+	require.NoError(tb, err)
+	settled := time.Now().Add(time.Second)
 	gone := poll(Patience, func() bool {
 		none := true
 		for _, pid := range proc.All() {
-			environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // empty once it has exited
-			if bytes.Contains(environ, []byte(tag)) {
-				_ = unix.Kill(pid, unix.SIGKILL)
+			st, err := proc.ReadStat(pid)
+			if err != nil || st.Start < self.Start {
+				continue
+			}
+			environ, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+			switch {
+			case bytes.Contains(environ, []byte(tag)):
+				_ = unix.Kill(pid, unix.SIGKILL) // it may have just exited
 				none = false
+			case err == nil && len(environ) == 0 && strings.ContainsRune("RD", rune(st.State)) && time.Now().Before(settled):
+				none = false // a process shows no environment in the middle of an exec
 			}
 		}
 		return none

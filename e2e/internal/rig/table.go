@@ -97,3 +97,56 @@ func (s Shell) Hold(mode, path string) *Process {
 	p.AwaitOutput("held")
 	return p
 }
+
+// AwaitWaiting waits until a process is in a queue, and returns its row.
+func (m *Mount) AwaitWaiting(p *Process) (found ctl.Lock) {
+	m.tb.Helper()
+	m.Await(fmt.Sprintf("%q to wait", p.cmd.Args), func(rows []ctl.Lock) bool {
+		if !p.Running() {
+			m.tb.Fatalf("did not wait: %v", p.Wait())
+		}
+		i := slices.IndexFunc(rows, func(row ctl.Lock) bool { return row.PID == p.PID && row.State == ctl.StateWait })
+		if i >= 0 {
+			found = rows[i]
+		}
+		return i >= 0
+	})
+	return found
+}
+
+// Queue starts a command that must wait, and returns once it does.
+func (m *Mount) Queue(argv ...string) *Process {
+	m.tb.Helper()
+	p := m.Start(argv...)
+	m.AwaitWaiting(p)
+	return p
+}
+
+// QueueSh is Queue for a script whose own shell must wait.
+func (m *Mount) QueueSh(script string, args ...string) *Process {
+	m.tb.Helper()
+	return m.Queue(bash(script, args)...)
+}
+
+// Contention returns the table of contended resources.
+func (m *Mount) Contention() []ctl.Contention {
+	m.tb.Helper()
+	rows, err := asUser(m.opts.UID, m.Ctl.Contention)
+	require.NoError(m.tb, err)
+	return rows
+}
+
+// Job starts dsfs run with flags, on a command that prints "held" and lasts
+// until Release.
+func (s Shell) Job(flags ...string) *Process {
+	s.tb.Helper()
+	return s.Start(slices.Concat([]string{"dsfs", "run"}, flags, []string{"--", "sh", "-c", "echo held; exec cat"})...)
+}
+
+// HoldJob is Job, but returns only once the job is granted.
+func (s Shell) HoldJob(flags ...string) *Process {
+	s.tb.Helper()
+	p := s.Job(flags...)
+	p.AwaitOutput("held")
+	return p
+}
