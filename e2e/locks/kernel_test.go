@@ -1,0 +1,272 @@
+package locks_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"dsfs/e2e/internal/rig"
+)
+
+// The kernel sends unlink, rename, create and truncate with inode locks held.
+func TestWaitingChangeStallsNeitherHolderNorDirectory(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		for _, change := range changes {
+			m.Write(change.name+"/g", "")
+			sh := m.In(m.Path(change.name))
+			holder := sh.StartSh(`exec 9>f; echo held; read -r; echo more >&9; echo wrote; read -r _ || :`)
+			holder.AwaitOutput("held")
+			waiter := sh.Start(change.argv...)
+			m.AwaitWaiting(waiter)
+			holder.Proceed()
+			holder.AwaitOutput("wrote")
+			sh.Sh(`ls -l; echo x >a; mv a b; mkdir c; mv b c; mv c ..; rm -r ../c; chmod 600 f`).OK()
+			assert.Equal(t, 128+9, waiter.Kill().Status)
+			m.AwaitWaiters(change.name+"/f", 0)
+			holder.Release()
+			assert.Equal(t, "f=more\n g=", stored(t, m, change.name), "a killed waiter changes nothing")
+		}
+	})
+}
+
+// A neighbour's stat refreshes the attributes that a parked request relies on
+// the kernel to ask for.
+func TestUnlinkWaitsDespiteNeighboursThatStat(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Write("d/neighbour", "")
+		stop := make(chan struct{})
+		var neighbours sync.WaitGroup
+		defer neighbours.Wait()
+		defer close(stop)
+		for _, name := range []string{"d", "d/neighbour", "d/f"} {
+			neighbours.Go(func() {
+				for {
+					select {
+					case <-stop:
+						return
+					default:
+						_, _ = os.Stat(m.Path(name)) // f comes and goes
+					}
+				}
+			})
+		}
+		for range 100 {
+			fd := open(t, m.Path("d/f"), unix.O_WRONLY|unix.O_CREAT)
+			remover := m.Queue("rm", "d/f")
+			unix.Close(fd)
+			remover.Wait().OK()
+		}
+	})
+}
+
+func TestCallsRelativeToADescriptorWaitToo(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		for _, call := range []string{`os.unlink("f", dir_fd=d)`, `os.rename("f", "g", src_dir_fd=d, dst_dir_fd=d)`} {
+			m.Write("a/b/f", "")
+			holder := m.Hold(rig.SHR, "a/b/f")
+			waiter := m.Queue(python(`d = os.open("a/b", os.O_PATH); os.chdir("/"); ` + call)...)
+			holder.Release()
+			waiter.Wait().OK()
+			assert.NoFileExists(t, m.Path("a/b/f"))
+		}
+	})
+}
+
+// The kernel tells the daemon of a close only after close has returned.
+func TestNoFalseRefusalAfterClose(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		rig.Together(t, 2, func(i int) error {
+			path := m.Path(fmt.Sprint(i))
+			for round := range 10_000 {
+				flags := []int{unix.O_WRONLY | unix.O_CREAT, unix.O_RDWR, unix.O_RDONLY}[round%3]
+				if err := touch(path, flags); err != nil {
+					return fmt.Errorf("round %d: %w", round, err)
+				}
+			}
+			return nil
+		})
+	}, "--on-contention", "fail")
+}
+
+func TestNoFalseRefusalAfterAnotherProcessExits(t *testing.T) {
+	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
+		m.Sh(`for i in {1..100}; do (exec 9>f); mv f g; cat g; rm g; done`).OK()
+	}, "--on-contention", "fail")
+}
+
+func TestTableOmitsAFileJustClosed(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		for range 500 {
+			require.NoError(t, touch(m.Path("f"), unix.O_WRONLY|unix.O_CREAT))
+			require.Empty(t, m.Locks())
+		}
+	})
+}
+
+var harmless = []syscall.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH, unix.SIGPROF, unix.SIGSTOP, unix.SIGCONT}
+
+// signalled waits in a C library call, with handlers for the signals it will
+// get, and prints the call's errno. Python's own calls would hide an EINTR.
+func signalled(call string) []string {
+	return python(`import ctypes, errno, signal
+for name in "CHLD URG WINCH PROF ALRM".split():
+    signal.signal(signal.Signals["SIG" + name], lambda *_: None)
+libc = ctypes.CDLL(None, use_errno=True)
+print("done" if libc.` + call + ` >= 0 else errno.errorcode[ctypes.get_errno()])`)
+}
+
+var waitingCalls = []string{`open(b"f", os.O_WRONLY)`, `unlink(b"f")`}
+
+func TestHarmlessSignalsKeepTheQueuePlace(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		for _, call := range waitingCalls {
+			holder, waiter := m.Hold(rig.OLD, "f"), m.Queue(signalled(call)...)
+			place := m.AwaitWaiting(waiter)
+			for _, sig := range harmless {
+				waiter.Signal(sig)
+			}
+			time.Sleep(grace)
+			assert.Equal(t, place.Token, m.AwaitWaiting(waiter).Token)
+			holder.Release()
+			assert.Equal(t, "done\n", waiter.Wait().OK())
+		}
+	})
+}
+
+// The kernel interrupts a request only once.
+func TestWaiterCanBeEndedEvenAfterAHarmlessSignal(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Hold(rig.OLD, "f")
+		for _, call := range waitingCalls {
+			for _, afterHarmless := range []bool{false, true} {
+				waiters := map[syscall.Signal]*rig.Process{}
+				for _, sig := range []syscall.Signal{unix.SIGKILL, unix.SIGTERM, unix.SIGALRM} {
+					waiters[sig] = m.Queue(signalled(call)...)
+					if afterHarmless {
+						waiters[sig].Signal(unix.SIGCHLD)
+					}
+				}
+				time.Sleep(grace)
+				for sig, waiter := range waiters {
+					waiter.Signal(sig)
+					if sig == unix.SIGALRM {
+						assert.Equal(t, "EINTR\n", waiter.Wait().OK())
+					} else {
+						waiter.Wait().Exits(128 + int(sig))
+					}
+				}
+				m.AwaitWaiters("f", 0)
+			}
+		}
+		assert.FileExists(t, m.Path("f"))
+	})
+}
+
+func TestKillingAThreadedProcessEndsAllItsWaits(t *testing.T) {
+	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
+		m.Hold(rig.OLD, "f")
+		waiter := m.Start(python(`import threading
+for call in open, os.unlink, open, os.unlink:
+    threading.Thread(target=call, args=("f",)).start()`)...)
+		m.AwaitWaiters("f", 4)
+		waiter.Signal(unix.SIGTERM)
+		waiter.Wait().Exits(128 + 15)
+		m.AwaitWaiters("f", 0)
+	})
+}
+
+func TestEnqueueLastsAsLongAsAMapping(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Write("f", "old")
+		mapAndClose := func(flags, prot int) []byte {
+			fd := open(t, m.Path("f"), flags)
+			defer unix.Close(fd)
+			mapping, err := unix.Mmap(fd, 0, 3, prot, unix.MAP_SHARED)
+			require.NoError(t, err)
+			return mapping
+		}
+		mapping := mapAndClose(unix.O_RDWR, unix.PROT_READ|unix.PROT_WRITE)
+		reader := m.Queue("cat", "f")
+		time.Sleep(grace)
+		copy(mapping, "new")
+		require.NoError(t, unix.Munmap(mapping))
+		assert.Equal(t, "new", reader.Wait().OK())
+
+		mapping = mapAndClose(unix.O_RDONLY, unix.PROT_READ)
+		writer := m.StartSh(`printf N 1<>f`)
+		if strings.HasPrefix(m.Status()["passthrough"], "off") {
+			m.AwaitWaiting(writer)
+			assert.Equal(t, "new", string(mapping))
+		} else {
+			writer.Wait().OK() // the stated limit of passthrough
+		}
+		require.NoError(t, unix.Munmap(mapping))
+		writer.Wait().OK()
+	})
+}
+
+// The kernel gives pid 0 for a caller outside the daemon's pid namespace.
+func TestCallersFromAnOuterPIDNamespace(t *testing.T) {
+	for _, passthrough := range []string{"auto", "off"} {
+		m := rig.Options{
+			Flags:  []string{"--passthrough", passthrough},
+			Prefix: []string{"unshare", "--pid", "--kill-child"},
+		}.Mount(t)
+		m.Write("f", "data")
+		holder := m.Hold(rig.OLD, "f")
+		// Two callers of whom nothing is known are not the same party.
+		killed, reader := m.Start("cat", "f"), m.Start("cat", "f")
+		m.AwaitWaiters("f", 2)
+		killed.Kill()
+		m.AwaitWaiters("f", 1)
+		m.Run("rm", "f").Exits(1, "Device or resource busy")
+		holder.Release()
+		assert.Equal(t, "data", reader.Wait().OK())
+		m.AwaitIdle()
+		m.Run("rm", "f").OK()
+		m.Unmount()
+	}
+}
+
+func TestCallersFromAnInnerPIDNamespace(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		holder := m.Hold(rig.OLD, "f")
+		contained := m.Start("unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-ec",
+			`rm f; dsfs run --old f -- sh -c 'echo 2 >f; cat f'`)
+		m.AwaitWaiters("f", 1)
+		holder.Release()
+		assert.Equal(t, "2\n", contained.Wait().OK())
+	})
+}
+
+func TestHoldOutlivesTheProcessThatOpenedIt(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Sh(`exec 9>f; { read -r <"$1"; echo late >&9; } &`, fifo(t, m)).OK()
+		reader := m.Queue("cat", "f")
+		m.Sh(`echo >fifo`).OK()
+		assert.Equal(t, "late\n", reader.Wait().OK())
+	}, "--wait-timeout", "1m")
+}
+
+// A daemon that started a child, or used its own mount, could wait for itself.
+func TestDaemonHasNoChildrenAndKeepsOutOfItsMount(t *testing.T) {
+	rig.Options{InPlace: true}.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.HoldJob("--old", "f")
+		m.QueueSh(`: >f`)
+		pid := fmt.Sprint(m.Daemon().PID)
+		assert.Empty(t, m.Sh(`cat /proc/$1/task/*/children`, pid).OK())
+		device := m.Run("stat", "-c", "%d", ".").OK()
+		used := m.Sh(`stat -L -c %d /proc/$1/cwd /proc/$1/fd/* 2>/dev/null || :`, pid).OK()
+		assert.NotContains(t, strings.Fields(used), strings.TrimSpace(device))
+	})
+}
