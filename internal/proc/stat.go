@@ -114,7 +114,7 @@ func CommandLine(id ID) string {
 }
 
 // All lists every process.
-func All() []int { return numbered("/proc") }
+func All() []int { return numbered("/proc", 0) }
 
 func path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
@@ -137,14 +137,15 @@ func read(pid int, name string, buf []byte) ([]byte, error) {
 	}
 }
 
-// numbered lists the entries of dir whose names are numbers.
-func numbered(dir string) []int {
+// numbered lists the entries of dir whose names are numbers. It looks at the
+// first limit entries, or at all if limit is 0.
+func numbered(dir string, limit int) []int {
 	f, err := os.Open(dir)
 	if err != nil {
 		return nil
 	}
 	defer f.Close()
-	names, _ := f.Readdirnames(0) // a process that exits mid-list has nothing more to show
+	names, _ := f.Readdirnames(limit) // a process that exits mid-list has nothing more to show
 	var numbers []int
 	for _, name := range names {
 		if n, err := strconv.Atoi(name); err == nil {

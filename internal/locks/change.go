@@ -1,0 +1,182 @@
+package locks
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+
+	"dsfs/enq"
+	"dsfs/internal/vfile"
+)
+
+// Change upgrades or downgrades the hold that has the token. An upgrade waits
+// for the other holders, ahead of the queue. mayWrite says whether the caller
+// could hold a dataset exclusively.
+func (s *Service) Change(call vfile.Call, token enq.Token, mode enq.Mode, mayWrite func(name string) error) error {
+	s.mount.Settle()
+	h := s.find(token)
+	switch {
+	case h == nil:
+		return syscall.ENOENT
+	case !call.Caller().May(h.request.Party.UID):
+		return syscall.EPERM
+	case !h.entry.Held():
+		return syscall.EBUSY
+	case mode == enq.Shared && h.request.Writes:
+		return syscall.EINVAL
+	}
+	for {
+		before := h.Claims()
+		after := slices.Clone(before)
+		for i, c := range before {
+			if after[i].Mode = mode; c.QName == enq.DatasetQName && mode > c.Mode {
+				if err := mayWrite(c.RName); err != nil {
+					return err
+				}
+			}
+		}
+		r := Request{Party: s.Describe(call.Caller()), Claims: after}
+		if done, err := h.become(call, r, before); done || err != nil {
+			return err
+		}
+	}
+}
+
+// Become gives the hold other claims, after waiting for any that are new. It
+// keeps the present ones meanwhile, and also if it fails.
+func (h *Hold) Become(w Waiter, claims []enq.Claim) error {
+	r := h.request
+	r.Claims = claims
+	for {
+		if done, err := h.become(w, r, h.Claims()); done || err != nil {
+			return err
+		}
+	}
+}
+
+// become is not done if a rename changed the hold's claims from before.
+func (h *Hold) become(w Waiter, r Request, before []enq.Claim) (done bool, err error) {
+	s := h.s
+	if !covers(before, r.Claims) {
+		// The claims of a Step resource are the holder's, whoever asks.
+		if before[0].Scope == enq.Step {
+			r.Party = h.request.Party
+		}
+		extra, err := s.submit(r, h)
+		if err != nil {
+			return false, err
+		}
+		defer extra.Release()
+		if err := extra.Wait(w); err != nil {
+			return false, err
+		}
+	}
+	s.rebinding.Lock()
+	defer s.rebinding.Unlock()
+	if !slices.Equal(before, h.Claims()) {
+		return false, nil
+	}
+	if slices.Equal(before, r.Claims) {
+		return true, nil
+	}
+	if err := s.table.Rebind(h.entry, r.Claims); err != nil {
+		return false, refusal(syscall.ENOENT, "the hold has ended: "+err.Error())
+	}
+	return true, nil
+}
+
+// AppendOnly makes every write to the named datasets append, while the job lasts.
+func (h *Hold) AppendOnly(names []string) {
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	h.appends = names
+}
+
+// Appends reports whether the hold is inside a job that only appends to name.
+func (h *Hold) Appends(name string) bool {
+	if h == nil {
+		return false
+	}
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	return slices.ContainsFunc(h.inside, func(t enq.Token) bool {
+		job := h.s.holds[t]
+		return job != nil && slices.Contains(job.appends, name)
+	})
+}
+
+// The methods below keep the holds of open files with those files. Their caller
+// holds every name concerned. A job's holds stay with the names that it gave.
+
+// Renamed moves the holds on from, and beneath it, to the name to. With
+// exchange it also moves those on to the other way.
+func (s *Service) Renamed(from, to string, exchange bool) {
+	move := func(name string) string {
+		if rest, ok := beneath(from, name); ok {
+			return to + rest
+		}
+		if rest, ok := beneath(to, name); ok && exchange {
+			return from + rest
+		}
+		return name
+	}
+	s.rebindOpens([]string{from, to}, func(c enq.Claim) []enq.Claim {
+		if c.QName == inodeQName {
+			c.Label = move(c.Label)
+		} else {
+			c.RName = move(c.RName)
+		}
+		return []enq.Claim{c}
+	})
+}
+
+func beneath(dir, name string) (rest string, ok bool) {
+	rest, ok = strings.CutPrefix(name, dir)
+	return rest, ok && (rest == "" || rest[0] == '/')
+}
+
+// Unlinked frees a name. Those who have its file open go on holding the inode.
+func (s *Service) Unlinked(f File) {
+	s.rebindOpens([]string{f.Name}, func(c enq.Claim) []enq.Claim {
+		if c.Resource == s.dataset(f.Name) {
+			c = s.InodeClaim(f, c.Mode)
+		}
+		return []enq.Claim{c}
+	})
+}
+
+// Linked makes those who have a file open exclude its other names.
+func (s *Service) Linked(f File) {
+	s.rebindOpens([]string{f.Name}, func(c enq.Claim) []enq.Claim {
+		if c.Resource == s.dataset(f.Name) {
+			return s.Claims(nil, f, c.Mode)
+		}
+		return []enq.Claim{c}
+	})
+}
+
+func (s *Service) rebindOpens(names []string, change func(enq.Claim) []enq.Claim) {
+	s.rebinding.Lock()
+	defer s.rebinding.Unlock()
+	var wanted []enq.Resource
+	for _, name := range names {
+		wanted = append(wanted, s.dataset(name))
+	}
+	for _, e := range s.table.Manager().Holders(0, wanted...) {
+		s.mu.Lock()
+		h := s.holds[e.Token()]
+		open := h != nil && h.file.inode != 0
+		s.mu.Unlock()
+		if !open {
+			continue
+		}
+		var after []enq.Claim
+		before := e.Claims()
+		for _, c := range before {
+			after = append(after, change(c)...)
+		}
+		if after = slices.Compact(after); !slices.Equal(before, after) {
+			_ = s.table.Rebind(e, after) // it fails only if the hold has ended
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package locks
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"dsfs/enq"
+	"dsfs/internal/ctl"
+)
+
+// A Kind is what a request is for, which decides what holds it is inside.
+type Kind uint8
+
+const (
+	// Open is an open of a dataset or of a named enqueue.
+	Open Kind = iota
+	// FileCall is a rename, link, truncate or unlink. It is inside the opens
+	// of its own process.
+	FileCall
+	// DirectoryCall is a rename or removal of a directory. It is inside every
+	// open, since those follow it, and so waits only for jobs.
+	DirectoryCall
+	// Job is the request of a process that does nothing else while it waits.
+	Job
+	// Item is a job that its submitter does not stop to wait for.
+	Item
+)
+
+func (k Kind) isJob() bool { return k == Job || k == Item }
+
+// A Request asks for claims on behalf of a party.
+type Request struct {
+	Kind   Kind
+	Party  Party
+	Claims []enq.Claim
+	// Policy, if set, overrides those of the party's jobs and of the mount. A
+	// job takes no other, and passes its own on to its members' opens.
+	Policy Policy
+	// Job and Command describe a job.
+	Job, Command string
+	// Writes keeps the hold from being downgraded.
+	Writes bool
+}
+
+// Submit queues a request, and returns it granted or waiting. It fails with
+// EAGAIN if the request may not wait, and EDEADLK if it would wait for ever.
+func (s *Service) Submit(r Request) (*Hold, error) { return s.submit(r, nil) }
+
+// Obtain is Submit and then Wait.
+func (s *Service) Obtain(w Waiter, r Request) (*Hold, error) {
+	h, err := s.Submit(r)
+	if err == nil {
+		err = h.Wait(w)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// submit queues a request that, if parent is set, will add to that hold.
+func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
+	h, err := s.register(r)
+	if err != nil {
+		return nil, err
+	}
+	h.parent = parent
+	submitted := false
+	defer func() { // also on a panic
+		if !submitted {
+			h.Release()
+		}
+		close(h.judged)
+	}()
+	entry, lease, err := s.table.Submit(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.token})
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	h.entry, h.lease = entry, lease
+	s.mu.Unlock()
+	if !h.granted() {
+		if err := h.contend(); err != nil {
+			return nil, err
+		}
+	}
+	submitted = true
+	return h, nil
+}
+
+func (s *Service) register(r Request) (*Hold, error) {
+	h := &Hold{s: s, request: r, seq: s.seq.Add(1), judged: make(chan struct{})}
+	h.token = enq.Token(s.opts.TokenPrefix + strconv.FormatUint(h.seq, 10))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return nil, errStopped
+	}
+	if s.usage[r.Party.UID]+len(r.Claims) > maxPerUser {
+		return nil, refusal(syscall.ENOLCK, fmt.Sprintf("user %d has reached the limit of %d enqueues; find the runaway with 'dsfs locks'", r.Party.UID, maxPerUser))
+	}
+	s.usage[r.Party.UID] += len(r.Claims)
+	s.holds[h.token] = h
+	return h, nil
+}
+
+// Impose records the hold of a process that the daemon did not admit.
+func (s *Service) Impose(claims []enq.Claim, description string) (*Hold, error) {
+	h, err := s.register(Request{Claims: claims, Command: description, Writes: true})
+	if err != nil {
+		return nil, err
+	}
+	defer close(h.judged)
+	entry, err := s.table.Manager().Impose(enq.Request{Claims: claims, Owner: h.owner(), Token: h.token})
+	if err != nil {
+		h.Release()
+		return nil, err
+	}
+	s.mu.Lock()
+	h.entry, h.lease = entry, noLease
+	s.mu.Unlock()
+	h.granted()
+	return h, nil
+}
+
+// contend takes a request that was not granted at once to its grant, its
+// refusal or the start of its wait.
+func (h *Hold) contend() error {
+	s := h.s
+	// The usual contention is a job's member with the job, which is cheap to see.
+	a := s.newAnalysis(h)
+	if len(a.Inside) > 0 {
+		if h.relate(a); h.granted() {
+			return nil
+		}
+	}
+	s.mount.Settle()
+	if h.granted() {
+		return nil
+	}
+	a.examine()
+	policy := h.policy(a.jobs)
+	if policy.NoWait {
+		a.Pins = nil // it will not wait, so it must make no one a victim
+		h.relate(a)
+		h.awaitJudgements()
+		if err := h.busy("is busy"); s.table.Withdraw(h.entry) {
+			s.metrics.refusals.Add(1)
+			return err
+		}
+	} else if err := h.judge(a); err != nil {
+		return err
+	}
+	if !h.granted() {
+		return h.beginWait(policy.Timeout, a.unsure)
+	}
+	return nil
+}
+
+func (h *Hold) relate(a *analysis) {
+	h.s.mu.Lock()
+	h.inside = a.Inside
+	h.s.mu.Unlock()
+	h.s.table.Relate(h.entry, a.Relations)
+}
+
+// policy returns the first that is set of the request's own, its jobs' from
+// the innermost out, and the mount's.
+func (h *Hold) policy(jobs []*Hold) Policy {
+	if h.request.Kind.isJob() {
+		return h.request.Policy
+	}
+	for _, from := range slices.Concat([]*Hold{h}, jobs) {
+		if from.request.Policy != (Policy{}) {
+			return from.request.Policy
+		}
+	}
+	return h.s.opts.Policy
+}
+
+// awaitJudgements waits out the earlier requests that block h but may never
+// wait, so that one refusal does not cause another.
+func (h *Hold) awaitJudgements() {
+	for _, token := range h.blockers() {
+		h.s.mu.Lock()
+		other := h.s.holds[token]
+		h.s.mu.Unlock()
+		if other != nil && other.seq < h.seq {
+			<-other.judged
+		}
+	}
+}
+
+func (h *Hold) blockers() []enq.Token {
+	var tokens []enq.Token
+	for _, row := range h.entry.Rows() {
+		tokens = append(tokens, row.BlockedBy...)
+	}
+	slices.Sort(tokens)
+	return slices.Compact(tokens)
+}
+
+// judge applies an analysis, and withdraws h if it closes a certain cycle on
+// this host.
+func (h *Hold) judge(a *analysis) error {
+	s := h.s
+	s.judging.Lock()
+	defer s.judging.Unlock()
+	h.relate(a)
+	cycle := h.entry.Deadlock()
+	if cycle == nil || !cycle.Certain || slices.ContainsFunc(cycle.Tokens, func(t enq.Token) bool { return s.find(t) == nil }) {
+		return nil
+	}
+	logged, told := s.viewAsRoot().cycle(*cycle), s.View(h.request.Party.Caller).cycle(*cycle)
+	err := refusal(syscall.EDEADLK, "deadlock: "+told.Description+"; "+declareRemedy)
+	if !h.abort(err, EventDeadlock) {
+		return nil
+	}
+	s.metrics.deadlocks.Add(1)
+	s.opts.Log.Warn("deadlock broken", "victim", h.token, "cycle", logged.Description)
+	return err
+}
+
+// busy returns EAGAIN, for a job with a message that names who is in its way.
+func (h *Hold) busy(predicate string) error {
+	if !h.request.Kind.isJob() {
+		return syscall.EAGAIN
+	}
+	return refusal(syscall.EAGAIN, h.s.View(h.request.Party.Caller).obstacle(h, predicate))
+}
+
+func refusal(errno syscall.Errno, message string) error {
+	return &ctl.Error{Errno: errno, Message: message}
+}
+
+func invalid(message string) error { return refusal(syscall.EINVAL, message) }
+
+func seconds(d time.Duration) string { return d.Round(time.Millisecond).String() }

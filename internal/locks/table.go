@@ -1,0 +1,46 @@
+package locks
+
+import (
+	"context"
+	"syscall"
+
+	"dsfs/enq"
+)
+
+// A Table orders requests. On one host it is a manager and no more. In a
+// sysplex it keeps the managers of all hosts in step, so its methods may block.
+type Table interface {
+	// Manager is for reading. Every change goes through the other methods,
+	// and shows in the manager by the time that they return.
+	Manager() *enq.Manager
+	Submit(enq.Request) (*enq.Enqueue, Lease, error)
+	Relate(*enq.Enqueue, enq.Relations)
+	Rebind(*enq.Enqueue, []enq.Claim) error
+	Withdraw(*enq.Enqueue) bool
+	Release(*enq.Enqueue)
+	// Cancel ends the wait of another host's request.
+	Cancel(enq.Token) error
+}
+
+// A Lease is this host's right to an enqueue. Once lost, it never comes back.
+type Lease interface {
+	// Err is not nil from the moment that the lease may have been lost.
+	Err() error
+	// Done is closed soon after.
+	Done() <-chan struct{}
+}
+
+type localTable struct{ manager enq.Manager }
+
+func (t *localTable) Manager() *enq.Manager { return &t.manager }
+
+func (t *localTable) Submit(r enq.Request) (*enq.Enqueue, Lease, error) {
+	e, err := t.manager.Submit(r)
+	return e, context.Background(), err
+}
+
+func (*localTable) Relate(e *enq.Enqueue, r enq.Relations)     { e.Relate(r) }
+func (*localTable) Rebind(e *enq.Enqueue, c []enq.Claim) error { return e.Rebind(c) }
+func (*localTable) Withdraw(e *enq.Enqueue) bool               { return e.Withdraw() }
+func (*localTable) Release(e *enq.Enqueue)                     { e.Release() }
+func (*localTable) Cancel(enq.Token) error                     { return syscall.ENOENT }

@@ -1,0 +1,96 @@
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// An Open is one open of a regular file, however many descriptors share it.
+type Open struct {
+	// FD is the lowest of those descriptors.
+	FD    int
+	Inode uint64
+	// Access is O_RDONLY, O_WRONLY or O_RDWR.
+	Access int
+
+	flags, position uint64
+}
+
+// Opens lists the regular files on a device that a thread has open, among its
+// first limit descriptors, or among all if limit is 0.
+func Opens(tid int, dev uint64, limit int) []Open {
+	var opens []Open
+	byInode := map[uint64][]Open{}
+	for _, fd := range numbered(path(tid, "fd"), limit) {
+		name := strconv.Itoa(fd)
+		st, ok := statOn(dev, path(tid, "fd/"+name))
+		if !ok || st.Mode&unix.S_IFMT != unix.S_IFREG {
+			continue
+		}
+		var buf [512]byte
+		info, err := read(tid, "fdinfo/"+name, buf[:0])
+		flags := number(value(info, "flags"), 8) &^ unix.O_CLOEXEC
+		if err != nil || flags&unix.O_PATH != 0 {
+			continue
+		}
+		o := Open{FD: fd, Inode: st.Ino, Access: int(flags & unix.O_ACCMODE), flags: flags, position: number(value(info, "pos"), 10)}
+		if !slices.ContainsFunc(byInode[o.Inode], func(other Open) bool { return sameOpen(tid, o, other) }) {
+			opens, byInode[o.Inode] = append(opens, o), append(byInode[o.Inode], o)
+		}
+	}
+	return opens
+}
+
+// sameOpen errs towards yes where kcmp(2) is not allowed.
+func sameOpen(tid int, a, b Open) bool {
+	const kcmpFile = 0
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(tid), uintptr(tid), kcmpFile, uintptr(a.FD), uintptr(b.FD), 0)
+	if errno != 0 {
+		return a.flags == b.flags && a.position == b.position
+	}
+	return order == 0
+}
+
+// statOn describes what a link in /proc leads to, if that is on dev. It takes
+// the kernel's cached word for it, so no filesystem is asked.
+func statOn(dev uint64, link string) (unix.Statx_t, bool) {
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_INO, &st)
+	return st, err == nil && unix.Mkdev(st.Dev_major, st.Dev_minor) == dev
+}
+
+// Mapped returns the inodes on a device that a thread has mapped into memory.
+func Mapped(tid int, dev uint64) map[uint64]bool {
+	maps, _ := read(tid, "maps", nil) // what cannot be read shows no mapping
+	device := fmt.Appendf(nil, "%02x:%02x", unix.Major(dev), unix.Minor(dev))
+	inodes := map[uint64]bool{}
+	for line := range bytes.Lines(maps) {
+		if !bytes.Contains(line, device) {
+			continue
+		}
+		if fields := bytes.Fields(line); len(fields) > 4 && bytes.Equal(fields[3], device) {
+			inodes[number(fields[4], 10)] = true
+		}
+	}
+	return inodes
+}
+
+// Uses reports whether a process has anything on a device open, mapped or as
+// its working directory.
+func Uses(pid int, dev uint64) bool {
+	links := []string{"cwd", "root"}
+	for _, fd := range numbered(path(pid, "fd"), 0) {
+		links = append(links, "fd/"+strconv.Itoa(fd))
+	}
+	return slices.ContainsFunc(links, func(link string) bool {
+		_, on := statOn(dev, path(pid, link))
+		return on
+	}) || len(Mapped(pid, dev)) > 0
+}
+
+// CountDescriptors returns how many descriptors a process has open.
+func CountDescriptors(pid int) int { return len(numbered(path(pid, "fd"), 0)) }

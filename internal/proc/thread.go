@@ -1,0 +1,110 @@
+package proc
+
+import (
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Thread is the maker of a system call, as it was at the time.
+type Thread struct {
+	TID     int
+	Process ID
+	// Name is the process's short name.
+	Name string
+	// Threads is how many the process has, or 0 if it cannot be inspected.
+	Threads int
+	// Image is as in Stat.
+	Image uint64
+}
+
+// Threads describes threads cheaply enough to do so at every open. It keeps
+// the stat files of the latest few open: unlike a thread's id, a descriptor
+// cannot come to mean another thread. The zero value is ready.
+type Threads struct {
+	slots [16]threadSlot
+}
+
+type threadSlot struct {
+	mu      sync.Mutex
+	tid, fd int // fd is open unless tid is 0
+	leader  Stat
+	expiry  *time.Timer
+}
+
+// threadLife is how long a stat file stays open.
+const threadLife = 200 * time.Millisecond
+
+// Describe returns what can be learned of a thread.
+func (c *Threads) Describe(tid int) Thread {
+	if tid == 0 {
+		return Thread{}
+	}
+	slot := &c.slots[tid%len(c.slots)]
+	slot.mu.Lock()
+	defer slot.mu.Unlock()
+	if slot.tid == tid {
+		if t, ok := slot.read(); ok {
+			return t
+		}
+	}
+	slot.open(tid)
+	t, _ := slot.read()
+	t.TID = tid
+	return t
+}
+
+func (s *threadSlot) open(tid int) {
+	s.close()
+	// The process's own stat file would add up the times of all its threads.
+	fd, err := unix.Open(path(tid, "task/"+strconv.Itoa(tid)+"/stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	s.tid, s.fd, s.leader = tid, fd, Stat{}
+	if s.expiry != nil {
+		s.expiry.Reset(threadLife)
+		return
+	}
+	s.expiry = time.AfterFunc(threadLife, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.close()
+	})
+}
+
+func (s *threadSlot) close() {
+	if s.tid != 0 {
+		_ = unix.Close(s.fd)
+		s.tid = 0
+	}
+}
+
+func (s *threadSlot) read() (Thread, bool) {
+	if s.tid == 0 {
+		return Thread{}, false
+	}
+	var buf [1024]byte
+	n, err := unix.Pread(s.fd, buf[:], 0)
+	if err != nil {
+		return Thread{}, false
+	}
+	st, err := parseStat(s.tid, buf[:n])
+	if err != nil {
+		return Thread{}, false
+	}
+	if st.Threads == 1 || s.leader.PID == s.tid {
+		s.leader = st
+	} else if s.leader.PID == 0 {
+		status, err := ReadStatus(s.tid)
+		if err != nil {
+			return Thread{}, false
+		}
+		if s.leader, err = ReadStat(status.PID); err != nil {
+			return Thread{}, false
+		}
+	}
+	return Thread{TID: s.tid, Process: s.leader.ID, Name: s.leader.Name, Threads: st.Threads, Image: st.Image}, true
+}
