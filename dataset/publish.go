@@ -3,8 +3,6 @@ package dataset
 import (
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -60,7 +58,7 @@ func mayReplace(u User, dir, old int) error {
 		return unix.EISDIR
 	case file.Mode&unix.S_IFMT != unix.S_IFREG:
 		return fmt.Errorf("it is not a regular file: %w", unix.EINVAL)
-	case parent.Mode&unix.S_ISVTX != 0 && u.UID != 0 && u.UID != parent.Uid && u.UID != file.Uid:
+	case u.barredBySticky(parent, file):
 		return unix.EPERM
 	}
 	return u.Do(func() error {
@@ -70,10 +68,16 @@ func mayReplace(u User, dir, old int) error {
 	})
 }
 
+// barredBySticky reports whether a directory's sticky bit keeps the user from
+// removing a file.
+func (u User) barredBySticky(dir, file unix.Stat_t) bool {
+	return dir.Mode&unix.S_ISVTX != 0 && u.UID != 0 && u.UID != dir.Uid && u.UID != file.Uid
+}
+
 // inherit copies what the new content keeps of the file that old has open.
 func (t *Temp) inherit(u User, old int, everything bool) error {
 	if !everything {
-		return copyXattrs(old, t.FD, func(key string) bool { return strings.HasPrefix(key, "user.dsfs.") })
+		return copyXattrs(old, t.FD, isRecordAttr)
 	}
 	var st unix.Stat_t
 	if err := unix.Fstat(old, &st); err != nil {
@@ -92,29 +96,6 @@ func (t *Temp) inherit(u User, old int, everything bool) error {
 		st.Mode &^= unix.S_ISUID | unix.S_ISGID
 	}
 	return unix.Fchmod(t.FD, st.Mode&0o7777)
-}
-
-func copyXattrs(from, to int, wanted func(key string) bool) error {
-	const limit = 64 << 10 // Linux's, for the list and for a value
-	buf := make([]byte, limit)
-	n, err := unix.Listxattr(FDPath(from), buf)
-	if err == unix.EOPNOTSUPP {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	for key := range strings.SplitSeq(string(buf[:n]), "\x00") {
-		if key == "" || !wanted(key) {
-			continue
-		}
-		if n, err = unix.Getxattr(FDPath(from), key, buf); err == nil {
-			err = unix.Fsetxattr(to, key, buf[:n], 0)
-		}
-		if err != nil {
-			return fmt.Errorf("keep its attribute %s: %w", key, err)
-		}
-	}
-	return nil
 }
 
 // replace renames the file over base. A link cannot replace a name, so the
@@ -136,16 +117,4 @@ func (t *Temp) linkAndRename(stageDir int, stage string, dir int, base string) e
 		_ = unix.Unlinkat(stageDir, stage, 0)
 	}
 	return err
-}
-
-// syncParent makes the names in dir durable. member is a file open in it.
-func syncParent(dir, member int) error {
-	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if errors.Is(err, os.ErrPermission) { // a drop box: writable but not readable
-		return unix.Syncfs(member)
-	} else if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return unix.Fsync(fd)
 }

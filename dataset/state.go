@@ -21,6 +21,9 @@ type state struct {
 	// dir is StateDir, and own is the part of it that only this system uses.
 	dir, own *os.Root
 	locks    []*os.File
+	// ownName is own's path in dir. system is empty outside a sysplex.
+	ownName, system string
+	live            liveAllocations
 }
 
 func (st *state) open(s *Store, opts Options) error {
@@ -43,10 +46,12 @@ func (st *state) open(s *Store, opts Options) error {
 	if err := st.checkSysplex(opts.Sysplex); err != nil {
 		return err
 	}
-	own := "local"
+	own := localDir
 	if opts.Sysplex != "" {
-		own = "systems/" + url.PathEscape(opts.System) + ".d"
+		own = systemDir(opts.System)
+		st.system = opts.System
 	}
+	st.ownName = own
 	var err error
 	if err = st.dir.MkdirAll(own, 0o700); err != nil {
 		return err
@@ -57,6 +62,9 @@ func (st *state) open(s *Store, opts Options) error {
 	if err := st.lock(st.own, unix.LOCK_EX); err != nil {
 		return fmt.Errorf("system %q already serves it; give each daemon its own --system: %w", opts.System, err)
 	}
+	if err := st.openJournal(); err != nil {
+		return err
+	}
 	// Whatever is here was left by a daemon that died.
 	if err := st.own.RemoveAll(tempDir); err != nil {
 		return err
@@ -64,8 +72,17 @@ func (st *state) open(s *Store, opts Options) error {
 	return st.own.Mkdir(tempDir, 0o700)
 }
 
-// tempDir holds files on their way to a name.
-const tempDir = "tmp"
+const (
+	// localDir is the own directory of a daemon that serves alone, and
+	// systemsDir has one for each system of a sysplex.
+	localDir   = "local"
+	systemsDir = "systems"
+	// tempDir, in each of those, holds files on their way to a name.
+	tempDir = "tmp"
+)
+
+// systemDir has a suffix so that a system may be called "..".
+func systemDir(system string) string { return systemsDir + "/" + url.PathEscape(system) + ".d" }
 
 func (st *state) openDir(s *Store) error {
 	if err := unix.Mkdirat(s.root, StateDir, 0o700); err != nil && err != unix.EEXIST {
@@ -148,7 +165,7 @@ func (st *state) settle(name, first string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer st.dir.Remove(draft)
+	defer func() { _ = st.dir.Remove(draft) }()
 	_, err = f.WriteString(first + "\n")
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return "", err

@@ -11,8 +11,9 @@ import (
 
 // A User is someone on whose behalf the store is used.
 type User struct {
-	UID, GID uint32
-	Groups   []int
+	UID    uint32 `json:"uid"`
+	GID    uint32 `json:"gid"`
+	Groups []int  `json:"groups,omitempty"`
 }
 
 var daemonUID, daemonGID = uint32(os.Geteuid()), uint32(os.Getegid())

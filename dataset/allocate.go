@@ -1,0 +1,169 @@
+package dataset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Job is what the store knows of a job that allocates datasets.
+type Job struct {
+	// Name says which job it is, to a person.
+	Name  string `json:"name"`
+	User  User   `json:"user"`
+	Umask uint32 `json:"umask"`
+	// Mark lets recovery find the job's processes. The store only records it.
+	Mark uint64 `json:"mark,string"`
+}
+
+// A failure is an errno with a message that does better than the errno's own.
+type failure struct {
+	errno   unix.Errno
+	message string
+}
+
+func (f failure) Error() string { return f.message }
+func (f failure) Unwrap() error { return f.errno }
+
+// Allocate readies a job's datasets: it checks them all, saves those that may
+// be restored, journals what the job's end must do, and creates the new ones.
+// The caller holds the datasets from now until End has returned.
+// If Allocate fails it leaves nothing behind.
+func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, error) {
+	a := &Allocation{intent: intent{Job: job}, store: s, system: s.state.system}
+	for _, dd := range dds {
+		if err := dd.Check(); err != nil {
+			return nil, err
+		}
+		if err := a.plan(dd); err != nil {
+			return nil, dd.wrap(err)
+		}
+	}
+	a.intent.Entries = slices.DeleteFunc(a.intent.Entries, func(e entry) bool { return !e.Created && !e.disposes() })
+	if len(a.intent.Entries) == 0 {
+		return a, nil
+	}
+	if err := a.begin(ctx); err != nil {
+		return nil, errors.Join(err, a.forget())
+	}
+	for i, e := range a.intent.Entries {
+		if !e.Created {
+			continue
+		}
+		if err := s.create(job, e); err != nil {
+			// What this name and the later ones now lead to is not the job's.
+			a.intent.Entries = a.intent.Entries[:i]
+			return nil, errors.Join(e.wrap("create", err), a.End(Unstarted))
+		}
+	}
+	return a, nil
+}
+
+// plan checks a DD, and adds it to the intent.
+func (a *Allocation) plan(dd DD) error {
+	if err := CheckName(dd.Dataset); err != nil {
+		return err
+	}
+	e := entry{DD: dd.Name, Dataset: escaped(dd.Dataset), Normal: dd.Normal, Abnormal: dd.Abnormal}
+	err := a.intent.Job.User.Do(func() error {
+		exists, err := a.store.examine(a.intent.Job.User, dd)
+		e.Created, e.Generation = !exists, !exists && a.store.inGroup(dd.Dataset)
+		return err
+	})
+	if _, bare := err.(unix.Errno); bare {
+		return fmt.Errorf("%q: %w", dd.Dataset, err)
+	} else if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(a.intent.Entries, func(other entry) bool { return other.Dataset == e.Dataset })
+	if i < 0 {
+		a.intent.Entries = append(a.intent.Entries, e)
+		return nil
+	}
+	switch other := &a.intent.Entries[i]; {
+	case dd.Status == New:
+		return fmt.Errorf("DD %s also creates %q; create it once", other.DD, dd.Dataset)
+	case !other.disposes():
+		*other = e
+	case e.disposes() && (e.Normal != other.Normal || e.Abnormal != other.Abnormal):
+		return fmt.Errorf("DD %s gives %q other dispositions; give them once", other.DD, dd.Dataset)
+	}
+	return nil
+}
+
+// examine reports whether a DD's dataset exists, and why the DD could not be
+// carried through. It runs as the user.
+func (s *Store) examine(u User, dd DD) (exists bool, err error) {
+	name := dd.Dataset
+	st, err := s.Stat(name)
+	switch {
+	case err == unix.ENOENT && (dd.Status == SHR || dd.Status == OLD):
+		return false, failure{unix.ENOENT, fmt.Sprintf("%q does not exist, and status %s needs it; new or mod would create it", name, dd.Status)}
+	case err == unix.ENOENT:
+		if err = s.access(path.Dir(name), unix.W_OK|unix.X_OK); err == unix.ENOENT {
+			err = failure{unix.ENOENT, fmt.Sprintf("the directory %q does not exist; make it first", path.Dir(name))}
+		}
+		return false, err
+	case err != nil:
+		return false, err
+	case dd.Status == New:
+		return true, failure{unix.EEXIST, fmt.Sprintf("%q already exists, and status new would create it; remove it, or use old or mod", name)}
+	case st.Mode&unix.S_IFMT != unix.S_IFREG && (dd.Status == Mod || dd.disposes()):
+		return true, failure{unix.EINVAL, fmt.Sprintf("%q is not a regular file, so it can only be shr or old, and kept", name)}
+	case dd.Normal == Delete || dd.Abnormal == Delete:
+		if err := s.mayUnlink(u, name, st); err != nil {
+			return true, fmt.Errorf("%q could not be deleted: %w", name, err)
+		}
+	}
+	if dd.Abnormal == Restore {
+		return true, s.access(name, unix.R_OK|unix.W_OK)
+	}
+	return true, nil
+}
+
+func (s *Store) mayUnlink(u User, name string, file unix.Stat_t) error {
+	parent, err := s.Stat(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	if u.barredBySticky(parent, file) {
+		return unix.EPERM
+	}
+	return s.access(path.Dir(name), unix.W_OK|unix.X_OK)
+}
+
+// create makes an empty dataset. A generation takes its group's record format.
+func (s *Store) create(job Job, e entry) error {
+	return job.User.Do(func() error {
+		dir, base, err := s.OpenParent(string(e.Dataset))
+		if err != nil {
+			return err
+		}
+		defer unix.Close(dir)
+		fd, err := openBeneath(dir, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, job.mode(dir, 0o666))
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		if !e.Generation {
+			return nil
+		}
+		if err = copyXattrs(dir, fd, isRecordAttr); err != nil {
+			_ = unix.Unlinkat(dir, base, 0) // err is the one to report
+		}
+		return err
+	})
+}
+
+// mode returns the mode for something that the job creates in dir, where a
+// default ACL takes the place of the umask.
+func (j Job) mode(dir int, mode uint32) uint32 {
+	if _, err := unix.Getxattr(FDPath(dir), "system.posix_acl_default", nil); err == nil {
+		return mode
+	}
+	return mode &^ j.Umask
+}

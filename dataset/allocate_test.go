@@ -1,0 +1,164 @@
+package dataset
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+const journal = ".dsfs/local/journal"
+
+var job = Job{Name: "test", User: me, Umask: 0o027}
+
+func restored(name string) DD { return DD{"MASTER", name, OLD, Keep, Restore} }
+func created(name string) DD  { return DD{"OUT", name, New, Keep, Delete} }
+
+func (b *bed) allocate(dds ...DD) *Allocation {
+	a, err := b.Allocate(b.t.Context(), job, dds)
+	require.NoError(b.t, err)
+	return a
+}
+
+func TestOutcomes(t *testing.T) {
+	for _, c := range []struct {
+		status           Status
+		normal, abnormal Disposition
+		before           string
+		want             map[Outcome]string
+	}{
+		{OLD, Keep, Restore, "old", map[Outcome]string{Normal: "new", Abnormal: "old", Unstarted: "old"}},
+		{OLD, Delete, Keep, "old", map[Outcome]string{Normal: absent, Abnormal: "new", Unstarted: "old"}},
+		{SHR, Keep, Delete, "old", map[Outcome]string{Normal: "new", Abnormal: absent, Unstarted: "old"}},
+		{New, Keep, Keep, absent, map[Outcome]string{Normal: "new", Abnormal: "new", Unstarted: absent}},
+		{Mod, Keep, Restore, absent, map[Outcome]string{Normal: "new", Abnormal: absent, Unstarted: absent}},
+	} {
+		for outcome, want := range c.want {
+			for _, crash := range []bool{false, true} {
+				b, name := newBed(t), "not UTF-8 \xff%\n"
+				if c.before != absent {
+					b.write(name, c.before)
+				}
+				a := b.allocate(DD{"F", name, c.status, c.normal, c.abnormal})
+				if outcome != Unstarted {
+					b.write(name, "new")
+				}
+				if crash { // once the outcome is journalled
+					require.NoError(t, a.record(outcome))
+					b.restart()
+					require.NoError(t, b.Recover("a", func(Job) {}))
+				} else {
+					require.NoError(t, a.End(outcome))
+				}
+				assert.Equal(t, want, b.read(name), "%v, %s, crash: %t", c, outcome, crash)
+				assert.Empty(t, b.list(journal))
+			}
+		}
+	}
+}
+
+func TestARefusedJobLeavesNothingBehind(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "old")
+	b.write("dir/f", "")
+	for want, dd := range map[string]DD{
+		`DD X: "f" already exists`:            {"X", "f", New, Keep, Delete},
+		`DD X: "none" does not exist`:         {"X", "none", OLD, Delete, Delete},
+		`DD X: the directory "none" does not`: {"X", "none/f", Mod, Keep, Keep},
+		`DD X: "dir" is not a regular file`:   {"X", "dir", OLD, Delete, Keep},
+		`DD X: DD OUT also creates`:           {"X", "out", New, Keep, Delete},
+		`DD X: DD MASTER gives "f" other`:     {"X", "f", OLD, Delete, Keep},
+		`DD X: ".dsfs/format" is in .dsfs`:    {"X", ".dsfs/format", OLD, Delete, Delete},
+		`DD X: the normal disposition is`:     {"X", "f", OLD, Restore, Keep},
+	} {
+		_, err := b.Allocate(t.Context(), job, []DD{created("out"), restored("f"), dd})
+		require.ErrorContains(t, err, want)
+	}
+	interrupted, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := b.Allocate(interrupted, job, []DD{created("out"), restored("f")})
+	require.ErrorIs(t, err, context.Canceled)
+
+	assert.Equal(t, []string{".dsfs", "dir", "f"}, b.list("."))
+	assert.Equal(t, "old", b.read("f"))
+	assert.Empty(t, b.list(journal))
+}
+
+func TestTwoDDsMayAppendToOneNewDataset(t *testing.T) {
+	b := newBed(t)
+	a := b.allocate(DD{"OUT", "log", Mod, Keep, Keep}, DD{"ERR", "log", Mod, Keep, Keep})
+	assert.Equal(t, []string{"log"}, a.Datasets())
+	assert.EqualValues(t, 0o640, b.stat("log").Mode&0o777)
+	require.NoError(t, a.End(Normal))
+}
+
+func TestRestoreUndoesAnyDamage(t *testing.T) {
+	for name, damage := range map[string]func(b *bed) error{
+		"truncated":         func(b *bed) error { return os.Truncate(b.path("dir/f"), 0) },
+		"renamed":           func(b *bed) error { return os.Rename(b.path("dir/f"), b.path("g")) },
+		"directory removed": func(b *bed) error { return os.RemoveAll(b.path("dir")) },
+		"relabelled":        func(b *bed) error { return unix.Removexattr(b.path("dir/f"), "user.dsfs.recfm") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBed(t)
+			b.write("dir/f", "old")
+			b.setAttr("dir/f", "user.dsfs.recfm", "u")
+			require.NoError(t, os.Chtimes(b.path("dir/f"), time.Time{}, time.Unix(1e9, 5)))
+			before := b.stat("dir/f")
+			a := b.allocate(restored("dir/f"))
+			require.NoError(t, damage(b))
+			require.NoError(t, a.End(Abnormal))
+			assert.Equal(t, "old", b.read("dir/f"))
+			assert.Equal(t, "u", b.attr("dir/f", "user.dsfs.recfm"))
+			assert.Equal(t, before.Mode, b.stat("dir/f").Mode)
+			assert.Equal(t, before.Mtim, b.stat("dir/f").Mtim)
+		})
+	}
+}
+
+func TestRestoreKeepsHardLinksAndHoles(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "old")
+	require.NoError(t, os.Truncate(b.path("f"), 8<<20))
+	require.NoError(t, os.Link(b.path("f"), b.path("link")))
+	before := b.read("f")
+	a := b.allocate(restored("f"))
+	b.write("f", "new")
+	require.NoError(t, a.End(Abnormal))
+	assert.Equal(t, before, b.read("link"))
+	assert.Equal(t, b.stat("link").Ino, b.stat("f").Ino)
+	assert.Less(t, b.stat("f").Blocks*512, int64(1<<20))
+}
+
+func TestContentThatCannotBeRestoredIsKept(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "old")
+	a := b.allocate(restored("f"), created("out"))
+	require.NoError(t, os.Remove(b.path("f")))
+	b.write("f/now a directory", "")
+	err := a.End(Abnormal)
+	kept := ".dsfs/" + a.keptName(0)
+	require.ErrorContains(t, err, `DD MASTER: cannot restore "f"`)
+	require.ErrorContains(t, err, kept)
+	require.NotErrorIs(t, err, ErrUnfinished)
+	b.restart()
+	assert.Equal(t, "old", b.read(kept))
+	assert.Equal(t, absent, b.read("out"))
+	assert.Empty(t, b.list(journal))
+}
+
+func TestAJobThatFailsEndsItsStepsFirst(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "before the job")
+	outer := b.allocate(restored("f"))
+	b.write("f", "before the step")
+	step := b.allocate(restored("f"))
+	b.write("f", "damaged")
+	require.NoError(t, outer.End(Abnormal))
+	require.ErrorContains(t, step.End(Normal), "abnormal dispositions were applied")
+	assert.Equal(t, "before the job", b.read("f"))
+}

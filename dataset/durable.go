@@ -1,0 +1,96 @@
+package dataset
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// writeDurably gives a file in StateDir its name only once it is whole.
+func (st *state) writeDurably(name string, data []byte) error {
+	draft := path.Join(path.Dir(name), "draft")
+	f, err := st.dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := st.dir.Rename(draft, name); err != nil {
+		return err
+	}
+	return st.sync(path.Dir(name))
+}
+
+// sync makes the names in a directory of StateDir durable.
+func (st *state) sync(dir string) error {
+	f, err := st.dir.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
+}
+
+// list returns the paths of what is in a directory of StateDir, if there is one.
+func (st *state) list(dir string) ([]string, error) {
+	f, err := st.dir.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	var names []string
+	if err == nil {
+		defer f.Close()
+		names, err = f.Readdirnames(0)
+	}
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ESTALE) {
+		return nil, nil
+	}
+	for i, name := range names {
+		names[i] = path.Join(dir, name)
+	}
+	return names, err
+}
+
+// anyFile returns a descriptor that is open on the store's filesystem.
+func (st *state) anyFile() int { return int(st.locks[0].Fd()) }
+
+// syncParent makes the names in dir durable. member is a file open in it.
+func syncParent(dir, member int) error {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, os.ErrPermission) { // a drop box: writable but not readable
+		return unix.Syncfs(member)
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fsync(fd)
+}
+
+// changeParent runs change as the user, in the directory that holds name, and
+// makes that durable. It is no error if name is gone.
+func (s *Store) changeParent(u User, name string, change func(dir int, base string) error) error {
+	dir := -1
+	err := u.Do(func() error {
+		parent, base, err := s.OpenParent(name)
+		if err != nil {
+			return err
+		}
+		dir = parent
+		return change(dir, base)
+	})
+	if dir >= 0 {
+		defer unix.Close(dir)
+		// Even if it is gone: a daemon that died may have left that unwritten.
+		if err == nil || err == unix.ENOENT {
+			return syncParent(dir, s.state.anyFile())
+		}
+	}
+	if err == unix.ENOENT || err == unix.ENOTDIR {
+		return nil
+	}
+	return err
+}
+
+func (s *Store) syncAll() error { return unix.Syncfs(s.state.anyFile()) }

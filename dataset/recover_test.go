@@ -1,0 +1,104 @@
+package dataset
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestRecoveryStopsEveryJobAndThenUnwinds(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "before the job")
+	b.allocate(restored("f"), created("out"))
+	b.write("f", "before the step")
+	b.allocate(restored("f"))
+	b.write("f", "damaged")
+	b.write(journal+"/0/saved/0", "a copy that no intent came to name")
+	b.opts.System = "renamed"
+	b.restart()
+
+	var stopped []Job
+	require.NoError(t, b.Recover("renamed", func(j Job) {
+		assert.Equal(t, "damaged", b.read("f"))
+		stopped = append(stopped, j)
+	}))
+	assert.Equal(t, []Job{job, job}, stopped)
+	assert.Equal(t, "before the job", b.read("f"))
+	assert.Equal(t, absent, b.read("out"))
+	assert.Empty(t, b.list(journal))
+}
+
+func TestRecoveryResumesARestore(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "old f")
+	b.write("g", "old g")
+	a := b.allocate(restored("f"), restored("g"))
+	b.write("f", "damaged")
+	b.write("g", "damaged")
+	require.NoError(t, a.record(Abnormal))
+	require.NoError(t, a.restore(0))
+	b.restart()
+	require.NoError(t, b.Recover("a", func(Job) {}))
+	assert.Equal(t, "old f", b.read("f"))
+	assert.Equal(t, "old g", b.read("g"))
+}
+
+func TestADamagedJournalIsNotPassedOver(t *testing.T) {
+	b := newBed(t)
+	b.write(journal+"/1/running@", "{")
+	err := b.Recover("a", func(Job) {})
+	require.ErrorIs(t, err, ErrUnfinished)
+	require.ErrorContains(t, err, journal+"/1")
+}
+
+func TestAnEndThatCannotBeJournalledCanBeTriedAgain(t *testing.T) {
+	b := newBed(t)
+	a := b.allocate(created("out"))
+	obstacle := b.path(".dsfs/" + a.intentName(Abnormal, ""))
+	require.NoError(t, os.Mkdir(obstacle, 0o700))
+	require.ErrorIs(t, a.End(Abnormal), ErrUnfinished)
+	require.NoError(t, os.Remove(obstacle))
+	require.NoError(t, a.End(Abnormal))
+	assert.Equal(t, absent, b.read("out"))
+}
+
+func sysplex(t *testing.T) (a, b, c *bed) {
+	t.Helper()
+	dir := t.TempDir()
+	join := func(system string) *bed { return openBed(t, dir, Options{System: system, Sysplex: "east"}) }
+	return join("a"), join("b"), join("c/..")
+}
+
+func TestRecoveryLeavesOtherSystemsAlone(t *testing.T) {
+	a, b, c := sysplex(t)
+	late := a.allocate(created("of a"))
+	c.allocate(created("of c"))
+	b.restart()
+	require.NoError(t, b.Recover("b", func(Job) { t.Error("stopped a live job") }))
+	systems, err := b.Unfinished()
+	require.NoError(t, err)
+	assert.Equal(t, []string{"a", "c/.."}, systems)
+
+	require.NoError(t, b.Recover("a", func(Job) {}))
+	assert.Equal(t, []string{".dsfs", "of c"}, b.list("."))
+
+	// A system that was only thought dead must not undo the next job's work.
+	b.write("of a", "the next job's")
+	require.ErrorIs(t, late.End(Abnormal), errTaken)
+	assert.Equal(t, "the next job's", b.read("of a"))
+}
+
+func TestARecoveryPassesFromSystemToSystem(t *testing.T) {
+	a, b, c := sysplex(t)
+	a.allocate(created("out"))
+	jobs, err := b.journalled()
+	require.NoError(t, err)
+	require.NoError(t, jobs[0].record(Abnormal))
+
+	require.ErrorIs(t, c.Recover("a", func(Job) {}), ErrUnfinished, "b is at work on it")
+	require.NoError(t, c.Recover("b", func(Job) {}))
+	require.NoError(t, c.Recover("a", func(Job) {}))
+	assert.Equal(t, absent, c.read("out"))
+}

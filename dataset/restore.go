@@ -1,0 +1,199 @@
+package dataset
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// savedDir, in an allocation's directory, has a copy of each dataset that may
+// be restored, named by its index in the intent. It belongs to the job's user,
+// who cannot reach it, so that the kernel judges the rename out of it as theirs.
+const savedDir = "saved"
+
+// save durably copies the datasets that may be restored.
+func (a *Allocation) save(ctx context.Context) error {
+	st, u, dir := &a.store.state, a.intent.Job.User, path.Join(a.dir, savedDir)
+	for i := range a.intent.Entries {
+		e := &a.intent.Entries[i]
+		if !e.restores(Abnormal) {
+			continue
+		}
+		err := st.dir.MkdirAll(dir, 0o700)
+		if err == nil && u.Differs() {
+			err = st.dir.Chown(dir, int(u.UID), -1)
+		}
+		if err == nil {
+			err = a.saveCopy(ctx, e, path.Join(dir, strconv.Itoa(i)))
+		}
+		if err == nil {
+			err = st.sync(dir)
+		}
+		if err != nil {
+			return e.wrap("save a copy of", withoutPath(err))
+		}
+	}
+	return nil
+}
+
+func (a *Allocation) saveCopy(ctx context.Context, e *entry, name string) error {
+	from, st, err := a.openDataset(*e, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := a.store.state.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	if err := copyContent(ctx, to, from); err != nil {
+		return err
+	}
+	// The copy can take the original's place only if it can be made just like
+	// it, and no other name leads to the original.
+	twin := Temp{FD: int(to.Fd())}
+	if twin.inherit(a.intent.Job.User, int(from.Fd()), true) != nil || st.Nlink > 1 {
+		e.InPlace = st.Ino
+	}
+	if err := unix.UtimesNano(FDPath(twin.FD), []unix.Timespec{st.Atim, st.Mtim}); err != nil {
+		return err
+	}
+	return to.Sync()
+}
+
+// openDataset opens a regular file as the job's user.
+func (a *Allocation) openDataset(e entry, flags int) (file *os.File, st unix.Stat_t, err error) {
+	err = a.intent.Job.User.Do(func() error {
+		var mode uint32
+		if flags&unix.O_CREAT != 0 {
+			mode = 0o600
+		}
+		fd, err := a.store.OpenAt(string(e.Dataset), flags|unix.O_NONBLOCK, mode)
+		if err != nil {
+			return err
+		}
+		if err = unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+			_ = unix.Close(fd)
+			return errors.Join(err, failure{unix.EINVAL, "it is not a regular file"})
+		}
+		file = os.NewFile(uintptr(fd), string(e.Dataset))
+		return nil
+	})
+	return file, st, err
+}
+
+// restore puts a saved copy back. It renames the copy into place if it can:
+// that is atomic, needs no space, and leaves behind any process of the job that
+// still has the dataset open.
+func (a *Allocation) restore(i int) error {
+	e, u := a.intent.Entries[i], a.intent.Job.User
+	name := string(e.Dataset)
+	saved, err := a.store.state.dir.OpenRoot(path.Join(a.dir, savedDir))
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	from, err := saved.Open(strconv.Itoa(i))
+	if errors.Is(err, os.ErrNotExist) { // renamed by a daemon that then died
+		return a.store.changeParent(u, name, func(int, string) error { return nil })
+	} else if err != nil {
+		return err
+	}
+	defer from.Close()
+	if st, err := a.store.Stat(name); err == nil && st.Ino == e.InPlace {
+		if alone, err := a.overwrite(e, from); alone && err == nil {
+			return nil
+		}
+	}
+	err = a.renameBack(saved, strconv.Itoa(i), name)
+	if err == unix.EACCES || err == unix.EPERM || err == unix.EXDEV || err == unix.EBUSY {
+		_, err = a.overwrite(e, from)
+	}
+	return withoutPath(err)
+}
+
+func (a *Allocation) renameBack(saved *os.Root, copyName, name string) error {
+	from, err := saved.Open(".")
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	dir := -1
+	err = a.intent.Job.User.Do(func() (err error) {
+		if dir, err = a.makeDir(path.Dir(name)); err != nil {
+			return err
+		}
+		return unix.Renameat(int(from.Fd()), copyName, dir, path.Base(name))
+	})
+	if dir >= 0 {
+		defer unix.Close(dir)
+	}
+	if err != nil {
+		return err
+	}
+	return syncParent(dir, int(from.Fd()))
+}
+
+// makeDir opens a directory with O_PATH, making it again if the job removed it.
+func (a *Allocation) makeDir(name string) (int, error) {
+	fd, err := a.store.OpenAt(name, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != unix.ENOENT || name == "." {
+		return fd, err
+	}
+	parent, err := a.makeDir(path.Dir(name))
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(parent)
+	if err := unix.Mkdirat(parent, path.Base(name), a.intent.Job.mode(parent, 0o777)); err != nil {
+		return -1, err
+	}
+	if err := a.store.syncAll(); err != nil {
+		return -1, err
+	}
+	return openBeneath(parent, path.Base(name), unix.O_PATH|unix.O_DIRECTORY, 0)
+}
+
+// overwrite restores content into the dataset's own inode, and reports whether
+// nothing else had that open.
+func (a *Allocation) overwrite(e entry, from *os.File) (alone bool, err error) {
+	to, _, err := a.openDataset(e, unix.O_WRONLY)
+	if err == unix.ENOENT {
+		to, _, err = a.openDataset(e, unix.O_WRONLY|unix.O_CREAT)
+	}
+	if err != nil {
+		return false, err
+	}
+	defer to.Close()
+	// The daemon's flock on an open file lasts as long as any process can
+	// write to it, and the kernel reports a close a little after the fact.
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(5 * time.Millisecond) {
+		alone = unix.Flock(int(to.Fd()), unix.LOCK_EX|unix.LOCK_NB) != unix.EWOULDBLOCK
+		if alone || time.Now().After(deadline) {
+			break
+		}
+	}
+	return alone, a.intent.Job.User.Do(func() error {
+		if err := copyContent(context.Background(), to, from); err != nil {
+			return err
+		}
+		if err := copyXattrs(int(from.Fd()), int(to.Fd()), isRecordAttr); err != nil {
+			return err
+		}
+		return to.Sync()
+	})
+}
+
+// withoutPath drops the name of a private file from an error.
+func withoutPath(err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok && errno != unix.EINVAL {
+		return errno
+	}
+	return err
+}
