@@ -48,6 +48,9 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			// Mounts.
 
 			// Jobs and locks.
+			locksCommand(),
+			whyCommand(),
+			cancelCommand(),
 
 			// Datasets.
 
