@@ -72,7 +72,7 @@ func (g graph) follow(waiter ctl.Waiter) Wait {
 			return row.Name() == path[i-1].Name() || row.Touches(path[i-1].Name())
 		})
 		path = append(path, rows[max(link, 0)])
-		if wait.Cycle == nil && waiter.RootBlocker == "" {
+		if wait.Cycle == nil {
 			wait.Cycle = g.cycles[token]
 		}
 	}

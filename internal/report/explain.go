@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"dsfs/internal/ctl"
 )
@@ -59,7 +60,7 @@ func byCause(waits []Wait) [][]Wait {
 	index := map[cause]int{}
 	for _, w := range waits {
 		key := cause{cycle: w.Cycle}
-		if w.RootBlocker != nil {
+		if w.Cycle == nil && w.RootBlocker != nil {
 			key.root = w.RootBlocker.Token
 		}
 		if _, ok := index[key]; !ok {
@@ -71,7 +72,7 @@ func byCause(waits []Wait) [][]Wait {
 }
 
 func (e *Explanation) writeChain(out io.Writer, w Wait) {
-	fmt.Fprintf(out, "%s %s.\n", capital(e.party(w.Waiter)), e.doing(w.Waiter))
+	fmt.Fprintln(out, sentence(e.party(w.Waiter)+" "+e.doing(w.Waiter)))
 	previous := w.Waiter
 	for _, row := range w.Chain {
 		link := "It waits for"
@@ -86,7 +87,7 @@ func (e *Explanation) writeChain(out io.Writer, w Wait) {
 	}
 	switch {
 	case w.Cycle != nil:
-		fmt.Fprintf(out, "%s: %s.\n", cycleKind(*w.Cycle), strings.TrimSuffix(prose(w.Cycle.Description), "."))
+		fmt.Fprintln(out, sentence(cycleKind(*w.Cycle)+": "+prose(w.Cycle.Description)))
 	case w.RootBlocker != nil:
 		fmt.Fprintf(out, "The root blocker is %s.\n", e.party(*w.RootBlocker))
 	}
@@ -120,5 +121,8 @@ func (e *Explanation) doing(row ctl.Lock) string {
 	return fmt.Sprintf("has held %s for %s %s", resource, age(row.Since, e.now), how)
 }
 
-// capital starts a sentence with one of our own, ASCII, words.
-func capital(s string) string { return strings.ToUpper(s[:1]) + s[1:] }
+// sentence gives a clause its capital and its full stop.
+func sentence(clause string) string {
+	_, first := utf8.DecodeRuneInString(clause)
+	return strings.ToUpper(clause[:first]) + strings.TrimSuffix(clause[first:], ".") + "."
+}

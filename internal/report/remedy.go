@@ -9,10 +9,9 @@ import (
 // remedies lists what would end a wait, the gentlest first.
 func (s site) remedies(w Wait) []string {
 	var remedies []string
-	switch {
-	case w.Cycle != nil:
-		remedies = append(remedies, prose(w.Cycle.Remedy))
-	case w.RootBlocker != nil:
+	if w.Cycle != nil {
+		remedies = append(remedies, sentence(prose(w.Cycle.Remedy)))
+	} else if w.RootBlocker != nil {
 		remedies = append(remedies, s.endHold(*w.RootBlocker))
 	}
 	return append(remedies, fmt.Sprintf("To make the waiter give up%s: dsfs cancel %s", s.where(w.Waiter), ctl.Quote(w.Waiter.Token)))

@@ -33,10 +33,11 @@ type Wait struct {
 	// Chain leads away from the waiter. Each waiter is blocked by the next
 	// row, and each hold lasts as long as the next row waits.
 	Chain []ctl.Lock `json:"chain"`
-	// RootBlocker is the hold at the end of Chain, unless that runs into Cycle.
-	RootBlocker *ctl.Lock  `json:"root_blocker"`
-	Cycle       *ctl.Cycle `json:"cycle"`
-	Remedies    []string   `json:"remedies"`
+	// RootBlocker is the hold at the end of Chain, if its owner is not known to wait.
+	RootBlocker *ctl.Lock `json:"root_blocker"`
+	// Cycle is the deadlock that the waiter is in, or is stuck behind.
+	Cycle    *ctl.Cycle `json:"cycle"`
+	Remedies []string   `json:"remedies"`
 }
 
 // IsPID reports whether the subject of Why is a pid, and so not a path.
