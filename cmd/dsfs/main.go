@@ -57,6 +57,8 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			// Parallel work.
 
 			// Manuals.
+			manualCommand(),
+			completionCommand(),
 		},
 	}
 }

@@ -2,8 +2,14 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
+
+// Visible returns the subcommands that users are told about.
+func (c *Command) Visible() []*Command {
+	return slices.DeleteFunc(slices.Clone(c.Commands), func(sub *Command) bool { return sub.Hidden })
+}
 
 // Help returns the text of --help. path is the words that select c.
 func (c *Command) Help(path string) string {
@@ -17,10 +23,8 @@ func (c *Command) Help(path string) string {
 	}
 	if len(c.Commands) > 0 {
 		b.WriteString("\nCommands:\n")
-		for _, sub := range c.Commands {
-			if !sub.Hidden {
-				fmt.Fprintf(&b, "  %-10s %s\n", sub.Name, sub.Summary)
-			}
+		for _, sub := range c.Visible() {
+			fmt.Fprintf(&b, "  %-10s %s\n", sub.Name, sub.Summary)
 		}
 	}
 	if flags, _ := c.Flags(); flags.HasAvailableFlags() {

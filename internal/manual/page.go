@@ -1,0 +1,104 @@
+// Package manual writes the man page, the command reference and bash completion
+// from the same definitions as --help.
+package manual
+
+import (
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"dsfs/internal/cli"
+)
+
+// A page is one command that users are told about.
+type page struct {
+	*cli.Command
+	// path is the words that select the command.
+	path string
+}
+
+// pages returns a command and all beneath it, parents first.
+func pages(c *cli.Command, path string) []page {
+	all := []page{{c, path}}
+	for _, sub := range c.Visible() {
+		all = append(all, pages(sub, path+" "+sub.Name)...)
+	}
+	return all
+}
+
+// forms returns the ways to run the command.
+func (p page) forms() []string {
+	var forms []string
+	for _, form := range p.Usage {
+		forms = append(forms, strings.TrimSpace(p.path+" "+form))
+	}
+	return forms
+}
+
+// A block is a run of a description's lines.
+type block struct {
+	text string
+	// verbatim is set for indented lines, such as a table, which are not refilled.
+	verbatim bool
+}
+
+func (p page) blocks() []block {
+	var blocks []block
+	open := false
+	for line := range strings.Lines(strings.TrimSpace(p.Description) + "\n") {
+		verbatim := strings.HasPrefix(line, " ")
+		switch {
+		case line == "\n":
+			open = false
+		case open && blocks[len(blocks)-1].verbatim == verbatim:
+			blocks[len(blocks)-1].text += line
+		default:
+			blocks, open = append(blocks, block{line, verbatim}), true
+		}
+	}
+	return blocks
+}
+
+// An option is a flag as --help shows it.
+type option struct {
+	// names has the short form, if any, and the long one.
+	names []string
+	// value names what the flag takes. It is empty for a switch.
+	value string
+	usage string
+}
+
+func (p page) options() []option {
+	var options []option
+	flags, _ := p.Flags()
+	flags.VisitAll(func(f *pflag.Flag) {
+		if f.Hidden {
+			return
+		}
+		o := option{names: []string{"--" + f.Name}}
+		if f.Shorthand != "" {
+			o.names = []string{"-" + f.Shorthand, "--" + f.Name}
+		}
+		o.value, o.usage = pflag.UnquoteUsage(f)
+		switch f.DefValue {
+		case "", "0", "false", "[]":
+		default:
+			o.usage += " (default " + f.DefValue + ")"
+		}
+		options = append(options, o)
+	})
+	return options
+}
+
+func (o option) String() string {
+	return strings.TrimSpace(strings.Join(o.names, ", ") + " " + o.value)
+}
+
+// examples returns the examples as a script.
+func (p page) examples() string {
+	var script strings.Builder
+	for _, e := range p.Examples {
+		script.WriteString("# " + e.Comment + "\n" + e.Line + "\n")
+	}
+	return script.String()
+}
