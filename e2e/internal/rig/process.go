@@ -130,6 +130,9 @@ func (p *Process) Signal(sig syscall.Signal) {
 	require.NoError(p.tb, p.cmd.Process.Signal(sig), "signal %q\nstderr: %s", p.cmd.Args, p.Stderr())
 }
 
+// TrySignal is Signal for a process that may have exited, and reports whether it had not.
+func (p *Process) TrySignal(sig syscall.Signal) bool { return p.cmd.Process.Signal(sig) == nil }
+
 // Kill sends SIGKILL to the process, but not its children, and waits for it.
 func (p *Process) Kill() Result {
 	p.tb.Helper()

@@ -1,0 +1,84 @@
+package faults_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"dsfs/e2e/internal/rig"
+)
+
+func TestFullDiskFailsOnlyTheRequestConcerned(t *testing.T) {
+	const enospc = "No space left on device"
+	rig.Options{Backing: rig.Tmpfs(t, "1m,nr_inodes=64")}.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Write("kept", "data")
+		holder := m.Hold(rig.OLD, "kept")
+		waiter := m.Queue("cat", "kept")
+		for _, script := range []string{
+			`head -c 2M /dev/zero >big`, `echo more >>big`, `cp big copy`, `fallocate -l 1M room`,
+			`for i in {1..100}; do : >empty$i; done`, `mkdir d`, `dsfs run --old new -- touch new`,
+		} {
+			m.Sh(script).Exits(1, enospc)
+			assert.Len(t, m.Locks(), 2, script)
+		}
+		holder.Release()
+		assert.Equal(t, "data", waiter.Wait().OK())
+
+		// The way to make room must work on a full disk, after a restart too.
+		m.Unmount()
+		m.Remount()
+		assert.Equal(t, "again\n", m.Sh(`dsfs run --old . -- rm big copy room empty*; echo again >new; cat new; rm new`).OK())
+	})
+}
+
+func TestDescriptorLimitFailsOnlyTheRequestConcerned(t *testing.T) {
+	const limit = 64
+	rig.Options{Prefix: []string{"prlimit", fmt.Sprint("--nofile=", limit)}}.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.AllowLog("too many open files")
+		m.Write("kept", "")
+		holder := m.StartSh(`exec 9>kept; echo held; read -r; echo data >&9`)
+		holder.AwaitOutput("held")
+		waiter := m.Queue("cat", "kept")
+
+		var open []*os.File
+		var err error
+		for err == nil && len(open) < 2*limit {
+			var f *os.File
+			if f, err = os.Create(m.Path(fmt.Sprint(len(open)))); err == nil {
+				defer f.Close()
+				open = append(open, f)
+			}
+		}
+		// Passthrough may need no descriptor for an open file.
+		if err != nil || strings.HasPrefix(m.Status()["passthrough"], "off") {
+			require.Contains(t, []error{unix.EMFILE, unix.ENFILE}, err.(*os.PathError).Err)
+		}
+		assert.Len(t, m.Locks(), len(open)+2)
+		for _, f := range open {
+			_, err := f.WriteString("x")
+			require.NoError(t, err)
+			require.NoError(t, f.Close())
+		}
+		holder.Proceed()
+		assert.Equal(t, "data\n", waiter.Wait().OK())
+		m.Sh(`echo again >new; dsfs run --old new -- rm new`).OK()
+	})
+}
+
+// Each waiter costs the daemon memory, but neither a descriptor nor a thread.
+func TestWaitersNeedNoDescriptors(t *testing.T) {
+	m := rig.Options{Prefix: []string{"prlimit", "--nofile=64"}}.Mount(t)
+	holder := m.Hold(rig.OLD, "f")
+	const n = 300
+	appenders := m.StartSh(`for ((i = 0; i < $1; i++)); do printf x >>f & done; wait`, fmt.Sprint(n))
+	m.AwaitWaiters("f", n)
+	m.Sh(`echo data >neighbour`).OK()
+	holder.Release()
+	appenders.Wait().OK()
+	assert.Len(t, m.Read("f"), n)
+}
