@@ -79,6 +79,12 @@ func covers(have, want []enq.Claim) bool {
 	})
 }
 
+func overlaps(some, others []enq.Claim) bool {
+	return slices.ContainsFunc(some, func(a enq.Claim) bool {
+		return slices.ContainsFunc(others, func(b enq.Claim) bool { return a.Covers(b.Resource) || b.Covers(a.Resource) })
+	})
+}
+
 func resources(claims []enq.Claim) []enq.Resource {
 	all := make([]enq.Resource, len(claims))
 	for i, c := range claims {

@@ -2,7 +2,6 @@ package locks
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"syscall"
 
@@ -53,8 +52,6 @@ type openFile struct {
 	access int
 }
 
-var noLease Lease = context.Background()
-
 // Token names the hold in the tables.
 func (h *Hold) Token() enq.Token { return h.token }
 
@@ -84,7 +81,7 @@ func (h *Hold) owner() enq.Owner {
 
 // granted reports whether the table has granted h, and takes note the first time.
 func (h *Hold) granted() bool {
-	if !h.entry.Held() {
+	if !h.entry.Held() || h.lease.Err() != nil {
 		return false
 	}
 	s := h.s
@@ -136,6 +133,9 @@ func (h *Hold) Release() {
 	}
 	h.state = released
 	h.endWait()
+	if h.lease != Forever {
+		s.byLease.remove(h.lease, h)
+	}
 	if s.usage[r.Party.UID] -= len(r.Claims); s.usage[r.Party.UID] == 0 {
 		delete(s.usage, r.Party.UID)
 	}

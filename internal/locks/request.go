@@ -81,7 +81,16 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 	}
 	s.mu.Lock()
 	h.entry, h.lease = entry, lease
+	if lease != Forever {
+		s.byLease.add(lease, h)
+	}
+	anyDead := len(s.byLease) > 1
 	s.mu.Unlock()
+	if anyDead && lease != Forever {
+		if err := h.checkNotInsideDead(); err != nil {
+			return nil, err
+		}
+	}
 	if !h.granted() {
 		if err := h.contend(); err != nil {
 			return nil, err
@@ -120,7 +129,7 @@ func (s *Service) Impose(claims []enq.Claim, description string) (*Hold, error) 
 		return nil, err
 	}
 	s.mu.Lock()
-	h.entry, h.lease = entry, noLease
+	h.entry, h.lease = entry, Forever
 	s.mu.Unlock()
 	h.granted()
 	return h, nil

@@ -80,6 +80,8 @@ type Service struct {
 	// byAnchor has the jobs; byOpener and byInode have the open files.
 	byAnchor, byOpener index[proc.ID]
 	byInode            index[uint64]
+	// byLease has the requests that a sysplex could take away, or has.
+	byLease index[Lease]
 }
 
 // New returns an empty table. Attach it to its mount before use.
@@ -87,7 +89,7 @@ func New(opts Options) *Service {
 	s := &Service{
 		opts: opts, table: opts.Table, scope: enq.Systems,
 		holds: map[enq.Token]*Hold{}, usage: map[uint32]int{},
-		byAnchor: index[proc.ID]{}, byOpener: index[proc.ID]{}, byInode: index[uint64]{},
+		byAnchor: index[proc.ID]{}, byOpener: index[proc.ID]{}, byInode: index[uint64]{}, byLease: index[Lease]{},
 	}
 	if s.table == nil {
 		s.table, s.scope = &localTable{}, enq.System

@@ -14,6 +14,7 @@ type Table interface {
 	// and shows in the manager by the time that they return.
 	Manager() *enq.Manager
 	Submit(enq.Request) (*enq.Enqueue, Lease, error)
+	Test(enq.Request) error
 	Relate(*enq.Enqueue, enq.Relations)
 	Rebind(*enq.Enqueue, []enq.Claim) error
 	Withdraw(*enq.Enqueue) bool
@@ -30,14 +31,19 @@ type Lease interface {
 	Done() <-chan struct{}
 }
 
+// Forever is the lease of an enqueue that no other host can be granted.
+var Forever Lease = context.Background()
+
 type localTable struct{ manager enq.Manager }
 
 func (t *localTable) Manager() *enq.Manager { return &t.manager }
 
 func (t *localTable) Submit(r enq.Request) (*enq.Enqueue, Lease, error) {
 	e, err := t.manager.Submit(r)
-	return e, context.Background(), err
+	return e, Forever, err
 }
+
+func (t *localTable) Test(r enq.Request) error { return t.manager.Test(r) }
 
 func (*localTable) Relate(e *enq.Enqueue, r enq.Relations)     { e.Relate(r) }
 func (*localTable) Rebind(e *enq.Enqueue, c []enq.Claim) error { return e.Rebind(c) }
