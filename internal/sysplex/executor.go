@@ -1,0 +1,120 @@
+package sysplex
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"dsfs/dataset"
+	"dsfs/enq"
+	"dsfs/internal/sysplex/replica"
+)
+
+// recoveryPause is the time between attempts at jobs that could not be completed.
+const recoveryPause = 500 * time.Millisecond
+
+// An executor completes the jobs of dead systems, and then frees their datasets.
+type executor struct {
+	*session
+	// inherited is set until what this system did under its last lease is settled.
+	inherited bool
+	// failures has the last of each recovery, so that it is logged once.
+	failures map[string]error
+}
+
+// execute runs until the lease is lost. It calls ready once every dataset that
+// awaits a disposition is held in the table.
+func (s *session) execute(ready func()) {
+	x := executor{session: s, inherited: true, failures: map[string]error{}}
+	var deadline time.Time
+	for s.lease.Err() == nil {
+		var retry <-chan time.Time
+		safe, done := x.sweep()
+		if safe {
+			ready()
+		}
+		// A system that died while standing in for this one is gone within a lease.
+		if deadline.IsZero() {
+			deadline = time.Now().Add(2*s.lease.ttl + expiryLag)
+		} else if x.inherited && time.Now().After(deadline) {
+			s.lease.lose(x.failures[s.config.System])
+		}
+		if !done {
+			retry = time.After(recoveryPause)
+		}
+		select {
+		case <-retry:
+		case <-s.changed:
+		case <-s.lease.Done():
+		}
+	}
+}
+
+// sweep tries once to settle each dead system.
+func (x *executor) sweep() (safe, done bool) {
+	// A journal has no holds behind it if it is older than the table.
+	journalled, err := x.backing.Unfinished()
+	if err != nil {
+		x.note("", err)
+	}
+	x.mu.Lock()
+	holding, members := x.replica.Systems(), maps.Clone(x.members)
+	x.mu.Unlock()
+
+	systems := slices.Concat(journalled, slices.Collect(maps.Keys(holding)), slices.Collect(maps.Keys(members)))
+	slices.Sort(systems)
+	safe, done = true, err == nil
+	for _, system := range slices.Compact(systems) {
+		settled := true
+		switch taken, seated := members[system]; {
+		case system == x.config.System:
+			x.inherited = x.inherited && !x.settle(system)
+			settled = !x.inherited
+			safe = safe && settled
+		case system == "": // a job from before the sysplex, which any recovery completes
+		case !seated || taken.lease == x.lease.id:
+			settled = x.standIn(system)
+		case taken.Executor != "":
+			settled = false
+		}
+		safe = safe && (settled || holding[system] || !slices.Contains(journalled, system))
+		done = done && settled
+	}
+	return safe, done
+}
+
+// standIn settles another system, unless its seat has been taken meanwhile. The
+// seat keeps that system's next daemon from starting jobs that would pass for dead.
+func (x *executor) standIn(system string) bool {
+	taken, _, err := x.takeSeat(system, seat{Executor: x.config.System})
+	if err != nil || taken.lease != x.lease.id || !x.settle(system) {
+		return false
+	}
+	x.config.Log.Info("released the enqueues of a dead system", "system", system)
+	reply, err := x.txn(x.hasSeat(system), clientv3.OpDelete(x.keys.member(system)))
+	return err == nil && (!reply.Succeeded || x.await(reply.Header.Revision) == nil)
+}
+
+// settle completes the jobs of a system whose seat this host has, and purges it.
+func (x *executor) settle(system string) bool {
+	if x.lease.Err() != nil {
+		return false
+	}
+	err := x.backing.Recover(system, x.lease.Err)
+	if x.note(system, err); errors.Is(err, dataset.ErrUnfinished) {
+		return false
+	}
+	return x.send(replica.NewOp(replica.Purge, enq.Request{Owner: enq.Owner{System: system}})) == nil
+}
+
+func (x *executor) note(system string, err error) {
+	if err == nil {
+		delete(x.failures, system)
+	} else if last := x.failures[system]; last == nil || last.Error() != err.Error() {
+		x.failures[system] = err
+		x.config.Log.Warn("recovery of a dead system's jobs", "system", system, "error", err)
+	}
+}

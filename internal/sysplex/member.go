@@ -1,0 +1,163 @@
+package sysplex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"dsfs/enq"
+)
+
+// rejoinPause is the time between attempts to join again.
+const rejoinPause = 250 * time.Millisecond
+
+var errLeft = errors.New("the daemon is stopping")
+
+// A Config says which sysplex to join, and as whom.
+type Config struct {
+	Etcd         clientv3.ConfigSpec
+	Name, System string
+	// Lease is a whole number of seconds. etcd may grant more.
+	Lease time.Duration
+	Log   *slog.Logger
+}
+
+// A Backing is the directory that the hosts share.
+type Backing interface {
+	// Pair and Unfinished are those of dataset.Store.
+	Pair(table string) (directory string, err error)
+	Unfinished() (systems []string, err error)
+	// Recover is too, and stops early if fence fails.
+	Recover(system string, fence func() error) error
+}
+
+// A Member is one daemon's place in a sysplex, and its locks.Table.
+type Member struct {
+	config  Config
+	etcd    *client
+	keys    keys
+	id      identity
+	manager enq.Manager
+	// joinedAt is the revision at which it first took its seat.
+	joinedAt int64
+	// These are set by Start.
+	backing   Backing
+	directory string
+
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	supervisor sync.WaitGroup
+	closing    sync.Once
+	// current is the latest session, which may have lost its lease.
+	current atomic.Pointer[session]
+	// obstacle is why the last attempt to join again failed.
+	obstacle atomic.Pointer[error]
+	losses   atomic.Int64
+}
+
+// Join takes the system's name in the sysplex. If a dead daemon has it, that
+// takes up to a lease. ctx governs only the joining.
+func Join(ctx context.Context, config Config) (*Member, error) {
+	etcd, err := dial(config.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	m := &Member{config: config, etcd: etcd, keys: keysOf(config.Name)}
+	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
+	var s *session
+	if m.id, err = m.identify(); err == nil {
+		s, err = m.begin()
+	}
+	if err != nil {
+		_ = etcd.Close()
+		return nil, err
+	}
+	m.current.Store(s)
+	return m, nil
+}
+
+// Start reads the table and completes the jobs that dead daemons left. From then
+// until Close, the member joins again whenever it loses its lease.
+func (m *Member) Start(ctx context.Context, backing Backing) (err error) {
+	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
+	m.backing = backing
+	if m.directory, err = backing.Pair(m.id.ID); err != nil {
+		return err
+	}
+	if err := m.current.Load().start(); err != nil {
+		return err
+	}
+	m.supervisor.Go(m.supervise)
+	return nil
+}
+
+// TokenPrefix is unique to this daemon, among all that the sysplex has had.
+func (m *Member) TokenPrefix() string { return strconv.FormatInt(m.joinedAt, 36) + "-" }
+
+// Close leaves the sysplex. Whatever the system still holds passes to the
+// others at once, so its I/O must have ended.
+func (m *Member) Close() {
+	m.closing.Do(func() {
+		m.stop(errLeft)
+		m.supervisor.Wait()
+		m.current.Load().leave(errLeft)
+		_ = m.etcd.Close()
+	})
+}
+
+func (m *Member) supervise() {
+	for {
+		lost := m.current.Load()
+		<-lost.lease.Done()
+		if m.ctx.Err() != nil {
+			return
+		}
+		m.losses.Add(1)
+		m.config.Log.Warn("lease lost; open datasets now fail, and jobs are stopped", "reason", lost.lease.Err())
+		for err := m.rejoin(); err != nil; err = m.rejoin() {
+			if m.ctx.Err() != nil {
+				return
+			}
+			if last := m.obstacle.Swap(&err); last == nil || (*last).Error() != err.Error() {
+				m.config.Log.Warn("cannot rejoin the sysplex yet", "error", err)
+			}
+			pause(m.ctx, rejoinPause)
+		}
+		m.obstacle.Store(nil)
+		m.config.Log.Info("rejoined the sysplex")
+	}
+}
+
+func (m *Member) rejoin() error {
+	lost := m.current.Load()
+	lost.end(nil)
+	// I/O that was under way has the rest of the lease to finish in.
+	pause(m.ctx, lost.lease.ttl-max(lost.lease.age(), lost.lease.trust()))
+	id, err := m.identify()
+	if err != nil {
+		return err
+	}
+	if id != m.id {
+		return fmt.Errorf("etcd at %s has lost sysplex %q; unmount it on every host, and then mount again", m.etcd.endpoints, m.config.Name)
+	}
+	if err := m.etcd.revoke(m.ctx, dialTimeout, lost.lease); err != nil {
+		return err
+	}
+	s, err := m.begin()
+	if err != nil {
+		return err
+	}
+	m.current.Store(s)
+	if err = s.start(); err != nil {
+		s.lease.lose(err)
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package sysplex_test
+
+import (
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"dsfs/dataset"
+	"dsfs/enq"
+	"dsfs/internal/sysplex/etcdtest"
+)
+
+func TestLostLease(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	a, b := options{lease: shortLease}.join(t, etcd, "a"), join(t, etcd, "b")
+	held, lease, err := a.try(old("f"))
+	require.NoError(t, err)
+	behindOwn, heir := a.queue(old("f")), b.queue(old("f"))
+	local := a.hold([]enq.Claim{{Resource: enq.Resource{QName: "Q", RName: "r"}}})
+
+	a.Cut()
+	_, _, err = a.try(old("g"))
+	require.ErrorIs(t, err, syscall.EIO)
+	require.Error(t, lease.Err())
+	require.False(t, granted(t, behindOwn))
+	require.ErrorIs(t, a.Test(enq.Request{Claims: old("g")}), syscall.EIO)
+	require.True(t, granted(t, heir))
+
+	a.Mend()
+	a.awaitStatus("lease", "held")
+	require.Error(t, lease.Err())
+	require.False(t, held.Held())
+	require.True(t, local.Held())
+	a.Release(held)
+	a.queue(old("f"))
+	a.hold(old("g"))
+}
+
+func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	var attempts atomic.Int32
+	var possible atomic.Bool
+	journal := backing{recover: func(system string) error {
+		if system == "a" && attempts.Add(1) > 0 && !possible.Load() {
+			return dataset.ErrUnfinished
+		}
+		return nil
+	}}
+	a, b := join(t, etcd, "a"), options{backing: journal}.join(t, etcd, "b")
+	a.hold(old("f"))
+	heir := b.queue(old("f"))
+	require.Zero(t, attempts.Load(), "a live host's jobs are its own")
+
+	a.Close()
+	eventually(t, "a second attempt", func() bool { return attempts.Load() > 1 })
+	require.Equal(t, "a", b.status("recovering"))
+	require.False(t, heir.Held())
+	c := options{backing: journal}.join(t, etcd, "c")
+	c.hold(old("g"))
+
+	b.Close() // in mid-recovery
+	heir = c.queue(old("f"))
+	possible.Store(true)
+	require.True(t, granted(t, heir))
+	c.awaitStatus("recovering", "none")
+	require.NotEqual(t, a.TokenPrefix(), join(t, etcd, "a").TokenPrefix())
+}
+
+func TestJournalOlderThanTheTableIsCompletedFirst(t *testing.T) {
+	t.Parallel()
+	var attempts atomic.Int32
+	journal := backing{
+		unfinished: func() []string { return []string{"gone"}[min(attempts.Load()/2, 1):] },
+		recover: func(system string) error {
+			if system == "gone" && attempts.Add(1) < 2 {
+				return dataset.ErrUnfinished
+			}
+			return nil
+		},
+	}
+	options{backing: journal}.join(t, etcdtest.Options{}.Start(t), "a")
+	require.EqualValues(t, 2, attempts.Load())
+}
+
+func TestRefusals(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	a := options{lease: 3 * shortLease}.join(t, etcd, "a")
+	held := a.hold(old("f"))
+
+	_, err := options{}.try(t, etcd, "a")
+	require.ErrorContains(t, err, `system "a" is already a member`)
+	_, err = options{backing: backing{directory: "other"}}.try(t, etcd, "b")
+	require.ErrorContains(t, err, "serves another backing directory")
+	_, err = options{lease: shortLease, backing: backing{recover: func(string) error { return dataset.ErrUnfinished }}}.try(t, etcd, "c")
+	require.ErrorIs(t, err, dataset.ErrUnfinished)
+	_, err = etcd.Client.Put(etcd.Context(), "/dsfs/test/identity", `{"protocol": 99}`)
+	require.NoError(t, err)
+	_, err = options{}.try(t, etcd, "d")
+	require.ErrorContains(t, err, "run the same version")
+	require.True(t, held.Held())
+}
+
+func TestFullEtcdBlocksNoOneForEver(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	a := options{lease: shortLease}.join(t, etcd, "a")
+	status, err := etcd.Client.Status(etcd.Context(), etcd.Endpoints()[0])
+	require.NoError(t, err)
+	alarm := func(action pb.AlarmRequest_AlarmAction) {
+		request := &pb.AlarmRequest{Action: action, Alarm: pb.AlarmType_NOSPACE, MemberID: status.Leader}
+		_, err := pb.NewMaintenanceClient(etcd.Client.ActiveConnection()).Alarm(etcd.Context(), request)
+		require.NoError(t, err)
+	}
+	alarm(pb.AlarmRequest_ACTIVATE)
+	_, _, err = a.try(old("f"))
+	require.ErrorIs(t, err, syscall.EIO)
+	require.ErrorContains(t, err, "database space exceeded")
+	alarm(pb.AlarmRequest_DEACTIVATE)
+	a.awaitStatus("lease", "held")
+	a.hold(old("f"))
+}
+
+func TestEmptiedEtcdIsNotRejoined(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	a := options{lease: shortLease}.join(t, etcd, "a")
+	etcd.Members[0].Kill()
+	etcd.Members[0].Wipe()
+	etcd.Members[0].Start()
+	a.awaitStatus("lease", "lost (etcd at "+a.Endpoints[0]+" has lost sysplex")
+}
+
+func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
+	etcd := etcdtest.Options{Size: 3}.Start(t)
+	o := options{lease: 5 * shortLease}
+	a, b := o.join(t, etcd, "a"), o.join(t, etcd, "b")
+	kept := a.hold(old("kept"))
+	handOver := func() {
+		held := a.hold(old("f"))
+		waiter := b.queue(old("f"))
+		a.Release(held)
+		require.True(t, granted(t, waiter))
+		b.Release(waiter)
+	}
+	leader := etcd.Leader()
+	leader.Kill()
+	handOver()
+	leader.Start()
+	leader = etcd.Leader()
+	leader.Signal(syscall.SIGSTOP)
+	handOver()
+	leader.Signal(syscall.SIGCONT)
+	handOver()
+	require.True(t, kept.Held())
+}

@@ -1,0 +1,197 @@
+package sysplex
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"dsfs/enq"
+	"dsfs/internal/ctl"
+	"dsfs/internal/locks"
+	"dsfs/internal/sysplex/replica"
+)
+
+var errMixed = &ctl.Error{Errno: syscall.EINVAL, Message: "in a sysplex, one request cannot mix datasets or systems scope with another scope"}
+
+// isGlobal reports whether claims are all of scope Systems. If not, none may be.
+func isGlobal(claims []enq.Claim) (bool, error) {
+	global := len(claims) > 0 && claims[0].Scope == enq.Systems
+	for _, c := range claims {
+		if err := c.Validate(); err != nil {
+			return false, err
+		}
+		if (c.Scope == enq.Systems) != global {
+			return false, errMixed
+		}
+	}
+	return global, nil
+}
+
+// find returns a global request that is still in the table, or nil. Any other
+// enqueue is local or released, and is safe to change directly.
+func (m *Member) find(token enq.Token) (*session, *replica.Entry) {
+	s := m.current.Load()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s, s.replica.Find(token)
+}
+
+// Manager implements locks.Table.
+func (m *Member) Manager() *enq.Manager { return &m.manager }
+
+// Submit implements locks.Table. Between leases it fails with EIO.
+func (m *Member) Submit(r enq.Request) (*enq.Enqueue, locks.Lease, error) {
+	if global, err := isGlobal(r.Claims); err != nil {
+		return nil, nil, err
+	} else if !global {
+		e, err := m.manager.Submit(r)
+		return e, locks.Forever, err
+	}
+	s, err := m.session()
+	if err != nil {
+		return nil, nil, err
+	}
+	r.Owner.System, r.Since, r.Relations = m.config.System, time.Now(), m.portable(r.Relations)
+	if err := s.send(replica.NewOp(replica.Submit, r)); err != nil {
+		return nil, nil, m.cutOff(err)
+	}
+	if _, e := m.find(r.Token); e != nil {
+		return e.Enqueue, s.lease, nil
+	}
+	if err := s.lease.Err(); err != nil {
+		return nil, nil, m.cutOff(err)
+	}
+	return nil, nil, &ctl.Error{Errno: syscall.ECANCELED, Message: "the wait was cancelled"}
+}
+
+// Test implements locks.Table.
+func (m *Member) Test(r enq.Request) error {
+	global, err := isGlobal(r.Claims)
+	if err != nil {
+		return err
+	} else if !global {
+		return m.manager.Test(r)
+	}
+	s, err := m.session()
+	if err != nil {
+		return err
+	}
+	// An op that changes nothing brings this host up to date.
+	if err := s.send(replica.NewOp(replica.Withdraw, enq.Request{})); err != nil {
+		return m.cutOff(err)
+	}
+	verdict := m.manager.Test(r)
+	if err := s.lease.Err(); err != nil {
+		return m.cutOff(err)
+	}
+	return verdict
+}
+
+// portable leaves out the local waiters that a request claims to be inside,
+// which other hosts would take for holds.
+func (m *Member) portable(r enq.Relations) enq.Relations {
+	r.Inside = slices.DeleteFunc(slices.Clone(r.Inside), func(t enq.Token) bool {
+		e := m.manager.Find(t)
+		return e != nil && !e.Held()
+	})
+	return r
+}
+
+// Relate implements locks.Table.
+func (m *Member) Relate(e *enq.Enqueue, r enq.Relations) {
+	s, global := m.find(e.Token())
+	if global == nil {
+		e.Relate(r)
+		return
+	}
+	r = m.portable(r)
+	s.mu.Lock()
+	needless := e.Held() || global.Related(r)
+	s.mu.Unlock()
+	if !needless {
+		_ = s.send(replica.NewOp(replica.Relate, enq.Request{Token: e.Token(), Relations: r})) // if the lease is lost, the wait fails
+	}
+}
+
+// Rebind implements locks.Table.
+func (m *Member) Rebind(e *enq.Enqueue, claims []enq.Claim) error {
+	s, entry := m.find(e.Token())
+	switch global, err := isGlobal(claims); {
+	case err != nil:
+		return err
+	case !e.Held():
+		return enq.ErrReleased
+	case global != (entry != nil):
+		return errMixed
+	case !global:
+		return e.Rebind(claims)
+	}
+	if err := s.send(replica.NewOp(replica.Rebind, enq.Request{Token: e.Token(), Claims: claims})); err != nil {
+		return m.cutOff(err)
+	}
+	if !e.Held() {
+		return enq.ErrReleased
+	}
+	return nil
+}
+
+// Withdraw implements locks.Table.
+func (m *Member) Withdraw(e *enq.Enqueue) bool {
+	s, global := m.find(e.Token())
+	if global == nil {
+		return e.Withdraw()
+	}
+	withdrawn, _ := s.withdraw(global) // if the lease is lost, the wait fails for that
+	return withdrawn
+}
+
+// Cancel implements locks.Table.
+func (m *Member) Cancel(token enq.Token) error {
+	s, global := m.find(token)
+	if global == nil {
+		return syscall.ENOENT
+	}
+	switch withdrawn, err := s.withdraw(global); {
+	case err != nil:
+		return syscall.EIO
+	case !withdrawn:
+		return syscall.EBUSY
+	}
+	return nil
+}
+
+// withdraw leaves it to the log to say whether the grant came first.
+func (s *session) withdraw(e *replica.Entry) (bool, error) {
+	if e.Held() {
+		return false, nil
+	}
+	if err := s.send(replica.NewOp(replica.Withdraw, enq.Request{Token: e.Token()})); err != nil {
+		return false, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return e.Withdrawn(), nil
+}
+
+// Release implements locks.Table.
+func (m *Member) Release(e *enq.Enqueue) {
+	if s, global := m.find(e.Token()); global == nil {
+		e.Release()
+	} else {
+		_ = s.send(replica.NewOp(replica.Release, enq.Request{Token: e.Token()})) // if the lease is lost, it is purged
+	}
+}
+
+// session returns the current session, if it can take requests.
+func (m *Member) session() (*session, error) {
+	s := m.current.Load()
+	if err := s.check(); err != nil {
+		return nil, m.cutOff(err)
+	}
+	return s, nil
+}
+
+func (m *Member) cutOff(reason error) error {
+	return &ctl.Error{Errno: syscall.EIO, Message: fmt.Sprintf("this host is out of sysplex %q (%v); try again once .ctl/status shows that it has a lease", m.config.Name, reason)}
+}
