@@ -1,0 +1,208 @@
+// Package fusedev mounts a FUSE filesystem and carries its messages. What they
+// mean is its Handler's business.
+//
+// One goroutine, the leader, reads requests and handles each itself, since
+// waking another would cost as much as most requests do. It hands the lead to a
+// new goroutine before it blocks (Yield), before a kind of request that was slow
+// last time, and, through a watchdog, when a request proves slow after all.
+//
+// A single reader also sees requests in the kernel's order, which lets Settle
+// tell exactly when the closes that came before a call have been handled.
+package fusedev
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// MaxWrite is the most data that one request may carry.
+	MaxWrite = 1 << 20
+	// spinWindow is how long the leader looks for a busy client's next request
+	// before it sleeps. Waking it costs the client about half as much.
+	spinWindow = 50 * time.Microsecond
+	// slowRequest is what a request must take to be worth a change of leader.
+	slowRequest = 100 * time.Microsecond
+	// watchdogTick is how long a slow request may hold up the others.
+	watchdogTick = 2 * time.Millisecond
+)
+
+// A Handler answers requests, several at a time.
+type Handler interface {
+	// Handle writes the reply into out and returns its length, or 0 for none.
+	Handle(h *Header, in, out []byte) int
+	// Settles reports whether Settle must wait for the request.
+	Settles(h *Header) bool
+}
+
+// A Conn is the daemon's end of a mount.
+type Conn struct {
+	// fd is the device, and wake an eventfd that Close signals.
+	fd, wake int
+	handler  Handler
+	spins    bool
+	ended    chan error
+	closed   atomic.Bool
+
+	// busy is the number of the request that the leader is handling, or 0.
+	// Whoever swaps a number for 0 has the lead, and must use or pass it.
+	busy     atomic.Uint64
+	served   atomic.Uint64
+	slow     [64]atomic.Bool // by opcode
+	watching atomic.Bool
+
+	// mu makes taking a request from the kernel and noting it one step.
+	mu        sync.Mutex
+	unsettled map[uint64]chan struct{}
+	lastRead  time.Time
+}
+
+func newConn(fd int) (*Conn, error) {
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, err
+	}
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{fd: fd, wake: wake, spins: runtime.NumCPU() > 1, ended: make(chan error, 1), unsettled: map[uint64]chan struct{}{}}, nil
+}
+
+// Serve answers requests until the filesystem is unmounted or c is closed.
+func (c *Conn) Serve(h Handler) error {
+	c.handler = h
+	go c.lead()
+	return <-c.ended
+}
+
+// Close fails every call on the mount, now and later.
+func (c *Conn) Close() {
+	if c.closed.Swap(true) {
+		return
+	}
+	_, _ = unix.Write(c.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	// Handlers may yet reply, so the number must not come to mean another file.
+	_ = unix.Dup3(c.wake, c.fd, unix.O_CLOEXEC)
+}
+
+// Yield lets other requests be served while the caller blocks.
+func (c *Conn) Yield() {
+	if n := c.busy.Load(); n != 0 && c.busy.CompareAndSwap(n, 0) {
+		go c.lead()
+	}
+}
+
+func (c *Conn) lead() {
+	var idle time.Duration
+	for leading := true; leading; {
+		start, buffer := time.Now(), getBuffer(MaxWrite)
+		in, err := c.receive(*buffer, start, c.spins && idle < spinWindow)
+		if err != nil {
+			c.end(err)
+			return
+		}
+		idle = time.Since(start)
+		if len(in) > smallRequest {
+			leading = c.serve(in)
+			putBuffer(buffer)
+			continue
+		}
+		// A request may wait for hours, so it keeps no more than it needs.
+		in = slices.Clone(in)
+		putBuffer(buffer)
+		leading = c.serve(in)
+	}
+}
+
+// serve handles one request, and reports whether the caller still has the lead.
+func (c *Conn) serve(in []byte) bool {
+	h, n := header(in), c.served.Load()+1
+	slow := &c.slow[h.Opcode%uint32(len(c.slow))]
+	c.served.Store(n)
+	c.busy.Store(n)
+	if slow.Load() {
+		c.Yield()
+	} else if !c.watching.Load() && !c.watching.Swap(true) {
+		go c.watch()
+	}
+
+	start, out := time.Now(), getBuffer(replySize(h, in))
+	length := c.handler.Handle(h, in, *out)
+	slow.Store(time.Since(start) > slowRequest)
+	if length > 0 {
+		// This fails only if the caller or the mount has gone.
+		_, _ = unix.Write(c.fd, (*out)[:length])
+	}
+	putBuffer(out)
+	if c.handler.Settles(h) {
+		c.settled(h)
+	}
+	return c.busy.CompareAndSwap(n, 0)
+}
+
+func (c *Conn) end(err error) {
+	if c.closed.Load() || err == unix.ENODEV || err == unix.ECONNABORTED {
+		c.ended <- nil
+		return
+	}
+	c.ended <- fmt.Errorf("read %s: %w", device, err)
+}
+
+// receive waits for a request.
+func (c *Conn) receive(buffer []byte, since time.Time, spin bool) ([]byte, error) {
+	for !c.closed.Load() {
+		n, errno := c.take(buffer)
+		switch {
+		case errno == 0 && n >= headerSize:
+			return buffer[:n], nil
+		case errno == 0, errno == unix.EINTR, errno == unix.ENOENT:
+		case errno != unix.EAGAIN:
+			return nil, errno
+		case spin && time.Since(since) < spinWindow:
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		default:
+			// If this fails, so will the read.
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}, {Fd: int32(c.wake), Events: unix.POLLIN}}, -1)
+		}
+	}
+	return nil, unix.ENODEV
+}
+
+func (c *Conn) take(buffer []byte) (int, unix.Errno) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n, _, errno := unix.Syscall(unix.SYS_READ, uintptr(c.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)))
+	if h := header(buffer); errno == 0 && int(n) >= headerSize && c.handler.Settles(h) {
+		c.unsettled[h.Unique] = nil
+		if h.Opcode == OpRead {
+			c.lastRead = time.Now()
+		}
+	}
+	return int(n), errno
+}
+
+// watch replaces a leader that is stuck. It runs only while requests come.
+func (c *Conn) watch() {
+	for {
+		before := c.served.Load()
+		time.Sleep(watchdogTick)
+		if c.served.Load() != before {
+			continue
+		}
+		c.watching.Store(false)
+		if c.served.Load() == before {
+			c.Yield()
+			return
+		}
+		if c.watching.Swap(true) {
+			return // the leader has started another
+		}
+	}
+}
