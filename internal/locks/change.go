@@ -59,7 +59,7 @@ func (h *Hold) become(w Waiter, r Request, before []enq.Claim) (done bool, err e
 	s := h.s
 	if !covers(before, r.Claims) {
 		// The claims of a Step resource are the holder's, whoever asks.
-		if before[0].Scope == enq.Step {
+		if r.Claims[0].Scope == enq.Step {
 			r.Party = h.request.Party
 		}
 		extra, err := s.submit(r, h)

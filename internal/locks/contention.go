@@ -175,6 +175,3 @@ func (v *View) obstacle(h *Hold, predicate string) string {
 	}
 	return text
 }
-
-// Obstacle says what a waiting job waits for and who is in its way.
-func (h *Hold) Obstacle() string { return h.s.View(h.request.Party.Caller).obstacle(h, "is busy") }

@@ -27,9 +27,9 @@ const backlog = 4096
 // A Notice is an event or, if Event is empty, a count of events dropped.
 type Notice struct {
 	Dropped int
-	Event Event
-	Time  time.Time
-	rows  []enq.Row
+	Event   Event
+	Time    time.Time
+	rows    []enq.Row
 }
 
 // A Subscription receives events. It never holds up their source.

@@ -6,8 +6,13 @@
 package vfile
 
 import (
+	"hash/fnv"
 	"io/fs"
+	"strings"
 	"time"
+
+	"dsfs/dataset"
+	"dsfs/internal/proc"
 )
 
 // A Caller is the thread that made a system call, as the kernel names it.
@@ -19,6 +24,16 @@ type Caller struct {
 
 // May reports whether the caller may see or steer what belongs to uid.
 func (c Caller) May(uid uint32) bool { return c.UID == 0 || c.UID == uid }
+
+// User returns the caller with its supplementary groups, if they matter.
+func (c Caller) User() dataset.User {
+	u := dataset.User{UID: c.UID, GID: c.GID}
+	if u.Differs() {
+		status, _ := proc.ReadStatus(c.TID) // groups that cannot be read grant nothing
+		u.Groups = status.Groups
+	}
+	return u
+}
 
 // A Call is a system call in progress. It is valid until its handler returns.
 type Call interface {
@@ -40,6 +55,17 @@ type Info struct {
 	ModTime time.Time
 	// Target is where a symbolic link points.
 	Target string
+	// Static lets the kernel remember the file, and share it among opens: it
+	// is always there, the same for all, and no write to it blocks.
+	Static bool
+}
+
+// Inode returns the inode number of the file at a path below .ctl/.
+func Inode(path []string) uint64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(strings.Join(path, "/"))) // it cannot fail
+	// Few filesystems number so high, and fewer programs mind 63 bits than 64.
+	return hash.Sum64()>>2 | 1<<62
 }
 
 // A Tree is a directory and everything beneath it. A path is the names below

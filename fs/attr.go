@@ -1,0 +1,126 @@
+package fs
+
+import (
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+)
+
+func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if err := f.resume(f.call(interrupted, &in.InHeader), in.NodeId); err != nil {
+		return f.status(err)
+	}
+	n, err := f.nodes.get(in.NodeId)
+	if err != nil {
+		return f.status(err)
+	}
+	err = f.withNode(n.id, func(_ *node, _ int, st *unix.Stat_t) error {
+		out.Attr = f.nodes.describe(n, st)
+		out.SetTimeout(f.attrLife())
+		return nil
+	})
+	if err == unix.ENOENT {
+		// It has gone since it was looked up. An error would fail an open that
+		// should go on to find its replacement.
+		out.Attr = f.nodes.attr(n)
+		return fuse.OK
+	}
+	return f.status(err)
+}
+
+// Statx adds the time of birth.
+func (f *fileSystem) Statx(_ <-chan struct{}, in *fuse.StatxIn, out *fuse.StatxOut) fuse.Status {
+	var attr fuse.AttrOut
+	status := f.GetAttr(nil, &fuse.GetAttrIn{InHeader: fuse.InHeader{NodeId: in.NodeId}}, &attr)
+	toStatx(&attr, out)
+	_ = f.withNode(in.NodeId, func(_ *node, fd int, _ *unix.Stat_t) error { // the rest stands without it
+		var st unix.Statx_t
+		err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st)
+		out.Btime.FromStatxTimestamp(&st.Btime)
+		out.Mask |= st.Mask & unix.STATX_BTIME
+		return err
+	})
+	return status
+}
+
+func toStatx(a *fuse.AttrOut, out *fuse.StatxOut) {
+	out.SetTimeout(a.Timeout())
+	out.Statx = fuse.Statx{
+		Mask: unix.STATX_BASIC_STATS, Ino: a.Ino, Size: a.Size, Blocks: a.Blocks, Blksize: a.Blksize,
+		Mode: uint16(a.Mode), Nlink: a.Nlink, Uid: a.Uid, Gid: a.Gid,
+		RdevMajor: unix.Major(uint64(a.Rdev)), RdevMinor: unix.Minor(uint64(a.Rdev)),
+		Atime: fuse.SxTime{Sec: a.Atime, Nsec: a.Atimensec},
+		Mtime: fuse.SxTime{Sec: a.Mtime, Nsec: a.Mtimensec},
+		Ctime: fuse.SxTime{Sec: a.Ctime, Nsec: a.Ctimensec},
+	}
+}
+
+func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if size, ok := in.GetSize(); ok {
+		if err := f.truncate(f.call(interrupted, &in.InHeader), in, int64(size)); err != nil {
+			return f.status(err)
+		}
+	}
+	return f.status(f.withNode(in.NodeId, func(n *node, fd int, st *unix.Stat_t) error {
+		if err := setAttr(fd, in); err != nil {
+			return err
+		}
+		if err := unix.Fstat(fd, st); err != nil {
+			return err
+		}
+		out.Attr = f.nodes.describe(n, st)
+		out.SetTimeout(f.attrLife())
+		return nil
+	}))
+}
+
+// setAttr makes every change but that of size. The kernel has checked that the
+// caller may.
+func setAttr(fd int, in *fuse.SetAttrIn) error {
+	uid, setUID := in.GetUID()
+	gid, setGID := in.GetGID()
+	// The kernel sends an empty request when a write should clear the
+	// set-user-id bit, as it does for chown(-1, -1).
+	if setUID || setGID || in.Valid&^(fuse.FATTR_FH|fuse.FATTR_LOCKOWNER|fuse.FATTR_KILL_SUIDGID) == 0 {
+		err := unix.Fchownat(fd, "", int(int32(uid)), int(int32(gid)), unix.AT_EMPTY_PATH)
+		if err != nil && (setUID || setGID) {
+			return err
+		}
+	} else if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 {
+		dropPrivileges(fd)
+	}
+	if mode, ok := in.GetMode(); ok {
+		if err := unix.Chmod(dataset.FDPath(fd), mode); err != nil {
+			return err
+		}
+	}
+	if in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) == 0 {
+		return nil
+	}
+	timespec := func(set, now uint32, sec uint64, nsec uint32) unix.Timespec {
+		switch {
+		case in.Valid&set == 0:
+			return unix.Timespec{Nsec: unix.UTIME_OMIT}
+		case in.Valid&now != 0:
+			return unix.Timespec{Nsec: unix.UTIME_NOW}
+		}
+		return unix.Timespec{Sec: int64(sec), Nsec: int64(nsec)}
+	}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, dataset.FDPath(fd), []unix.Timespec{
+		timespec(fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
+		timespec(fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
+	}, 0)
+}
+
+// dropPrivileges clears the set-id bits, as the backing filesystem would have
+// if the writer had not been root. It reports whether there were any.
+func dropPrivileges(fd int) bool {
+	var st unix.Stat_t
+	if unix.Fstat(fd, &st) != nil || st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 {
+		return false
+	}
+	// If the daemon may not, it is not root, and its write clears them.
+	_ = unix.Fchownat(fd, "", -1, -1, unix.AT_EMPTY_PATH)
+	return true
+}

@@ -1,0 +1,73 @@
+package fs
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"dsfs/dataset"
+	"dsfs/internal/proc"
+	"dsfs/internal/vfile"
+)
+
+// A call is a system call in progress. It implements vfile.Call.
+type call struct {
+	f           *fileSystem
+	caller      vfile.Caller
+	opcode      uint32
+	interrupted <-chan struct{}
+	// restartable is set where any signal may end the wait, since the call
+	// loses no place in a queue.
+	restartable bool
+}
+
+func (f *fileSystem) call(interrupted <-chan struct{}, h *fuse.InHeader) call {
+	return call{f: f, caller: callerOf(h), opcode: h.Opcode, interrupted: interrupted}
+}
+
+func callerOf(h *fuse.InHeader) vfile.Caller {
+	return vfile.Caller{UID: h.Uid, GID: h.Gid, TID: int(h.Pid)}
+}
+
+func (c call) Caller() vfile.Caller { return c.caller }
+
+// signalPoll is the longest that a signal to an interrupted waiter goes unseen.
+const signalPoll = 100 * time.Millisecond
+
+func (c call) Wait(done <-chan struct{}) error {
+	c.f.conn.Yield()
+	select {
+	case <-done:
+		return nil
+	case <-c.interrupted:
+	}
+	// The kernel interrupts a request only once. If that was for a harmless
+	// signal, /proc is the only place where a later one shows.
+	for pause := time.Millisecond; !c.restartable && !proc.Interrupted(c.caller.TID); pause = min(2*pause, signalPoll) {
+		select {
+		case <-done:
+			return nil
+		case <-time.After(pause):
+		}
+	}
+	return syscall.EINTR
+}
+
+func (c call) user() dataset.User { return c.caller.User() }
+
+// status is the one place where errors become errnos.
+func (f *fileSystem) status(err error) fuse.Status {
+	if err == nil {
+		return fuse.OK
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		if errno == syscall.ENOSYS { // the kernel would never send the request again
+			errno = syscall.EOPNOTSUPP
+		}
+		return fuse.Status(errno)
+	}
+	f.Log.Error("a request failed", "error", err)
+	return fuse.EIO
+}

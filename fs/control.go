@@ -1,0 +1,180 @@
+package fs
+
+import (
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/vfile"
+)
+
+// controlBit is set in the id of every node under .ctl/.
+const controlBit = 1 << 62
+
+func isControl(id uint64) bool { return id&controlBit != 0 }
+
+// controlFS is the part of the mount that is .ctl/.
+type controlFS struct {
+	f     *fileSystem
+	tree  vfile.Tree
+	files handleTable[*controlFile]
+
+	mu     sync.Mutex
+	lastID uint64
+	byID   map[uint64]*controlNode
+	byKey  map[controlKey]*controlNode
+}
+
+type controlKey struct {
+	path string
+	kind fs.FileMode
+}
+
+type controlNode struct {
+	id   uint64
+	key  controlKey
+	path []string
+	// These are guarded by the controlFS's mu.
+	lookups uint64
+	info    vfile.Info
+}
+
+// A controlFile is an open file or directory.
+type controlFile struct {
+	file    vfile.File
+	entries []fuse.DirEntry
+}
+
+func newControlFS(f *fileSystem, tree vfile.Tree) *controlFS {
+	return &controlFS{f: f, tree: tree, lastID: controlBit, byID: map[uint64]*controlNode{}, byKey: map[controlKey]*controlNode{}}
+}
+
+func (c *controlFS) node(id uint64) *controlNode {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.byID[id]
+}
+
+func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOut) error {
+	info, err := c.tree.Stat(caller, path)
+	if err != nil {
+		return err
+	}
+	key := controlKey{strings.Join(path, "/"), info.Mode.Type()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.byKey[key]
+	if n == nil {
+		c.lastID++
+		n = &controlNode{id: c.lastID, key: key, path: path}
+		c.byID[n.id] = n
+		// A write holds its inode's lock, so one that may block gets its own.
+		if info.Static || !info.Mode.IsRegular() || info.Mode&0o222 == 0 {
+			c.byKey[key] = n
+		}
+	}
+	n.lookups++
+	n.info = info
+	out.NodeId, out.Attr = n.id, controlAttr(path, info)
+	out.SetEntryTimeout(controlLife(info))
+	out.SetAttrTimeout(controlLife(info))
+	return nil
+}
+
+func (c *controlFS) forget(id, lookups uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.byID[id]
+	if n.lookups -= lookups; n.lookups == 0 {
+		delete(c.byID, id)
+		if c.byKey[n.key] == n {
+			delete(c.byKey, n.key)
+		}
+	}
+}
+
+func (c *controlFS) getAttr(in *fuse.InHeader, out *fuse.AttrOut) fuse.Status {
+	n := c.node(in.NodeId)
+	info, err := c.tree.Stat(callerOf(in), n.path)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil && info.Mode.Type() == n.key.kind { // otherwise it has gone, but may still be open
+		n.info = info
+	}
+	out.Attr = controlAttr(n.path, n.info)
+	out.SetTimeout(controlLife(n.info))
+	return fuse.OK
+}
+
+func controlLife(info vfile.Info) time.Duration {
+	if info.Static {
+		return time.Hour
+	}
+	return 0
+}
+
+func controlAttr(path []string, info vfile.Info) fuse.Attr {
+	attr := fuse.Attr{
+		Ino: vfile.Inode(path), Size: uint64(info.Size), Blocks: uint64(info.Size+511) / 512, Nlink: 1,
+		Mode: fileType(info.Mode) | uint32(info.Mode.Perm()), Owner: fuse.Owner{Uid: info.UID, Gid: info.GID},
+	}
+	if info.ModTime.IsZero() {
+		info.ModTime = time.Now()
+	}
+	attr.SetTimes(&info.ModTime, &info.ModTime, &info.ModTime)
+	return attr
+}
+
+func fileType(mode fs.FileMode) uint32 {
+	switch mode.Type() {
+	case fs.ModeDir:
+		return unix.S_IFDIR
+	case fs.ModeSymlink:
+		return unix.S_IFLNK
+	}
+	return unix.S_IFREG
+}
+
+func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
+	if c.f.Shared {
+		c.f.conn.Yield()
+	}
+	file, err := c.tree.Open(call, c.node(in.NodeId).path, int(in.Flags))
+	if err != nil {
+		return err
+	}
+	out.Fh, out.OpenFlags = c.files.add(&controlFile{file: file}), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	if _, ok := file.(vfile.Stream); ok {
+		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
+	}
+	return nil
+}
+
+func (c *controlFS) openDir(in *fuse.OpenIn, out *fuse.OpenOut) error {
+	path := c.node(in.NodeId).path
+	infos, err := c.tree.List(callerOf(&in.InHeader), path)
+	if err != nil {
+		return err
+	}
+	entries := []fuse.DirEntry{{Name: ".", Mode: unix.S_IFDIR}, {Name: "..", Mode: unix.S_IFDIR}}
+	for _, info := range infos {
+		entries = append(entries, fuse.DirEntry{Name: info.Name, Mode: fileType(info.Mode), Ino: vfile.Inode(append(slices.Clip(path), info.Name))})
+	}
+	out.Fh = c.files.add(&controlFile{entries: entries})
+	return nil
+}
+
+func (c *controlFS) readDir(in *fuse.ReadIn, add func(fuse.DirEntry) bool) fuse.Status {
+	entries := c.files.get(in.Fh).entries
+	for _, e := range entries[min(in.Offset, uint64(len(entries))):] {
+		if !add(e) {
+			break
+		}
+	}
+	return fuse.OK
+}

@@ -1,0 +1,166 @@
+package fs
+
+import (
+	"errors"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/enq"
+	"dsfs/internal/locks"
+)
+
+// An operation is a call that needs an enqueue.
+type operation struct {
+	call
+	// at is the place that the call is about, and node the file if it names one.
+	at   place
+	node *node
+	// plan says what the call needs, as things stand. It runs under the names lock.
+	plan func() (locks.Request, error)
+	// act makes the call, under the same lock, with a hold on what plan last
+	// returned. It takes the hold over by setting it to nil.
+	act func(hold **locks.Hold) error
+	// renames is set if act changes what a name leads to.
+	renames bool
+	// waitsAt has the nodes in whose GETATTR the call can wait. If it is empty,
+	// the kernel holds no lock and the call waits where it is.
+	waitsAt []*node
+	// parked is what the thread's last call left, or nil.
+	parked *parked
+}
+
+// An act returns these to be tried again.
+var (
+	// errReplan says that plan would now ask for more.
+	errReplan = errors.New("the file has changed")
+	// errRewalk says that the kernel must look the name up again.
+	errRewalk = errors.New("the name has changed")
+)
+
+// run obtains what an operation needs, and acts.
+func (f *fileSystem) run(op *operation) error {
+	var hold *locks.Hold
+	defer func() { release(hold) }()
+	if op.parked == nil {
+		op.parked = f.parking.claim(op.caller.TID)
+	}
+	if p := op.parked; p != nil {
+		if hold = p.hold; hold != nil && hold.Waiting() {
+			release(hold)
+			hold = nil
+		}
+	}
+	for {
+		r, acted, err := f.attempt(op, &hold)
+		if acted && err == errRewalk {
+			f.parking.park(op, hold)
+			hold = nil
+			return unix.ESTALE
+		}
+		if err != nil && err != errReplan || acted && err == nil {
+			return err
+		}
+		release(hold)
+		if hold = nil; acted {
+			continue
+		}
+		if hold, err = f.submit(op, r); err != nil {
+			return err
+		}
+		if !hold.Waiting() {
+			continue
+		}
+		if len(op.waitsAt) == 0 {
+			if err := hold.Wait(op.call); err != nil {
+				return err
+			}
+			continue
+		}
+		// The kernel retries only once, and only a thread that it names can be known again.
+		if op.caller.TID == 0 || op.parked.isOf(op) {
+			return unix.EBUSY
+		}
+		f.parking.park(op, hold)
+		hold = nil
+		return unix.ESTALE
+	}
+}
+
+// attempt acts if the hold is enough, and otherwise returns what would be.
+func (f *fileSystem) attempt(op *operation, hold **locks.Hold) (r locks.Request, acted bool, err error) {
+	var lock sync.Locker = f.names.RLocker()
+	if op.renames {
+		lock = &f.names
+	}
+	lock.Lock()
+	defer lock.Unlock()
+	if r, err = op.plan(); err != nil || !suffices(*hold, r.Claims) {
+		return r, false, err
+	}
+	if err := (*hold).Check(); err != nil {
+		return r, false, err
+	}
+	return r, true, op.act(hold)
+}
+
+func suffices(hold *locks.Hold, claims []enq.Claim) bool {
+	return len(claims) == 0 || hold != nil && hold.Covers(claims)
+}
+
+func (f *fileSystem) submit(op *operation, r locks.Request) (*locks.Hold, error) {
+	if f.Shared {
+		f.conn.Yield()
+	}
+	r.Party = f.Locks.Describe(op.caller)
+	return f.Locks.Submit(r)
+}
+
+// resume waits, in a GETATTR, for the grant of the thread's parked call.
+func (f *fileSystem) resume(c call, id uint64) error {
+	p := f.parking.arrive(c.caller.TID, id)
+	if p == nil {
+		return nil
+	}
+	hold := p.hold
+	defer func() { release(hold) }()
+	for {
+		if hold != nil {
+			if err := hold.Wait(c); err != nil {
+				return err
+			}
+		}
+		// The names may have moved meanwhile, and the retry cannot wait.
+		var r locks.Request
+		var err error
+		f.reading(func() { r, err = p.op.plan() })
+		if err != nil || suffices(hold, r.Claims) {
+			f.parking.repark(p, hold)
+			hold = nil
+			return nil //nolint:nilerr // the retry will meet the same error
+		}
+		release(hold)
+		if hold, err = f.submit(p.op, r); err != nil {
+			return err
+		}
+	}
+}
+
+func release(hold *locks.Hold) {
+	if hold != nil {
+		hold.Release()
+	}
+}
+
+// claim appends the claims on a dataset, unless it is exempt. links counts the
+// names of the file that is there, if any.
+func (f *fileSystem) claim(claims []enq.Claim, name string, file fileID, links uint64, mode enq.Mode) []enq.Claim {
+	if f.Locks.Exempt(name) {
+		return claims
+	}
+	held := locks.File{Name: name}
+	if links > 1 {
+		held.Inode = f.nodes.inode(file)
+	}
+	return f.Locks.Claims(claims, held, mode)
+}

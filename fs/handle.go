@@ -1,0 +1,204 @@
+package fs
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/locks"
+)
+
+// A handle is one open of a dataset.
+type handle struct {
+	node  *node
+	fd    int
+	flags int
+	// hold is nil if the dataset is exempt or has no name.
+	hold *locks.Hold
+	// bequest is the hold of a file that was given its name after it was
+	// opened. It is guarded by the node's mu.
+	bequest *locks.Hold
+	// appends is set inside a job that has the dataset with status mod.
+	appends bool
+	temp    *temp
+}
+
+// A handleTable gives out the numbers by which the kernel names open files.
+type handleTable[H interface {
+	*handle | *listing | *controlFile
+}] struct {
+	mu   sync.Mutex
+	last uint64
+	open map[uint64]H
+}
+
+func (t *handleTable[H]) add(h H) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open == nil {
+		t.open = map[uint64]H{}
+	}
+	t.last++
+	t.open[t.last] = h
+	return t.last
+}
+
+func (t *handleTable[H]) get(fh uint64) H {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.open[fh]
+}
+
+func (t *handleTable[H]) remove(fh uint64) H {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	defer delete(t.open, fh)
+	return t.open[fh]
+}
+
+func (t *handleTable[H]) all() []H {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.open))
+}
+
+// handle returns an open file, if its hold still stands.
+func (f *fileSystem) handle(fh uint64) (*handle, error) {
+	h := f.handles.get(fh)
+	if h == nil {
+		return nil, unix.EBADF
+	}
+	return h, h.hold.Check()
+}
+
+func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status {
+	h, err := f.handle(fh)
+	if err == nil {
+		err = use(h)
+	}
+	return f.status(err)
+}
+
+func (h *handle) truncate(size int64) error {
+	if err := h.hold.Check(); err != nil {
+		return err
+	}
+	return unix.Ftruncate(h.fd, size)
+}
+
+func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (result fuse.ReadResult, status fuse.Status) {
+	status = f.withHandle(in.Fh, func(h *handle) error {
+		result = fuse.ReadResultFd(uintptr(h.fd), int64(in.Offset), int(in.Size))
+		return nil
+	})
+	return result, status
+}
+
+func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, status fuse.Status) {
+	status = f.withHandle(in.Fh, func(h *handle) error {
+		if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 && dropPrivileges(h.fd) {
+			f.conn.ExpireAttributes(in.NodeId)
+		}
+		// The kernel's idea of the end may be stale. A mapped page has a fixed place.
+		flags := 0
+		if (h.appends || in.Flags&unix.O_APPEND != 0) && in.WriteFlags&fuse.WRITE_CACHE == 0 {
+			flags = unix.RWF_APPEND
+		}
+		for int(written) < len(data) {
+			n, err := unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
+			if err != nil && written > 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
+				break // a short write, whose cause the next one will give
+			} else if err != nil {
+				return err
+			}
+			written += uint32(n)
+		}
+		return nil
+	})
+	return written, status
+}
+
+// Flush reports the writes that a network filesystem finds lost only at close.
+func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	if h := f.handles.get(in.Fh); h == nil || !f.remote || !writes(h.flags) {
+		return fuse.OK
+	}
+	return f.withHandle(in.Fh, func(h *handle) error {
+		fd, err := unix.FcntlInt(uintptr(h.fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		return unix.Close(fd)
+	})
+}
+
+func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return f.withHandle(in.Fh, func(h *handle) error { return f.sync(h.fd, in) })
+}
+
+func (f *fileSystem) sync(fd int, in *fuse.FsyncIn) error {
+	f.conn.Yield()
+	const dataOnly = 1
+	if in.FsyncFlags&dataOnly != 0 {
+		return unix.Fdatasync(fd)
+	}
+	return unix.Fsync(fd)
+}
+
+func (f *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	return f.withHandle(in.Fh, func(h *handle) error {
+		return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length))
+	})
+}
+
+func (f *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	return f.withHandle(in.Fh, func(h *handle) error {
+		offset, err := unix.Seek(h.fd, int64(in.Offset), int(in.Whence))
+		out.Offset = uint64(offset)
+		return err
+	})
+}
+
+// copyStep keeps a long copy killable, and checked against its holds.
+const copyStep = 128 << 20
+
+func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (written uint32, status fuse.Status) {
+	status = f.withHandle(in.FhOut, func(to *handle) error {
+		from, err := f.handle(in.FhIn)
+		if err != nil {
+			return err
+		}
+		if to.appends {
+			return unix.EXDEV // the kernel then reads and writes
+		}
+		fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
+		n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
+		written = uint32(max(n, 0))
+		return err
+	})
+	return written, status
+}
+
+func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	h := f.handles.remove(in.Fh)
+	if h == nil {
+		return
+	}
+	if h.temp != nil {
+		f.temps.set(f.nodes.inode(h.node.file), nil)
+		h.temp.discard()
+	}
+	if !f.lingers(h) {
+		f.finish(h)
+	}
+}
+
+// finish closes before it releases, so that the next holder finds the data
+// written, on any host.
+func (f *fileSystem) finish(h *handle) {
+	defer release(h.hold)
+	release(f.detach(h))
+}

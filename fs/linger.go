@@ -1,0 +1,91 @@
+package fs
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// mappingPoll is the longest that a hold outlasts the mapping that kept it.
+const mappingPoll = 50 * time.Millisecond
+
+// lingering has the handles that are closed but whose files may still be mapped
+// for writing. Under passthrough the kernel reports the close and not the unmap.
+type lingering struct {
+	mu sync.Mutex
+	// checks each finish their handle if its mapping has gone.
+	checks map[*handle]func() bool
+}
+
+// lingers takes over a closed handle, if a mapping may need its hold.
+func (f *fileSystem) lingers(h *handle) bool {
+	o := &h.node.opens
+	o.mu.Lock()
+	// Of several writers, one inside another, the last to close answers for all.
+	last := o.mappable && o.writers == 1 && h.hold != nil && writes(h.flags)
+	if last {
+		_ = unix.Close(h.fd)
+		h.fd = -1
+	}
+	o.mu.Unlock()
+	if !last || !o.writable() {
+		return false
+	}
+	var once sync.Once
+	check := func() bool {
+		if o.writable() {
+			return false
+		}
+		once.Do(func() {
+			f.finish(h)
+			f.lingering.set(h, nil)
+		})
+		return true
+	}
+	f.lingering.set(h, check)
+	go func() {
+		// Mostly the closer has simply not yet let go of the backing file.
+		for pause := 50 * time.Microsecond; !check(); pause = min(2*pause, mappingPoll) {
+			time.Sleep(pause)
+		}
+	}()
+	return true
+}
+
+// writable reports whether anyone has the backing file open for writing, which
+// is when Linux refuses a read lease.
+func (o *opens) writable() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if len(o.handles) == 0 {
+		return false
+	}
+	_, err := unix.FcntlInt(uintptr(o.guard), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(o.guard), unix.F_SETLEASE, unix.F_UNLCK)
+	}
+	return err == unix.EAGAIN
+}
+
+func (l *lingering) set(h *handle, check func() bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.checks == nil {
+		l.checks = map[*handle]func() bool{}
+	}
+	if l.checks[h] = check; check == nil {
+		delete(l.checks, h)
+	}
+}
+
+func (l *lingering) sweep() {
+	l.mu.Lock()
+	checks := slices.Collect(maps.Values(l.checks))
+	l.mu.Unlock()
+	for _, check := range checks {
+		check()
+	}
+}

@@ -1,0 +1,66 @@
+package fs
+
+import (
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+	"dsfs/enq"
+	"dsfs/internal/locks"
+)
+
+func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base string, out *fuse.EntryOut) fuse.Status {
+	at, err := f.place(in.NodeId, base)
+	if err != nil {
+		return f.status(err)
+	}
+	n, err := f.nodes.get(in.Oldnodeid)
+	if err != nil {
+		return f.status(err)
+	}
+	op := &operation{call: f.call(interrupted, &in.InHeader), at: at, waitsAt: []*node{at.dir}}
+	source := f.nodes.placeOf(n, op.caller.TID)
+	if source.dir != nil {
+		op.waitsAt = append(op.waitsAt, source.dir)
+	}
+	op.plan = func() (locks.Request, error) {
+		claims := f.claim(nil, f.nodes.name(at), fileID{}, 0, enq.Exclusive)
+		if source.dir != nil {
+			const severalNames = 2
+			claims = f.claim(claims, f.nodes.name(source), n.file, severalNames, enq.Exclusive)
+		}
+		return locks.Request{Kind: locks.FileCall, Claims: claims, Writes: true}, nil
+	}
+	op.act = func(hold **locks.Hold) error {
+		return f.inDirectory(at, func(dir int) error {
+			if err := f.link(n, dir, base); err != nil {
+				return err
+			}
+			inode := f.nodes.inode(n.file)
+			if source.dir != nil {
+				f.Locks.Linked(locks.File{Name: f.nodes.name(source), Inode: inode})
+			} else if n.bequeath(*hold, inode) {
+				*hold = nil
+			}
+			return f.lookUp(dir, at, op.caller.TID, out)
+		})
+	}
+	return f.status(f.run(op))
+}
+
+func (f *fileSystem) link(n *node, dir int, base string) error {
+	// Its lock is taken only by Publish, which may be waiting for the names lock.
+	if t := f.temps.get(f.nodes.inode(n.file)); t != nil && t.mu.TryLock() {
+		defer t.mu.Unlock()
+		if t.file != nil {
+			return t.file.Link(dir, base)
+		}
+	}
+	var st unix.Stat_t
+	fd, err := f.reach(n, &st)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Linkat(unix.AT_FDCWD, dataset.FDPath(fd), dir, base, unix.AT_SYMLINK_FOLLOW)
+}

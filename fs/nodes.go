@@ -1,0 +1,232 @@
+package fs
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// A fileID identifies a backing file.
+type fileID struct{ dev, ino uint64 }
+
+func idOf(st *unix.Stat_t) fileID { return fileID{st.Dev, st.Ino} }
+
+// A place is a name in a directory.
+type place struct {
+	dir  *node
+	base string
+}
+
+// A node is a backing file that the kernel knows.
+type node struct {
+	id   uint64
+	file fileID
+	// kind is the file's type, as in S_IFMT.
+	kind uint32
+	opens
+
+	// The rest is guarded by the table's mu.
+	lookups uint64
+	// places are the node's known names, the latest last. former is the one
+	// that it lost last.
+	places []place
+	former place
+	// attr is what the kernel was last told.
+	attr  fuse.Attr
+	trail trail
+}
+
+func (n *node) is(st *unix.Stat_t) bool { return idOf(st) == n.file && st.Mode&unix.S_IFMT == n.kind }
+
+type nodeTable struct {
+	root *node
+
+	mu     sync.Mutex
+	lastID uint64
+	byID   map[uint64]*node
+	byFile map[fileID]*node
+}
+
+func newNodeTable(root *unix.Stat_t) *nodeTable {
+	n := &node{id: fuse.FUSE_ROOT_ID, file: idOf(root), kind: unix.S_IFDIR, lookups: 1}
+	return &nodeTable{root: n, lastID: n.id, byID: map[uint64]*node{n.id: n}, byFile: map[fileID]*node{n.file: n}}
+}
+
+// get fails for a control file, which no call on datasets may touch.
+func (t *nodeTable) get(id uint64) (*node, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byID[id]; n != nil {
+		return n, nil
+	}
+	return nil, unix.EPERM
+}
+
+// find returns the node of a backing file, or nil.
+func (t *nodeTable) find(st *unix.Stat_t) *node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byFile[idOf(st)]; n != nil && n.is(st) {
+		return n
+	}
+	return nil
+}
+
+// inode returns the number that the mount shows for a backing file. Other
+// filesystems may be mounted within the backing directory.
+func (t *nodeTable) inode(id fileID) uint64 {
+	if id.dev == t.root.file.dev {
+		return id.ino
+	}
+	const goldenRatio, spareBits = 0x9e3779b97f4a7c15, (1<<20 - 1) << 42
+	return id.ino ^ (id.dev*goldenRatio>>2)&spareBits ^ 1<<41
+}
+
+// enter counts a lookup by a thread of the file at a place, which is zero for
+// an unnamed file. It reports whether the kernel may remember the name.
+func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int) (n *node, cacheable bool, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n = t.byFile[idOf(st)]; n == nil || !n.is(st) {
+		t.lastID++
+		n = &node{id: t.lastID, file: idOf(st), kind: st.Mode & unix.S_IFMT}
+		t.byID[n.id], t.byFile[n.file] = n, n
+	}
+	linked := n.kind != unix.S_IFDIR && st.Nlink > 1
+	if n.kind == unix.S_IFDIR && n.holds(at.dir) {
+		return nil, false, unix.ELOOP
+	}
+	n.lookups++
+	if at.dir == nil {
+		return n, false, nil
+	}
+	if !linked {
+		n.places = n.places[:0]
+	}
+	n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at)
+	return n, n.trail.record(at, tid, linked), nil
+}
+
+// holds reports whether n is dir or a directory above it.
+func (n *node) holds(dir *node) bool {
+	for ; dir != nil; dir = dir.latest().dir {
+		if dir == n {
+			return true
+		}
+	}
+	return false
+}
+
+func (n *node) latest() place {
+	if len(n.places) == 0 {
+		return n.former
+	}
+	return n.places[len(n.places)-1]
+}
+
+func (t *nodeTable) forget(id, lookups uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byID[id]
+	if n == nil || n == t.root {
+		return
+	}
+	if n.lookups -= lookups; n.lookups == 0 {
+		delete(t.byID, id)
+		t.unindex(n)
+	}
+}
+
+func (t *nodeTable) unindex(n *node) {
+	if t.byFile[n.file] == n {
+		delete(t.byFile, n.file)
+	}
+}
+
+// removed notes that the file that st described has lost a place.
+func (t *nodeTable) removed(at place, st *unix.Stat_t) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := t.byFile[idOf(st)]
+	if n == nil {
+		return
+	}
+	n.places, n.former = slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at
+	if n.attr.Nlink = uint32(st.Nlink) - 1; n.attr.Nlink == 0 || n.kind == unix.S_IFDIR {
+		n.attr.Nlink = 0
+		t.unindex(n) // its number may now be reused
+	}
+}
+
+// moved notes that the file that st describes has changed places.
+func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byFile[idOf(st)]; n != nil && !n.holds(to.dir) {
+		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
+		n.trail.follow(time.Now())
+	}
+}
+
+// name returns the dataset name of a place. Beneath a directory that has been
+// removed, it is the name that the place had.
+func (t *nodeTable) name(at place) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return at.name()
+}
+
+func (at place) name() string {
+	var room [16]string
+	parts := room[:0]
+	for ; at.dir != nil; at = at.dir.latest() {
+		parts = append(parts, at.base)
+	}
+	if len(parts) == 0 {
+		return "."
+	}
+	slices.Reverse(parts)
+	return strings.Join(parts, "/")
+}
+
+// names returns the known names of a node, the latest first.
+func (t *nodeTable) names(n *node) []string {
+	if n == t.root {
+		return []string{"."}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	names := make([]string, 0, len(n.places))
+	for _, at := range slices.Backward(n.places) {
+		names = append(names, at.name())
+	}
+	return names
+}
+
+func (t *nodeTable) attr(n *node) fuse.Attr {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return n.attr
+}
+
+// describe converts a node's attributes for the kernel, and remembers them.
+func (t *nodeTable) describe(n *node, st *unix.Stat_t) fuse.Attr {
+	attr := fuse.Attr{
+		Ino: t.inode(n.file), Size: uint64(st.Size), Blocks: uint64(st.Blocks), Blksize: uint32(st.Blksize),
+		Mode: st.Mode, Nlink: uint32(st.Nlink), Owner: fuse.Owner{Uid: st.Uid, Gid: st.Gid}, Rdev: uint32(st.Rdev),
+		Atime: uint64(st.Atim.Sec), Atimensec: uint32(st.Atim.Nsec),
+		Mtime: uint64(st.Mtim.Sec), Mtimensec: uint32(st.Mtim.Nsec),
+		Ctime: uint64(st.Ctim.Sec), Ctimensec: uint32(st.Ctim.Nsec),
+	}
+	if n == t.root && attr.Nlink > 2 {
+		attr.Nlink-- // for the hidden state directory
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n.attr = attr
+	return attr
+}

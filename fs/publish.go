@@ -1,0 +1,78 @@
+package fs
+
+import (
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+	"dsfs/internal/locks"
+)
+
+// Publish atomically gives the name of a dataset to the file that the user has
+// open with O_TMPFILE under that inode number. The caller holds the dataset.
+func (s *Server) Publish(u dataset.User, inode uint64, name string, inPlace bool, check func() error) error {
+	t := s.files.temps.get(inode)
+	if t == nil || t.uid != u.UID {
+		return fmt.Errorf("no such temporary file is open: %w", unix.EBADF)
+	}
+	// The kernel must be told with no lock held that a handler could want.
+	expire := func() {}
+	defer func() { expire() }()
+	return t.use(func(file *dataset.Temp) error {
+		return file.Publish(u, name, inPlace, func(step func() error) (err error) {
+			if err = check(); err == nil {
+				expire, err = s.files.change(name, step)
+			}
+			return err
+		})
+	})
+}
+
+// Change runs a step that creates, replaces, rewrites or removes a dataset in
+// the backing directory, and makes the mount show the result. The caller holds
+// the dataset. Every use of a name waits for the step, so it should be quick.
+func (s *Server) Change(name string, step func() error) error {
+	expire, err := s.files.change(name, step)
+	expire()
+	return err
+}
+
+func (f *fileSystem) change(name string, step func() error) (expire func(), err error) {
+	f.names.Lock()
+	defer f.names.Unlock()
+	before, beforeErr := f.Store.Stat(name)
+	err = step()
+	at := place{base: path.Base(name)}
+	if dir, err := f.Store.Stat(path.Dir(name)); err == nil {
+		at.dir = f.nodes.find(&dir)
+	}
+	var old *node
+	if beforeErr == nil {
+		old = f.nodes.find(&before)
+		if after, err := f.Store.Stat(name); err != nil || idOf(&after) != idOf(&before) {
+			f.removed(at, name, &before)
+		}
+	}
+	return func() {
+		if at.dir != nil {
+			f.conn.ExpireAttributes(at.dir.id)
+		}
+		if old != nil {
+			f.conn.ExpireContent(old.id)
+		}
+		if old != nil && at.dir != nil {
+			f.conn.ExpireEntry(at.dir.id, at.base)
+		}
+	}, err
+}
+
+// File returns what a job must claim to hold a dataset.
+func (s *Server) File(name string) locks.File {
+	file := locks.File{Name: name}
+	if st, err := s.files.Store.Stat(name); err == nil && links(&st) > 1 {
+		file.Inode = s.files.nodes.inode(idOf(&st))
+	}
+	return file
+}

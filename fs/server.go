@@ -1,0 +1,147 @@
+package fs
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+	"dsfs/internal/fusedev"
+	"dsfs/internal/locks"
+	"dsfs/internal/vfile"
+)
+
+// Options configure a Server.
+type Options struct {
+	Store *dataset.Store
+	Locks *locks.Service
+	Log   *slog.Logger
+	// NoPassthrough makes all reads and writes go through the daemon.
+	NoPassthrough bool
+	// NonblockFails makes an open with O_NONBLOCK fail instead of waiting.
+	NonblockFails bool
+	// Shared says that other hosts change the backing directory. The kernel then
+	// caches nothing, and every transfer first checks that its hold stands.
+	Shared bool
+}
+
+// A Server serves one mount.
+type Server struct{ files *fileSystem }
+
+// fileSystem is the part of the mount that is the backing directory.
+type fileSystem struct {
+	fuse.RawFileSystem
+	Options
+	conn   *fusedev.Conn
+	device uint64
+	// stateDir is never shown, however its name is spelled.
+	stateDir fileID
+	// remote is set if closing a backing file can report lost writes.
+	remote bool
+	// noPassthrough returns the reason, or nothing. It needs the kernel's INIT done.
+	noPassthrough func() string
+
+	// names is locked to change what a path leads to, and read-locked to rely on it.
+	names     sync.RWMutex
+	nodes     *nodeTable
+	handles   handleTable[*handle]
+	listings  handleTable[*listing]
+	temps     temps
+	parking   parking
+	lingering lingering
+}
+
+// New returns a server for a connection to the mount with the given device number.
+func New(conn *fusedev.Conn, device uint64, opts Options) (*Server, error) {
+	root, err := opts.Store.OpenAt(".", unix.O_PATH, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(root)
+	var st, state unix.Stat_t
+	var backing unix.Statfs_t
+	if err := cmp.Or(unix.Fstat(root, &st), unix.Fstatat(root, dataset.StateDir, &state, 0), unix.Fstatfs(root, &backing)); err != nil {
+		return nil, fmt.Errorf("backing directory: %w", err)
+	}
+	f := &fileSystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), Options: opts, conn: conn, device: device,
+		stateDir: idOf(&state), remote: opts.Shared || remoteTypes[uint32(backing.Type)], nodes: newNodeTable(&st),
+	}
+	f.parking.conn = conn
+	f.noPassthrough = sync.OnceValue(f.probePassthrough)
+	return &Server{f}, nil
+}
+
+var remoteTypes = map[uint32]bool{
+	unix.NFS_SUPER_MAGIC: true, unix.CEPH_SUPER_MAGIC: true, unix.CIFS_SUPER_MAGIC: true,
+	unix.SMB2_SUPER_MAGIC: true, unix.V9FS_MAGIC: true, unix.FUSE_SUPER_MAGIC: true,
+}
+
+// Serve serves the mount, with control as its .ctl/, until it is unmounted or
+// its connection is closed. It calls ready once the kernel has agreed to it.
+func (s *Server) Serve(control vfile.Tree, ready func()) error {
+	f := s.files
+	opts := &fuse.MountOptions{
+		MaxWrite: fusedev.MaxWrite,
+		// A RELEASE that the kernel held back would miss Settle.
+		MaxBackground: 1<<16 - 1,
+		EnableAcl:     true,
+		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DONT_MASK |
+			fuse.CAP_READDIRPLUS_AUTO | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		DisableReadDirPlus: f.Shared,
+		Logger:             slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
+		PanicHandler: func(cause any) fuse.Status {
+			f.Log.Error("a request failed with a panic", "cause", cause, "stack", string(debug.Stack()))
+			return fuse.EIO
+		},
+	}
+	if f.NoPassthrough || f.Shared {
+		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
+	}
+	routes := &router{fileSystem: f, control: newControlFS(f, control)}
+	return f.conn.Serve(&dispatcher{f: f, ready: ready, protocol: fuse.NewProtocolServer(routes, opts)})
+}
+
+// Device returns the mount's device number.
+func (s *Server) Device() uint64 { return s.files.device }
+
+// Settle returns once every call that has returned has released its enqueues.
+func (s *Server) Settle() {
+	f := s.files
+	f.conn.Settle()
+	f.parking.sweep()
+	f.lingering.sweep()
+}
+
+// Passthrough returns "on", or "off" and the reason.
+func (s *Server) Passthrough() string {
+	if reason := s.files.noPassthrough(); reason != "" {
+		return "off (" + reason + ")"
+	}
+	return "on"
+}
+
+// dispatcher passes the kernel's messages to go-fuse to be decoded.
+type dispatcher struct {
+	f        *fileSystem
+	protocol *fuse.ProtocolServer
+	ready    func()
+}
+
+func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) int {
+	defer d.f.parking.visit(int(h.TID)).leave()
+	n, _ := d.protocol.HandleRequest([][]byte{in}, [][]byte{out}) // it fails only on a buffer that is too short
+	if h.Opcode == fusedev.OpInit {
+		d.ready()
+	}
+	return n
+}
+
+func (d *dispatcher) Settles(h *fusedev.Header) bool {
+	return h.Opcode == fusedev.OpRelease || h.Opcode == fusedev.OpRead && !isControl(h.Node)
+}

@@ -1,0 +1,80 @@
+package fs
+
+import (
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+	"dsfs/internal/locks"
+)
+
+// A temp is a file made with O_TMPFILE. It takes no enqueue until it has a name.
+type temp struct {
+	uid uint32
+	mu  sync.Mutex
+	// file is nil once the open that made it is closed.
+	file *dataset.Temp
+}
+
+func (t *temp) use(f func(*dataset.Temp) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.file == nil {
+		return unix.ENOENT
+	}
+	return f(t.file)
+}
+
+func (t *temp) discard() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.file.Discard()
+	t.file = nil
+}
+
+// temps finds temporary files by inode number.
+type temps struct {
+	mu      sync.Mutex
+	byInode map[uint64]*temp
+}
+
+func (all *temps) get(inode uint64) *temp {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.byInode[inode]
+}
+
+func (all *temps) set(inode uint64, t *temp) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.byInode == nil {
+		all.byInode = map[uint64]*temp{}
+	}
+	if all.byInode[inode] = t; t == nil {
+		delete(all.byInode, inode)
+	}
+}
+
+func (f *fileSystem) Tmpfile(interrupted <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	op := &operation{call: f.call(interrupted, &in.InHeader)}
+	return f.status(f.withNode(in.NodeId, func(_ *node, dir int, _ *unix.Stat_t) error {
+		file, err := f.Store.CreateTemp(op.user(), dir, masked(dir, in.Mode&0o7777, in.Umask))
+		if err != nil {
+			return err
+		}
+		var h *handle
+		fd, err := unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			h, err = f.adoptNew(op, fd, int(in.Flags), new(*locks.Hold), nil, out)
+		}
+		if err != nil {
+			file.Discard()
+			return err
+		}
+		h.temp = &temp{uid: in.Uid, file: file}
+		f.temps.set(out.Ino, h.temp)
+		return nil
+	}))
+}

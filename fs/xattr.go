@@ -1,0 +1,65 @@
+package fs
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+)
+
+// withPath calls use with a path that leads to a node, even if it is a
+// symbolic link, since the calls on attributes take no O_PATH descriptor.
+func (f *fileSystem) withPath(id uint64, use func(path string) error) error {
+	return f.withNode(id, func(_ *node, fd int, _ *unix.Stat_t) error { return use(dataset.FDPath(fd)) })
+}
+
+func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, value []byte) (uint32, fuse.Status) {
+	var size int
+	err := f.withPath(in.NodeId, func(path string) (err error) {
+		size, err = unix.Getxattr(path, key, value)
+		return err
+	})
+	// The kernel asks for these on its own account, in the middle of an open.
+	if (err == unix.ENOENT || err == unix.EOPNOTSUPP) && (strings.HasPrefix(key, "system.posix_acl_") || key == "security.capability") {
+		err = unix.ENODATA
+	}
+	return uint32(max(size, 0)), f.status(err)
+}
+
+func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte) (uint32, fuse.Status) {
+	var size int
+	err := f.withPath(in.NodeId, func(path string) (err error) {
+		size, err = unix.Listxattr(path, list)
+		return err
+	})
+	if err != nil {
+		return 0, f.status(err)
+	}
+	if in.Uid != 0 && len(list) > 0 {
+		shown := list[:0]
+		for key := range bytes.SplitAfterSeq(list[:size], []byte{0}) {
+			if !bytes.HasPrefix(key, []byte("trusted.")) {
+				shown = append(shown, key...)
+			}
+		}
+		size = len(shown)
+	}
+	return uint32(size), fuse.OK
+}
+
+func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
+	return f.status(f.withPath(in.NodeId, func(path string) error {
+		set := func() error { return unix.Setxattr(path, key, value, int(in.Flags)) }
+		if key == "system.posix_acl_access" { // whether it clears the set-group-id bit depends on who sets it
+			return callerOf(&in.InHeader).User().Do(set)
+		}
+		return set()
+	}))
+}
+
+func (f *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, key string) fuse.Status {
+	return f.status(f.withPath(in.NodeId, func(path string) error { return unix.Removexattr(path, key) }))
+}
