@@ -1,0 +1,117 @@
+// Package control supplies the files under a mount's .ctl/.
+package control
+
+import (
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"syscall"
+
+	"dsfs/dataset"
+	"dsfs/internal/ctl"
+	"dsfs/internal/job"
+	"dsfs/internal/locks"
+	"dsfs/internal/vfile"
+)
+
+// Options say what the control files show.
+type Options struct {
+	Locks *locks.Service
+	Jobs  *job.Manager
+	Store *dataset.Store
+	// Status returns the keys and values of the status file.
+	Status func() [][2]string
+	// Log is the name of the daemon's log in the store, if it is kept there.
+	Log string
+	// Trees are further directories, by name.
+	Trees map[string]vfile.Tree
+}
+
+// New returns the control directory.
+func New(o Options) vfile.Tree {
+	const readOnly, writeOnly, readWrite = 0o444, 0o222, 0o666
+	root := directory{
+		"status":          file{mode: readOnly, open: o.status},
+		"metrics":         file{mode: readOnly, open: o.metrics},
+		"locks":           file{mode: readOnly, open: o.locksText},
+		"locks.json":      file{mode: readOnly, open: o.locksJSON},
+		"contention":      file{mode: readOnly, open: o.contentionText},
+		"contention.json": file{mode: readOnly, open: o.contentionJSON},
+		"events":          file{mode: readOnly, open: o.events},
+		"command":         file{mode: writeOnly, blocks: true, open: o.command},
+		ctl.JobFile:       file{mode: readWrite, open: func(vfile.Caller) (vfile.File, error) { return o.Jobs.Open(), nil }},
+		"enq":             enqueues{o},
+		"peek":            peek{o.Store},
+	}
+	if o.Log != "" {
+		root["log"] = file{mode: 0o400, open: o.log}
+	}
+	maps.Copy(root, o.Trees)
+	return root
+}
+
+// info describes something that belongs to the daemon's user.
+func info(mode fs.FileMode) vfile.Info {
+	return vfile.Info{Mode: mode, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+}
+
+const directoryMode = fs.ModeDir | 0o555
+
+// A directory has fixed entries.
+type directory map[string]vfile.Tree
+
+func (d directory) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
+	if len(path) == 0 {
+		self := info(directoryMode)
+		self.Static = true
+		return self, nil
+	}
+	if d[path[0]] == nil {
+		return vfile.Info{}, syscall.ENOENT
+	}
+	return d[path[0]].Stat(c, path[1:])
+}
+
+func (d directory) List(c vfile.Caller, path []string) ([]vfile.Info, error) {
+	if len(path) > 0 {
+		return d[path[0]].List(c, path[1:])
+	}
+	var infos []vfile.Info
+	for _, name := range slices.Sorted(maps.Keys(d)) {
+		if entry, err := d[name].Stat(c, nil); err == nil {
+			entry.Name = name
+			infos = append(infos, entry)
+		}
+	}
+	return infos, nil
+}
+
+func (d directory) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
+	return d[path[0]].Open(call, path[1:], flags)
+}
+
+// A file is a tree of one.
+type file struct {
+	mode fs.FileMode
+	// blocks is set if a write may wait.
+	blocks bool
+	open   func(vfile.Caller) (vfile.File, error)
+}
+
+func (f file) Stat(vfile.Caller, []string) (vfile.Info, error) {
+	self := info(f.mode)
+	self.Static = !f.blocks
+	return self, nil
+}
+
+func (file) List(vfile.Caller, []string) ([]vfile.Info, error) { return nil, syscall.ENOTDIR }
+
+func (f file) Open(call vfile.Call, _ []string, flags int) (vfile.File, error) {
+	if writes(flags) && f.mode&0o222 == 0 { // the kernel lets root try
+		return nil, syscall.EACCES
+	}
+	return f.open(call.Caller())
+}
+
+func writes(flags int) bool { return flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY }

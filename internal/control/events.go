@@ -1,0 +1,69 @@
+package control
+
+import (
+	"bytes"
+	"encoding/json"
+	"sync"
+	"syscall"
+	"time"
+
+	"dsfs/internal/ctl"
+	"dsfs/internal/locks"
+	"dsfs/internal/vfile"
+)
+
+// An eventLine is one line of the events file.
+type eventLine struct {
+	Event locks.Event `json:"event"`
+	Time  time.Time   `json:"time"`
+	Count int         `json:"count,omitempty"`
+	*ctl.Lock
+}
+
+type eventStream struct {
+	service *locks.Service
+	viewer  vfile.Caller
+	events  *locks.Subscription
+
+	mu     sync.Mutex
+	unread bytes.Buffer
+}
+
+func (o Options) events(c vfile.Caller) (vfile.File, error) {
+	return &eventStream{service: o.Locks, viewer: c, events: o.Locks.Subscribe()}, nil
+}
+
+func (*eventStream) Stream() {}
+
+func (s *eventStream) Close() { s.events.Close() }
+
+func (*eventStream) Write(vfile.Call, []byte) error { return syscall.EBADF }
+
+func (s *eventStream) Read(call vfile.Call, p []byte, _ int64) (int, error) {
+	for {
+		if n := s.take(p); n > 0 {
+			return n, nil
+		}
+		if err := call.Wait(s.events.Ready); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (s *eventStream) take(p []byte) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unread.Len() == 0 {
+		// Encoding these lines to memory cannot fail.
+		view, lines := s.service.View(s.viewer), json.NewEncoder(&s.unread)
+		for _, n := range s.events.Take() {
+			if n.Dropped > 0 {
+				_ = lines.Encode(eventLine{Event: "dropped", Time: n.Time, Count: n.Dropped})
+			}
+			for _, row := range view.Notice(n) {
+				_ = lines.Encode(eventLine{Event: n.Event, Time: n.Time, Lock: &row})
+			}
+		}
+	}
+	return copy(p, s.unread.Next(len(p)))
+}

@@ -1,0 +1,158 @@
+package job
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+	"syscall"
+
+	"dsfs/internal/ctl"
+	"dsfs/internal/locks"
+	"dsfs/internal/proc"
+	"dsfs/internal/vfile"
+)
+
+// A session is one open of the job file. All opens share an inode, whose lock a
+// write holds, so Write only passes messages on to the job's goroutine.
+type session struct {
+	m *Manager
+	// life ends if the job is lost or closed, and start also if it is ended.
+	life, start context.Context
+	abandon     context.CancelCauseFunc
+	withdraw    context.CancelFunc
+	inbox       chan ctl.Message
+	// news yields a value when there may be a reply to read.
+	news chan struct{}
+	// anchor is guarded by the manager's mu.
+	anchor anchor
+
+	mu sync.Mutex
+	// input is an unfinished message, and output the unread replies.
+	input, output []byte
+	started       bool
+	party         locks.Party
+	// adoptable is the hold of a granted job that has no members yet.
+	adoptable *locks.Hold
+}
+
+var errClosed = errors.New("the job was closed before its end")
+
+func (*session) Stream() {}
+
+func (s *session) Close() { s.abandon(errClosed) }
+
+func (s *session) Write(call vfile.Call, p []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.input)+len(p) > ctl.MaxMessage {
+		s.input = nil
+		return syscall.EMSGSIZE
+	}
+	for piece := range bytes.Lines(p) {
+		if s.input = append(s.input, piece...); piece[len(piece)-1] != '\n' {
+			break
+		}
+		var m ctl.Message
+		err := json.Unmarshal(s.input, &m)
+		if s.input = nil; err != nil {
+			return syscall.EINVAL
+		}
+		if err := s.accept(call.Caller(), m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) accept(c vfile.Caller, m ctl.Message) error {
+	switch {
+	case m.Start != nil && !s.started:
+		s.started, s.party = true, s.m.Locks.Describe(c)
+		return s.m.begin(s, m.Start, c.User())
+	case !s.started:
+		return syscall.EINVAL
+	case m.Adopt != nil:
+		return s.adopt(c, m.Adopt.Mark)
+	case m.End == nil && m.Publish == nil, len(s.output) > ctl.MaxMessage:
+		return syscall.EINVAL
+	}
+	select {
+	case s.inbox <- m:
+	default:
+		return syscall.EBUSY // the last message is yet to be answered
+	}
+	if m.End != nil {
+		s.withdraw()
+	}
+	return nil
+}
+
+func (s *session) adopt(c vfile.Caller, mark uint64) error {
+	if s.adoptable == nil {
+		return syscall.EINVAL
+	}
+	lineage := proc.Lineage(s.m.Locks.Describe(c).Process().PID)
+	if !slices.Contains(lineage, s.party.Process()) {
+		return syscall.EPERM
+	}
+	s.admit(s.adoptable, lineage, mark)
+	s.adoptable = nil
+	return nil
+}
+
+func (s *session) admit(hold *locks.Hold, lineage []proc.ID, mark uint64) {
+	if len(lineage) > 0 {
+		hold.Admit(lineage[0])
+	}
+	s.m.setAnchor(s, anchor{lineage: lineage, mark: mark, uid: s.party.UID})
+}
+
+func (s *session) Read(call vfile.Call, p []byte, _ int64) (int, error) {
+	for {
+		s.mu.Lock()
+		n, started := copy(p, s.output), s.started
+		s.output = s.output[n:]
+		s.mu.Unlock()
+		if n > 0 || !started { // so that 'cat .ctl/*' does not hang
+			return n, nil
+		}
+		if err := call.Wait(s.news); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (s *session) reply(r ctl.Reply, err error) {
+	if err != nil {
+		errno, ok := errors.AsType[syscall.Errno](err)
+		if !ok {
+			errno = syscall.EIO
+		}
+		r.Error = &ctl.Error{Errno: errno, Message: err.Error()}
+	}
+	line, _ := json.Marshal(r) // a Reply always can be
+	s.mu.Lock()
+	s.output = append(append(s.output, line...), '\n')
+	s.mu.Unlock()
+	select {
+	case s.news <- struct{}{}:
+	default:
+	}
+}
+
+// Wait implements locks.Waiter. It gives up if the job is ended or lost.
+func (s *session) Wait(done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-s.start.Done():
+		return context.Cause(s.start)
+	}
+}
+
+func failure(errno syscall.Errno, message string) error {
+	return &ctl.Error{Errno: errno, Message: message}
+}
