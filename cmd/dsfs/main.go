@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"dsfs/internal/cli"
+	"dsfs/internal/daemon"
 	"dsfs/internal/version"
 )
 
@@ -46,8 +47,12 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 		},
 		Commands: []*cli.Command{
 			// Mounts.
+			daemon.Command(),
+			unmountCommand(),
 
 			// Jobs and locks.
+			runCommand(),
+			enqCommand(),
 			locksCommand(),
 			whyCommand(),
 			cancelCommand(),

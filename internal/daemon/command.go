@@ -1,0 +1,98 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"time"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/spf13/pflag"
+
+	"dsfs/internal/cli"
+	"dsfs/internal/fusedev"
+)
+
+// Config is the command line of 'dsfs mount'.
+type Config struct {
+	Backing, Mountpoint string
+	Foreground          bool
+	AllowOther          bool
+	Log, System         string
+	Passthrough         string
+	OnContention        string
+	WaitTimeout         time.Duration
+	Nonblock            string
+	Exempt, Flags       []string
+}
+
+// Command returns the mount command.
+func Command() *cli.Command {
+	return &cli.Command{
+		Name:    "mount",
+		Usage:   []string{"[FLAGS] BACKING MOUNTPOINT", "[FLAGS] DIRECTORY"},
+		Summary: "Mount a directory, so that every open takes an enqueue",
+		Description: `
+Shows the files of BACKING at MOUNTPOINT, and returns once they are there. With
+one path it mounts over the directory itself, so that no program can go around
+it. The files stay ordinary files; dsfs adds only a directory called .dsfs.
+
+A mount whose daemon was killed is cleared away first. SIGTERM unmounts, fails
+the waiters and stops the jobs. Without --log, a daemon in the background logs
+to .ctl/log, and one in the foreground to standard error.`,
+		Examples: []cli.Example{
+			{Comment: "Put a directory under dsfs, in place, for all users", Line: "dsfs mount --allow-other /srv/data"},
+			{Comment: "Leave live logs and SQLite's files alone", Line: "dsfs mount --exempt '*.log' --exempt '*.db*' ~/store ~/data"},
+			{Comment: "Give up on any open after five minutes", Line: "dsfs mount --wait-timeout 5m /srv/data"},
+		},
+		Setup: func(flags *pflag.FlagSet) cli.Action {
+			var c Config
+			c.declare(flags)
+			return func(ctx context.Context, args cli.Args) error {
+				if err := c.check(args.All()); err != nil {
+					return err
+				}
+				return start(c, func(ready func()) error { return run(ctx, c, ready) })
+			}
+		},
+	}
+}
+
+func (c *Config) declare(flags *pflag.FlagSet) {
+	flags.BoolVarP(&c.Foreground, "foreground", "f", false, "stay in the foreground until unmounted")
+	flags.BoolVar(&c.AllowOther, "allow-other", false, "let other users in, with their usual permissions")
+	flags.StringVar(&c.Log, "log", "", "append the log to `FILE`")
+	flags.StringVar(&c.System, "system", "", "this host's `NAME` in the tables (default: the host name)")
+	cli.ChoiceVar(flags, &c.Passthrough, "passthrough", []string{"auto", "off"}, "let the kernel read and write backing files itself, where it can")
+	cli.ChoiceVar(flags, &c.OnContention, "on-contention", []string{"wait", "fail"}, "what an open of a busy dataset does; fail is EAGAIN")
+	cli.DurationVar(flags, &c.WaitTimeout, "wait-timeout", 0, "fail an open with EAGAIN after waiting this long (default: never)")
+	cli.ChoiceVar(flags, &c.Nonblock, "nonblock", []string{"wait", "fail"}, "what an open with O_NONBLOCK of a busy dataset does")
+	flags.StringArrayVar(&c.Exempt, "exempt", nil, "take no enqueues for the files that match `GLOB`: a name, or a path from the mount's root; repeatable")
+	flags.StringSliceVarP(&c.Flags, "options", "o", nil, "mount(8)'s general `OPTIONS`, such as ro, noexec, suid and dev")
+}
+
+func (c *Config) check(paths []string) error {
+	if len(paths) < 1 || len(paths) > 2 {
+		return cli.Usagef("name a directory, or a backing directory and a mount point")
+	}
+	c.Backing, c.Mountpoint = paths[0], paths[len(paths)-1]
+	for i, glob := range c.Exempt {
+		if c.Exempt[i] = path.Clean(glob); !doublestar.ValidatePattern(glob) || glob == "" {
+			return cli.Usagef("--exempt %q is not a valid glob", glob)
+		} else if path.IsAbs(glob) {
+			return cli.Usagef("--exempt %q must be relative to the mount's root", glob)
+		}
+	}
+	if _, err := fusedev.ParseFlags(c.Flags); err != nil {
+		return cli.Usagef("%v", err)
+	}
+	if c.System != "" {
+		return nil
+	}
+	var err error
+	if c.System, err = os.Hostname(); err != nil {
+		return fmt.Errorf("host name: %w; give --system", err)
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/cli"
+	"dsfs/internal/ctl"
+	"dsfs/internal/fusedev"
+	"dsfs/internal/proc"
+)
+
+const (
+	// exitWait is how long a daemon gets to stop its jobs and exit.
+	exitWait = 30 * time.Second
+	// maxUsers is how many of a busy mount's users a message names.
+	maxUsers = 20
+)
+
+// Unmount unmounts a dsfs, and returns once its daemon has let go of the
+// backing directory. With force it does so even if the mount is in use.
+func Unmount(dir string, force bool) error {
+	mountpoint, dev, err := locate(dir)
+	if err != nil {
+		return err
+	}
+	mounts, err := mountpoints(dev)
+	if err != nil {
+		return err
+	}
+	if !slices.Contains(mounts, mountpoint) {
+		return fmt.Errorf("%s is not the mount point of a dsfs; 'findmnt -t %s' lists those", ctl.Quote(dir), ctl.FSType)
+	}
+	if err := os.Chdir("/"); err != nil {
+		return err
+	}
+	if stale(mountpoint) {
+		return fusedev.Unmount(mountpoint, true)
+	}
+	m := &ctl.Mount{Root: mountpoint}
+	daemon := daemonOf(m)
+	if force && daemon.PID != 0 {
+		err = unix.Kill(daemon.PID, unix.SIGTERM)
+	} else {
+		err = fusedev.Unmount(mountpoint, force)
+	}
+	if errors.Is(err, unix.EBUSY) {
+		return cli.Exit(cli.StatusBusy, fmt.Errorf("%s is in use; let these finish, or use --force:\n  %s",
+			ctl.Quote(mountpoint), strings.Join(users(m, dev), "\n  ")))
+	}
+	if err != nil || len(mounts) > 1 && !force {
+		return err
+	}
+	for start := time.Now(); daemon.Alive(); time.Sleep(time.Millisecond) {
+		if time.Since(start) > exitWait {
+			return fmt.Errorf("the daemon, pid %d, is still running: another mount namespace, such as a container's, may have the mount; stop it with 'kill %[1]d'", daemon.PID)
+		}
+	}
+	return nil
+}
+
+// daemonOf returns the zero ID if the daemon is not to be seen from here, as in
+// a container, where its pid would name some other process.
+func daemonOf(m *ctl.Mount) proc.ID {
+	status, _ := m.Status() // another user's mount does not say
+	pid, _ := strconv.Atoi(status["pid"])
+	if st, err := proc.ReadStat(pid); err == nil && strconv.FormatUint(st.Start, 10) == status["pid_start"] {
+		return st.ID
+	}
+	return proc.ID{}
+}
+
+// users describes who keeps a mount busy.
+func users(m *ctl.Mount, dev uint64) []string {
+	var lines []string
+	listed := map[int]bool{}
+	rows, _ := m.Locks() // /proc may still tell
+	for _, l := range rows {
+		verb := "holds"
+		if l.State == ctl.StateWait {
+			verb = "waits for"
+		}
+		lines, listed[l.PID] = append(lines, fmt.Sprintf("%s %s %s", l.Party(), verb, l.Resource())), true
+	}
+	for _, pid := range proc.All() {
+		if st, err := proc.ReadStat(pid); err == nil && !listed[pid] && proc.Uses(pid, dev) {
+			lines = append(lines, fmt.Sprintf("pid %d (%s) has its working directory or an open file there", pid, ctl.Escape(proc.CommandLine(st.ID))))
+		}
+	}
+	if len(lines) > maxUsers {
+		return append(lines[:maxUsers], fmt.Sprintf("and %d more", len(lines)-maxUsers))
+	}
+	if len(lines) == 0 {
+		return []string{"another user's process, or a filesystem mounted inside it"}
+	}
+	return lines
+}

@@ -1,0 +1,111 @@
+// Package supervise runs a command as a job: it obtains the job's holds, starts
+// the command, and sees that neither outlasts the other.
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"dsfs/internal/cli"
+	"dsfs/internal/ctl"
+	"dsfs/internal/proc"
+)
+
+const (
+	// noticeDelay is how long a job waits before it tells the terminal why.
+	noticeDelay = time.Second
+	// watchDelay spares a short command the cost of listening to the daemon.
+	watchDelay = 20 * time.Millisecond
+	// maxShown is how much of the command the tables show.
+	maxShown = 200
+)
+
+// Run runs argv as a job. The error carries the command's status, unless that is 0.
+func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string) error {
+	var err error
+	if spec.Mark, err = proc.Mark(); err != nil {
+		return err
+	}
+	shown := strings.Join(argv, " ")
+	if len(shown) > maxShown {
+		shown = strings.ToValidUTF8(shown[:maxShown], "") + "..."
+	}
+	spec.Command = ctl.Text(shown)
+	job, err := m.Submit(spec)
+	if err != nil {
+		return err
+	}
+	if err := await(ctx, m, job); err != nil {
+		job.Close()
+		return err
+	}
+	c, err := start(m, argv, append(job.Env, "DSFS_TOKEN="+job.Token))
+	if err != nil {
+		return errors.Join(err, job.End(true))
+	}
+
+	var lost <-chan struct{}
+	for watch := time.After(watchDelay); ; {
+		select {
+		case <-watch:
+			lost = job.Watch()
+		case sig := <-c.signals:
+			c.forward(sig)
+		case <-lost:
+			proc.KillDescendants(os.Getpid())
+			return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", job.End(true)))
+		case status := <-c.exited:
+			return finish(job, status)
+		}
+	}
+}
+
+func finish(job *ctl.Job, status syscall.WaitStatus) error {
+	code := status.ExitStatus()
+	if status.Signaled() {
+		// What a killed command leaves running is not a daemon, but work half done.
+		proc.KillDescendants(os.Getpid())
+		code = 128 + int(status.Signal())
+	}
+	if err := job.End(code != 0); err != nil {
+		return cli.Exit(cli.StatusFailed, err)
+	}
+	if code != 0 {
+		return cli.Exit(code, nil)
+	}
+	return nil
+}
+
+func await(ctx context.Context, m *ctl.Mount, job *ctl.Job) error {
+	if job.Waiting() && term.IsTerminal(int(os.Stderr.Fd())) {
+		token := job.Token
+		defer time.AfterFunc(noticeDelay, func() { tell(m, token) }).Stop()
+	}
+	return job.Wait(ctx)
+}
+
+// tell says what a job waits for, and who has it.
+func tell(m *ctl.Mount, token string) {
+	rows, _ := m.Locks() // the wait itself will fail, and say why
+	for _, row := range rows {
+		if row.Token != token || len(row.BlockedBy) == 0 {
+			continue
+		}
+		if i := slices.IndexFunc(rows, func(l ctl.Lock) bool { return l.Token == row.BlockedBy[0] }); i >= 0 {
+			verb := "held"
+			if rows[i].State == ctl.StateWait {
+				verb = "wanted first"
+			}
+			fmt.Fprintf(os.Stderr, "dsfs: waiting for %s, %s by %s; see 'dsfs why %d'\n", row.Resource(), verb, rows[i].Party(), row.PID)
+		}
+		return
+	}
+}
