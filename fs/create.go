@@ -57,7 +57,9 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		if writes(flags) {
 			keep = claims(enq.Exclusive)
 		}
-		_, err = f.adoptNew(op, fd, flags, hold, keep, out)
+		if _, err = f.adoptNew(op, fd, flags, hold, keep, out); err == nil && flags&unix.O_EXCL != 0 {
+			f.rewrites.drafted(draft{tid: op.caller.TID, dir: op.at.dir, fh: out.Fh})
+		}
 		return err
 	}
 	return f.status(f.run(op))

@@ -112,6 +112,11 @@ func (f *fileSystem) submit(op *operation, r locks.Request) (*locks.Hold, error)
 	if f.Shared {
 		f.conn.Yield()
 	}
+	// Only a call that completes a rewrite may go ahead of the queue by it.
+	if !op.renames {
+		release(f.rewrites.take(op.caller.TID))
+	}
+	defer func() { release(f.rewrites.take(op.caller.TID)) }()
 	r.Party = f.Locks.Describe(op.caller)
 	return f.Locks.Submit(r)
 }

@@ -13,9 +13,13 @@ import (
 
 // A handle is one open of a dataset.
 type handle struct {
+	fh    uint64
 	node  *node
 	fd    int
 	flags int
+	// tid opened the file, in dir.
+	tid int
+	dir *node
 	// hold is nil if the dataset is exempt or has no name.
 	hold *locks.Hold
 	// bequest is the hold of a file that was given its name after it was
@@ -199,6 +203,8 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 // finish closes before it releases, so that the next holder finds the data
 // written, on any host.
 func (f *fileSystem) finish(h *handle) {
-	defer release(h.hold)
 	release(f.detach(h))
+	if !f.rewrites.keep(h) {
+		release(h.hold)
+	}
 }

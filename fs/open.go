@@ -149,7 +149,7 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 // adopt makes a handle of an open backing file and of the hold, cut down to
 // claims. If it fails it closes fd.
 func (f *fileSystem) adopt(op *operation, fd, flags int, st *unix.Stat_t, hold **locks.Hold, claims []enq.Claim, out *fuse.OpenOut) (*handle, error) {
-	h := &handle{node: op.node, fd: fd, flags: flags}
+	h := &handle{node: op.node, fd: fd, flags: flags, tid: op.caller.TID, dir: op.at.dir}
 	if len(claims) > 0 {
 		h.hold = *hold
 		if !slices.Equal(h.hold.Claims(), claims) {
@@ -171,7 +171,8 @@ func (f *fileSystem) adopt(op *operation, fd, flags int, st *unix.Stat_t, hold *
 		h.hold.Opened(f.nodes.inode(h.node.file), flags)
 		*hold = nil
 	}
-	out.Fh = f.handles.add(h)
+	h.fh = f.handles.add(h)
+	out.Fh = h.fh
 	return h, nil
 }
 

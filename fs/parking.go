@@ -70,10 +70,15 @@ func (k *parking) park(op *operation, hold *locks.Hold) {
 }
 
 func (k *parking) repark(p *parked, hold *locks.Hold) {
+	var displaced *locks.Hold
+	defer func() { release(displaced) }()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.calls == nil {
 		k.calls = map[int]*parked{}
+	}
+	if old := k.calls[p.op.caller.TID]; k.remove(old) {
+		displaced = old.hold
 	}
 	p.hold, p.lastSeen, p.asleep = hold, time.Now(), false
 	k.calls[p.op.caller.TID] = p

@@ -8,6 +8,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/locks"
+	"dsfs/internal/vfile"
 )
 
 // Publish atomically gives the name of a dataset to the file that the user has
@@ -52,7 +53,7 @@ func (f *fileSystem) change(name string, step func() error) (expire func(), err 
 	if beforeErr == nil {
 		old = f.nodes.find(&before)
 		if after, err := f.Store.Stat(name); err != nil || idOf(&after) != idOf(&before) {
-			f.removed(at, name, &before)
+			f.removed(vfile.Caller{}, at, name, &before)
 		}
 	}
 	return func() {

@@ -8,6 +8,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/locks"
+	"dsfs/internal/vfile"
 )
 
 // A target is a place and what is there now.
@@ -75,9 +76,9 @@ func (f *fileSystem) pin(p *pinned, dir int, t *target) error {
 }
 
 // removed notes that the file that st described has lost a name.
-func (f *fileSystem) removed(at place, name string, st *unix.Stat_t) {
+func (f *fileSystem) removed(by vfile.Caller, at place, name string, st *unix.Stat_t) {
 	if n := f.nodes.find(st); n != nil && n.isOpen() {
-		f.Locks.Unlinked(locks.File{Name: name, Inode: f.nodes.inode(n.file)})
+		f.Locks.Unlinked(locks.File{Name: name, Inode: f.nodes.inode(n.file)}, f.Locks.Describe(by))
 	}
 	f.nodes.removed(at, st)
 }
@@ -109,7 +110,7 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 				if err := unix.Unlinkat(dir, base, flags); err != nil {
 					return err
 				}
-				f.removed(at, t.name, &t.st)
+				f.removed(c.caller, at, t.name, &t.st)
 				return nil
 			})
 		},
@@ -150,18 +151,18 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 			})
 		})
 		if err == nil {
-			f.renamed(from, to, exchange)
+			f.renamed(op.caller, from, to, exchange)
 		}
 		return err
 	}
 	return f.status(f.run(op))
 }
 
-func (f *fileSystem) renamed(from, to *target, exchange bool) {
+func (f *fileSystem) renamed(by vfile.Caller, from, to *target, exchange bool) {
 	if exchange {
 		f.nodes.moved(to.place, from.place, &to.st)
 	} else if to.exists {
-		f.removed(to.place, to.name, &to.st)
+		f.removed(by, to.place, to.name, &to.st)
 	}
 	f.nodes.moved(from.place, to.place, &from.st)
 	f.Locks.Renamed(from.name, to.name, exchange)

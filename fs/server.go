@@ -13,6 +13,7 @@ import (
 	"dsfs/dataset"
 	"dsfs/internal/fusedev"
 	"dsfs/internal/locks"
+	"dsfs/internal/proc"
 	"dsfs/internal/vfile"
 )
 
@@ -53,6 +54,7 @@ type fileSystem struct {
 	listings  handleTable[*listing]
 	temps     temps
 	parking   parking
+	rewrites  rewrites
 	lingering lingering
 }
 
@@ -72,7 +74,7 @@ func New(conn *fusedev.Conn, device uint64, opts Options) (*Server, error) {
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), Options: opts, conn: conn, device: device,
 		stateDir: idOf(&state), remote: opts.Shared || remoteTypes[uint32(backing.Type)], nodes: newNodeTable(&st),
 	}
-	f.parking.conn = conn
+	f.parking.conn, f.rewrites.kept.conn = conn, conn
 	f.noPassthrough = sync.OnceValue(f.probePassthrough)
 	return &Server{f}, nil
 }
@@ -116,6 +118,7 @@ func (s *Server) Settle() {
 	f.conn.Settle()
 	f.parking.sweep()
 	f.lingering.sweep()
+	f.rewrites.kept.sweep()
 }
 
 // Passthrough returns "on", or "off" and the reason.
@@ -134,7 +137,11 @@ type dispatcher struct {
 }
 
 func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) int {
+	if !proc.Usable() {
+		h.TID = 0
+	}
 	defer d.f.parking.visit(int(h.TID)).leave()
+	defer d.f.rewrites.kept.visit(int(h.TID)).leave()
 	n, _ := d.protocol.HandleRequest([][]byte{in}, [][]byte{out}) // it fails only on a buffer that is too short
 	if h.Opcode == fusedev.OpInit {
 		d.ready()

@@ -222,6 +222,7 @@ func TestCallersFromAnOuterPIDNamespace(t *testing.T) {
 			Flags:  []string{"--passthrough", passthrough},
 			Prefix: []string{"unshare", "--pid", "--kill-child"},
 		}.Mount(t)
+		m.AllowLog("pid namespace")
 		m.Write("f", "data")
 		holder := m.Hold(rig.OLD, "f")
 		// Two callers of whom nothing is known are not the same party.

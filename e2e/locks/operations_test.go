@@ -98,11 +98,12 @@ func TestNothingIsCreatedBeforeTheGrant(t *testing.T) {
 	})
 }
 
-func TestCreateHoldsOLDWhateverItsAccessMode(t *testing.T) {
+// flock(1) creates its file to read it. Were that OLD, a second flock -n would wait.
+func TestCreateKeepsTheModeOfItsAccess(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		for name, flags := range map[string]int{"read": unix.O_RDONLY, "write": unix.O_WRONLY} {
+		for name, flags := range map[string]int{rig.SHR: unix.O_RDONLY, rig.OLD: unix.O_WRONLY} {
 			fd := open(t, m.Path(name), flags|unix.O_CREAT)
-			assert.Equal(t, rig.OLD, m.AwaitHolders(name, 1)[0].Mode)
+			assert.Equal(t, name, m.AwaitHolders(name, 1)[0].Mode)
 			unix.Close(fd)
 		}
 	})
@@ -192,7 +193,7 @@ func TestWaiterGetsWhatAFreshOpenWould(t *testing.T) {
 			{"removed, unlink", "rm f", "exec rm f", "", "No such file", ""},
 			{"moved, read", "mv f g", "exec cat f", "", "No such file", "g=old"},
 			{"moved, create", "mv f g", "printf new >f", "", "", "f=new g=old"},
-			{"now a symlink", "mv f g; ln -s g f", "exec cat f", "old", "", "f=old g=old"},
+			{"now a symlink", "cp f g; ln -sf g f", "exec cat f", "old", "", "f=old g=old"},
 		} {
 			t.Run(c.name, func(t *testing.T) {
 				m := m.For(t)

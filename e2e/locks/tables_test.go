@@ -55,7 +55,7 @@ func TestLockTable(t *testing.T) {
 			assert.JSONEq(t, "[]", string(objects[0]["blocked_by"]))
 		}
 		for _, table := range []string{m.Read(".ctl/locks"), m.Run("dsfs", "locks").OK()} {
-			assert.Regexp(t, `(?s)OLD +OWN.*SHR +WAIT`, table)
+			assert.Regexp(t, `(?s)OWN +OLD.*WAIT +SHR`, table)
 			for _, text := range []string{"d/f", rows[0].Token, strconv.Itoa(holder.PID), strconv.Itoa(waiter.PID)} {
 				assert.Contains(t, table, text)
 			}

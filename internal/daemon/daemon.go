@@ -69,6 +69,9 @@ func run(ctx context.Context, c Config, ready func()) error {
 		return err
 	}
 	d.log, d.storedLog = slog.New(slog.NewTextHandler(logFile, nil)), stored
+	if !proc.Usable() {
+		d.log.Warn("/proc is not that of the daemon's pid namespace, so no caller can be identified; mount it afresh")
+	}
 	// The daemon applies each caller's umask itself, and keeps no directory busy.
 	unix.Umask(0)
 	if err := os.Chdir("/"); err != nil {
@@ -142,7 +145,10 @@ func (d *daemon) maySee(c vfile.Caller) func(name string) bool {
 }
 
 func (d *daemon) status() [][2]string {
-	self, _ := proc.ReadStat(os.Getpid()) // without /proc, nothing else works either
+	var self proc.Stat
+	if proc.Usable() {
+		self, _ = proc.ReadStat(os.Getpid()) // at worst no one can tell that the pid is this daemon's
+	}
 	return [][2]string{
 		{"version", version.Version},
 		{"pid", strconv.Itoa(os.Getpid())},

@@ -71,7 +71,7 @@ func Unmount(dir string, force bool) error {
 func daemonOf(m *ctl.Mount) proc.ID {
 	status, _ := m.Status() // another user's mount does not say
 	pid, _ := strconv.Atoi(status["pid"])
-	if st, err := proc.ReadStat(pid); err == nil && strconv.FormatUint(st.Start, 10) == status["pid_start"] {
+	if st, err := proc.ReadStat(pid); err == nil && st.Start != 0 && strconv.FormatUint(st.Start, 10) == status["pid_start"] {
 		return st.ID
 	}
 	return proc.ID{}

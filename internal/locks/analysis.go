@@ -102,11 +102,10 @@ func (a *analysis) examine() {
 			a.unsure = a.unsure || !o.firm
 		}
 	}
-	if r.Kind == DirectoryCall {
-		for other := range a.overlapping {
-			if !other.request.Kind.isJob() && other.request.Kind != DirectoryCall {
-				a.Inside = append(a.Inside, other.token)
-			}
+	for other := range a.overlapping {
+		follows := r.Kind == DirectoryCall && !other.request.Kind.isJob() && other.request.Kind != DirectoryCall
+		if follows || other.closed && other.request.Party.Process() == r.Party.Process() {
+			a.Inside = append(a.Inside, other.token)
 		}
 	}
 	suspects := a.suspects()

@@ -2,7 +2,6 @@ package locks
 
 import (
 	"slices"
-	"strings"
 	"syscall"
 
 	"dsfs/enq"
@@ -103,80 +102,4 @@ func (h *Hold) Appends(name string) bool {
 		job := h.s.holds[t]
 		return job != nil && slices.Contains(job.appends, name)
 	})
-}
-
-// The methods below keep the holds of open files with those files. Their caller
-// holds every name concerned. A job's holds stay with the names that it gave.
-
-// Renamed moves the holds on from, and beneath it, to the name to. With
-// exchange it also moves those on to the other way.
-func (s *Service) Renamed(from, to string, exchange bool) {
-	move := func(name string) string {
-		if rest, ok := beneath(from, name); ok {
-			return to + rest
-		}
-		if rest, ok := beneath(to, name); ok && exchange {
-			return from + rest
-		}
-		return name
-	}
-	s.rebindOpens([]string{from, to}, func(c enq.Claim) []enq.Claim {
-		if c.QName == inodeQName {
-			c.Label = move(c.Label)
-		} else {
-			c.RName = move(c.RName)
-		}
-		return []enq.Claim{c}
-	})
-}
-
-func beneath(dir, name string) (rest string, ok bool) {
-	rest, ok = strings.CutPrefix(name, dir)
-	return rest, ok && (rest == "" || rest[0] == '/')
-}
-
-// Unlinked frees a name. Those who have its file open go on holding the inode.
-func (s *Service) Unlinked(f File) {
-	s.rebindOpens([]string{f.Name}, func(c enq.Claim) []enq.Claim {
-		if c.Resource == s.dataset(f.Name) {
-			c = s.InodeClaim(f, c.Mode)
-		}
-		return []enq.Claim{c}
-	})
-}
-
-// Linked makes those who have a file open exclude its other names.
-func (s *Service) Linked(f File) {
-	s.rebindOpens([]string{f.Name}, func(c enq.Claim) []enq.Claim {
-		if c.Resource == s.dataset(f.Name) {
-			return s.Claims(nil, f, c.Mode)
-		}
-		return []enq.Claim{c}
-	})
-}
-
-func (s *Service) rebindOpens(names []string, change func(enq.Claim) []enq.Claim) {
-	s.rebinding.Lock()
-	defer s.rebinding.Unlock()
-	var wanted []enq.Resource
-	for _, name := range names {
-		wanted = append(wanted, s.dataset(name))
-	}
-	for _, e := range s.table.Manager().Holders(0, wanted...) {
-		s.mu.Lock()
-		h := s.holds[e.Token()]
-		open := h != nil && h.file.inode != 0
-		s.mu.Unlock()
-		if !open {
-			continue
-		}
-		var after []enq.Claim
-		before := e.Claims()
-		for _, c := range before {
-			after = append(after, change(c)...)
-		}
-		if after = slices.Compact(after); !slices.Equal(before, after) {
-			_ = s.table.Rebind(e, after) // it fails only if the hold has ended
-		}
-	}
 }

@@ -74,18 +74,11 @@ func (a *analysis) ownedHolds(sequential bool) []ownedHold {
 // in the request's way.
 func (a *analysis) onlyOwnOverlap() bool {
 	for other := range a.overlapping {
-		if !other.request.Kind.isJob() && !a.openedItself(other) {
+		if !other.request.Kind.isJob() && !a.h.request.Party.sameProgram(other.request.Party) {
 			return false
 		}
 	}
 	return true
-}
-
-// openedItself is false for a shell's redirection, which is opened in the
-// command's process but before the exec.
-func (a *analysis) openedItself(h *Hold) bool {
-	opener, party := h.request.Party.thread, a.h.request.Party.thread
-	return opener.Process == party.Process && opener.Image == party.Image
 }
 
 // attribute picks the holds that some like descriptors belong to. /proc does
@@ -103,7 +96,7 @@ func (a *analysis) attribute(file openFile, descriptors []proc.Open) []ownedHold
 	var like []*Hold
 	kin := 0
 	for h := range a.s.byInode[file.inode] {
-		if h.file == file {
+		if h.file == file && !h.closed {
 			like = append(like, h)
 			if kinship(h) < len(a.lineage) {
 				kin++
@@ -115,7 +108,8 @@ func (a *analysis) attribute(file openFile, descriptors []proc.Open) []ownedHold
 	var owned []ownedHold
 	for i, h := range like[:min(len(like), len(descriptors))] {
 		const stderr = 2
-		owned = append(owned, ownedHold{hold: h, firm: firm, inherited: !a.openedItself(h) || descriptors[i].FD <= stderr})
+		inherited := !a.h.request.Party.sameProgram(h.request.Party) || descriptors[i].FD <= stderr
+		owned = append(owned, ownedHold{hold: h, firm: firm, inherited: inherited})
 	}
 	return owned
 }

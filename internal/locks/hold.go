@@ -33,6 +33,10 @@ type Hold struct {
 	entry *enq.Enqueue
 	lease Lease
 
+	// bereft is set if the hold's name no longer leads to its file. It is
+	// guarded by s.rebinding.
+	bereft bool
+
 	// The rest is guarded by s.mu.
 	state  state
 	inside []enq.Token
@@ -44,6 +48,8 @@ type Hold struct {
 	// file is what an Open opened, and heir who has it now that the opener is dead.
 	file openFile
 	heir proc.Stat
+	// closed is set if the file is closed, and the hold kept for a rewrite.
+	closed bool
 }
 
 // An openFile is an open as /proc shows it.
@@ -108,6 +114,16 @@ func (h *Hold) Opened(inode uint64, flags int) {
 	h.file = openFile{inode, flags & syscall.O_ACCMODE}
 	s.byInode.add(inode, h)
 	s.byOpener.add(h.request.Party.Process(), h)
+}
+
+// KeepForRewrite reports whether the hold of a file that has just been closed
+// may be kept for its opener's next call, which will then be inside it. Only a
+// single-threaded process makes it clear which call that is.
+func (h *Hold) KeepForRewrite() bool {
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	h.closed = h.request.Party.thread.Threads == 1
+	return h.closed
 }
 
 // Admit makes a process and its descendants the members of a granted job.

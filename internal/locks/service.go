@@ -115,6 +115,12 @@ type Party struct {
 // Process returns the party's process. Its PID is 0 if that is not known.
 func (p Party) Process() proc.ID { return p.thread.Process }
 
+// sameProgram is false across an exec: a shell opens a redirection in the
+// command's own process.
+func (p Party) sameProgram(other Party) bool {
+	return p.thread.Process == other.thread.Process && p.thread.Image == other.thread.Image
+}
+
 var errStopped = refusal(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
 
 // Stop fails every waiter, and every later request.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -112,6 +113,13 @@ func CommandLine(id ID) string {
 	}
 	return line
 }
+
+// Usable reports whether /proc is that of this process's pid namespace. If not,
+// a pid would name one process to the kernel and another there.
+var Usable = sync.OnceValue(func() bool {
+	self, err := os.Readlink("/proc/self")
+	return err == nil && self == strconv.Itoa(os.Getpid())
+})
 
 // All lists every process.
 func All() []int { return numbered("/proc", 0) }

@@ -45,7 +45,7 @@ func KillDescendants(pid int) {
 // KillMarked kills the processes that bear mark, with their descendants, and
 // returns when none is running. It spares any that uid could not signal.
 func KillMarked(mark uint64, uid uint32) {
-	if mark < minMark {
+	if mark < minMark || !Usable() {
 		return
 	}
 	needle := fmt.Appendf(nil, " %d ", mark)
