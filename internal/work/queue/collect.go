@@ -1,0 +1,211 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"dsfs/internal/work/journal"
+	"dsfs/internal/work/spool"
+	"dsfs/internal/work/wire"
+	"dsfs/internal/work/worker"
+)
+
+const (
+	// MaxHandful is the most that a collector is given at a time.
+	MaxHandful = 256
+	// maxHistory is how many collected items stay in items.json.
+	maxHistory = 1000
+)
+
+// results are what has ended.
+type results struct {
+	// notes are output that belongs to no item.
+	notes fifo[worker.Output]
+	ready fifo[*item]
+	// In an ordered queue, early have ended ahead of their turn, and passed is
+	// the last turn that has come.
+	early  map[int]*item
+	passed int
+	// inHand have been given to a collector, who has yet to accept them.
+	inHand  map[*item]bool
+	history fifo[*item]
+}
+
+// deliverInTurn makes an item that has ended ready for collection.
+func (q *Queue) deliverInTurn(it *item) {
+	if it.state != wire.Cleared {
+		q.counts.Uncollected++
+	}
+	d := &q.done
+	if !q.config.Ordered {
+		q.deliver(it)
+		return
+	}
+	if d.early == nil {
+		d.early = map[int]*item{}
+	}
+	for d.early[it.turn] = it; d.early[d.passed+1] != nil; delete(d.early, d.passed) {
+		d.passed++
+		q.deliver(d.early[d.passed])
+	}
+}
+
+func (q *Queue) deliver(it *item) {
+	if it.state == wire.Cleared {
+		q.retire(it)
+	} else {
+		q.done.ready.push(it)
+	}
+}
+
+func (q *Queue) retire(it *item) {
+	it.output.Free()
+	it.output = worker.Output{}
+	if q.done.history.push(it); q.done.history.len() > maxHistory {
+		q.done.history.pop()
+	}
+}
+
+// A Delivery is a report on its way to a collector.
+type Delivery struct {
+	item   *item // nil for output alone
+	output worker.Output
+}
+
+// Report describes the delivery.
+func (d Delivery) Report() wire.Report {
+	report := wire.Report{Result: d.output.Result.Size(), Stdout: d.output.Stdout.Size(), Stderr: d.output.Stderr.Size()}
+	if it := d.item; it != nil {
+		report.Item, report.Args, report.Then, report.Ending = it.Number, wire.Texts(it.args()), it.recipe.Then, it.ending
+		if it.recipe.Transform != nil {
+			report.Input = it.Input
+		}
+	}
+	return report
+}
+
+// Body reads what follows the report.
+func (d Delivery) Body() io.Reader {
+	return spool.Reader(d.output.Result, d.output.Stdout, d.output.Stderr)
+}
+
+// A Collector takes deliveries in order, and returns how many it has taken. The
+// rest go to the next collector.
+type Collector func([]Delivery) (int, error)
+
+// Collect resumes the queue, and collects from it as op says until ctx ends.
+// With whole, it passes on nothing but items that have ended.
+func (q *Queue) Collect(ctx context.Context, op wire.Op, whole bool, collect Collector) (wire.Outcome, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.resume()
+	over, most, cleared := func() bool { return q.counts.Unfinished() == 0 }, MaxHandful, q.counts.Cleared
+	switch op {
+	case wire.WaitOne:
+		most = 1
+	case wire.Sync:
+		q.closed = true
+		q.settle()
+		over = func() bool { return q.finished && len(q.done.inHand) == 0 }
+	}
+	// What is ready is always taken, however short the time. After that, a
+	// stream of items must not keep the collector past its deadline.
+	for backlog := q.done.ready.len(); ; {
+		var handful []Delivery
+		if ctx.Err() != nil && backlog < 0 && !over() || !q.await(ctx, func() bool {
+			handful = q.take(most, whole)
+			return len(handful) > 0 || over()
+		}) {
+			return wire.Outcome{TimedOut: true, Unfinished: q.counts.Unfinished()}, nil
+		}
+		if len(handful) == 0 {
+			return q.outcome(op, cleared), nil
+		}
+		if err := q.hand(handful, collect); err != nil || op == wire.WaitOne && handful[0].item != nil {
+			return wire.Outcome{}, err
+		}
+		backlog -= len(handful)
+	}
+}
+
+// outcome is for a collector that began when this many items had been cleared.
+func (q *Queue) outcome(op wire.Op, cleared int) wire.Outcome {
+	if op == wire.WaitOne {
+		return wire.Outcome{}
+	}
+	outcome := wire.Outcome{Problems: slices.Clone(q.problems)}
+	if q.config.Map {
+		cleared = 0 // a map is done only if all of it is
+	}
+	if n := q.counts.Cleared - cleared; n > 0 {
+		why := "the queue was cleared"
+		if q.config.Halt && q.counts.Failed > 0 {
+			why = "an earlier one failed"
+		}
+		outcome.Problems = append(outcome.Problems, fmt.Sprintf("%s did not finish, because %s", wire.Count(n, "item"), why))
+	}
+	return outcome
+}
+
+// take removes what is ready to be collected.
+func (q *Queue) take(most int, whole bool) (handful []Delivery) {
+	d := &q.done
+	for !whole && len(handful) < most && d.notes.len() > 0 {
+		handful = append(handful, Delivery{output: d.notes.pop()})
+	}
+	for len(handful) < most && d.ready.len() > 0 {
+		it := d.ready.pop()
+		if d.inHand == nil {
+			d.inHand = map[*item]bool{}
+		}
+		d.inHand[it] = true
+		handful = append(handful, Delivery{item: it, output: it.output})
+	}
+	if whole || len(handful) > 0 {
+		return handful
+	}
+	// A running item has output only if it has flushed.
+	for _, s := range q.slots {
+		if it := s.item; it != nil && !it.output.Empty() && len(handful) < most && (!q.config.Ordered || it.turn == d.passed+1) {
+			handful = append(handful, Delivery{output: it.output})
+			it.output = worker.Output{}
+		}
+	}
+	return handful
+}
+
+// hand gives deliveries to a collector, and takes back those it leaves.
+func (q *Queue) hand(handful []Delivery, collect Collector) error {
+	q.mu.Unlock()
+	taken, err := collect(handful)
+	q.mu.Lock()
+	var entries []journal.Entry
+	var items []*item
+	var notes []worker.Output
+	for i, d := range handful {
+		delete(q.done.inHand, d.item)
+		switch {
+		case i >= taken && d.item == nil:
+			notes = append(notes, d.output)
+		case i >= taken:
+			items = append(items, d.item)
+		case d.item == nil:
+			d.output.Free()
+		default:
+			q.counts.Uncollected--
+			q.retire(d.item)
+			if d.item.entry != nil {
+				entries = append(entries, *d.item.entry)
+			}
+		}
+	}
+	q.done.notes.unpop(notes...)
+	q.done.ready.unpop(items...)
+	if len(entries) > 0 {
+		_ = q.journal.Add(false, entries...) // at worst, --resume runs them again
+	}
+	q.changed.Broadcast()
+	return err
+}

@@ -1,0 +1,155 @@
+package runner
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+	"time"
+
+	"dsfs/internal/work/queue"
+	"dsfs/internal/work/wire"
+)
+
+// accept serves one connection.
+func (r *Runner) accept(call uint64) {
+	conn, _, err := wire.Dial(r.mount, wire.Hello{Verb: wire.Accept, Queue: r.Name, Call: call})
+	if err != nil {
+		return // the queue has been removed, as the client will be told
+	}
+	request, err := wire.Receive[wire.Request](conn.Reader)
+	if request.Op == wire.Sync {
+		// Sync returns when nothing is left of the queue that could keep the
+		// mount busy. Its client learns that from this connection's end.
+		defer r.part(conn)
+	} else {
+		defer conn.Close()
+	}
+	// Nobody is left to hear of an error in writing to a client.
+	for ; err == nil; request, err = wire.Receive[wire.Request](conn.Reader) {
+		switch request.Op {
+		case wire.Describe:
+			_ = wire.Send(conn, r.status())
+		case wire.List:
+			_ = r.Queue.WriteItems(conn)
+		default:
+			reply, err := r.answer(conn, request)
+			reply.Error = wire.AsError(err)
+			_ = wire.Send(conn, reply)
+		}
+		if request.Op != wire.Add {
+			return
+		}
+	}
+}
+
+// part closes a connection, or if the queue is gone leaves that to the exit.
+func (r *Runner) part(conn *wire.Conn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.left {
+		r.parting = append(r.parting, conn)
+	} else {
+		conn.Close()
+	}
+}
+
+func (r *Runner) status() wire.Status {
+	status := r.Queue.Status()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	status.Owner, status.Detached = r.tenure.owner, r.tenure.token != ""
+	return status
+}
+
+func (r *Runner) answer(conn *wire.Conn, request wire.Request) (reply wire.Reply, err error) {
+	var limit time.Duration
+	if request.Limit != nil {
+		limit = *request.Limit
+	}
+	switch op := request.Op; {
+	case op == wire.Resume:
+		r.Queue.Resume()
+	case op == wire.Close:
+		r.Queue.Close()
+	case op == wire.Pause:
+		ctx, _, cancel := attend(conn, request.Limit)
+		defer cancel()
+		if n := r.Queue.Pause(ctx); n > 0 {
+			err = wire.Errorf(syscall.EAGAIN, "queue %s is paused, but has %s still running", r.Name, wire.Count(n, "item"))
+		}
+	case op == wire.Clear:
+		ctx, _, cancel := attend(conn, nil)
+		defer cancel()
+		r.Queue.Clear(ctx, limit)
+	case op == wire.Flush:
+		err = r.Queue.Flush(context.Background(), request.Item)
+	case r.collector:
+		err = fmt.Errorf("queue %s belongs to a dsfs map, which collects it; you can pause, resume or clear it", r.Name)
+	case op == wire.Add && request.Batch != nil:
+		err = r.Queue.Add(request.Batch)
+	case op == wire.Detach:
+		reply.Token = r.detach(limit)
+	case op == wire.Attach:
+		err = r.attach(request.Token, request.Owner)
+	case op == wire.WaitOne || op == wire.Wait || op == wire.Sync:
+		reply.Outcome, err = r.collect(conn, request)
+	default:
+		err = fmt.Errorf("the runner of queue %s does not know %q; it is from another version of dsfs", r.Name, op)
+	}
+	return reply, err
+}
+
+// attend listens to a client that waits. The context ends when the client goes
+// or its time is up, and the channel has its Acks until it goes.
+func attend(conn *wire.Conn, limit *time.Duration) (context.Context, <-chan struct{}, func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	acks := make(chan struct{}, queue.MaxHandful)
+	go func() {
+		defer cancel()
+		defer close(acks)
+		for {
+			if _, err := wire.Receive[wire.Request](conn.Reader); err != nil {
+				return
+			}
+			acks <- struct{}{}
+		}
+	}()
+	if limit == nil {
+		return ctx, acks, cancel
+	}
+	timed, stop := context.WithTimeout(ctx, *limit)
+	return timed, acks, stop
+}
+
+func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, error) {
+	ctx, acks, cancel := attend(conn, request.Limit)
+	defer cancel()
+	w := bufio.NewWriterSize(conn, 128<<10)
+	outcome, err := r.Queue.Collect(ctx, request.Op, request.Whole, func(handful []queue.Delivery) (taken int, err error) {
+		for _, d := range handful {
+			report := d.Report()
+			_, _ = w.Write(wire.Line(wire.Reply{Report: &report})) // Flush reports the first error
+			if _, err = io.Copy(w, d.Body()); err != nil {
+				break
+			}
+		}
+		// A client that was sent half a report is left to find the rest missing.
+		if err = errors.Join(err, w.Flush()); err != nil && !errors.Is(err, syscall.EPIPE) {
+			return 0, err
+		}
+		// Until the client has printed a report, it may die and lose it.
+		for range acks {
+			if taken++; taken == len(handful) {
+				return taken, nil
+			}
+		}
+		return taken, syscall.EPIPE
+	})
+	if err == nil && request.Op == wire.Sync && !outcome.TimedOut {
+		r.Leave("'dsfs work sync' has ended it")
+	}
+	return &outcome, err
+}

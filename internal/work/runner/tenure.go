@@ -1,0 +1,104 @@
+package runner
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/proc"
+	"dsfs/internal/work/wire"
+)
+
+// A tenure is what keeps a queue in being: an owner, or a detach token.
+type tenure struct {
+	// owner is 0 if there is none.
+	owner   int
+	token   string
+	expired bool
+	// cancel stops watching for its end.
+	cancel func()
+}
+
+func (r *Runner) replace(t *tenure) {
+	if r.tenure != nil {
+		r.tenure.cancel()
+	}
+	r.tenure = t
+}
+
+// own ends the queue when owner exits, unless that is zero. The runner is locked.
+func (r *Runner) own(owner proc.ID) {
+	t := &tenure{owner: owner.PID, cancel: func() {}}
+	r.replace(t)
+	if owner.PID == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	t.cancel = cancel
+	go func() {
+		awaitExit(ctx, owner)
+		r.mu.Lock()
+		current := r.tenure == t
+		r.mu.Unlock()
+		if current {
+			r.Abandon(fmt.Sprintf("its owner (pid %d) exited; 'dsfs work detach' lets a queue outlive its owner", owner.PID))
+		}
+	}()
+}
+
+func awaitExit(ctx context.Context, id proc.ID) {
+	fd, err := unix.PidfdOpen(id.PID, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return
+	}
+	pidfd := os.NewFile(uintptr(fd), "owner")
+	defer pidfd.Close()
+	defer context.AfterFunc(ctx, func() { _ = pidfd.Close() })()
+	if raw, err := pidfd.SyscallConn(); err == nil {
+		_ = raw.Read(func(uintptr) bool { return !id.Alive() }) // it fails only when closed
+	}
+}
+
+// detach frees the queue from its owner, and returns the token for attach.
+func (r *Runner) detach(life time.Duration) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := &tenure{token: r.Name + wire.TokenSeparator + rand.Text()}
+	timer := time.AfterFunc(life, func() { r.expire(t) })
+	t.cancel = func() { timer.Stop() }
+	r.replace(t)
+	return t.token
+}
+
+// expire lets the work finish, since to kill it would lose more than output.
+func (r *Runner) expire(t *tenure) {
+	r.mu.Lock()
+	t.expired = r.tenure == t
+	r.mu.Unlock()
+	if t.expired {
+		r.Queue.Close()
+		r.Queue.Resume()
+		r.Queue.AwaitFinish(context.Background())
+		r.Leave("its detach token expired")
+	}
+}
+
+func (r *Runner) attach(token string, owner proc.ID) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch t := r.tenure; {
+	case t.token == "":
+		return fmt.Errorf("the token is not valid: queue %s is not detached, and a token works only once", r.Name)
+	case subtle.ConstantTimeCompare([]byte(token), []byte(t.token)) != 1:
+		return fmt.Errorf("the token is not valid: it is not the latest that queue %s gave", r.Name)
+	case t.expired:
+		return fmt.Errorf("the token has expired; queue %s will be removed when its items have run", r.Name)
+	}
+	r.own(owner)
+	return nil
+}

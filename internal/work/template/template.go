@@ -1,0 +1,94 @@
+// Package template fills in the placeholders of a command or a path. They
+// mean what they do in GNU parallel, but no shell ever sees the result.
+package template
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Values are what the placeholders stand for.
+type Values struct {
+	Input string
+	// Number is {#}, and Worker is {%}. One that is 0 is not yet known, and its
+	// placeholder stays.
+	Number, Worker int
+}
+
+// Worker is the one placeholder that has no value until an item starts.
+const Worker = "{%}"
+
+var placeholders = []string{"{}", "{.}", "{/}", "{//}", "{/.}", "{#}", Worker}
+
+// Has reports whether any of words has a placeholder.
+func Has(words ...string) bool {
+	return slices.ContainsFunc(placeholders, func(placeholder string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, placeholder) })
+	})
+}
+
+// Expand fills in a word. What it puts in is not looked at again.
+func (v Values) Expand(word string) string {
+	var b strings.Builder
+	for {
+		end := strings.IndexByte(word, '}') + 1
+		if end == 0 {
+			return b.String() + word
+		}
+		start := max(strings.LastIndexByte(word[:end], '{'), 0)
+		b.WriteString(word[:start])
+		b.WriteString(v.value(word[start:end]))
+		word = word[end:]
+	}
+}
+
+// ExpandAll fills in each of words.
+func (v Values) ExpandAll(words []string) []string {
+	expanded := make([]string, len(words))
+	for i, word := range words {
+		expanded[i] = v.Expand(word)
+	}
+	return expanded
+}
+
+func (v Values) value(placeholder string) string {
+	switch {
+	case placeholder == "{}":
+		return v.Input
+	case placeholder == "{.}":
+		return stem(v.Input)
+	case placeholder == "{/}":
+		return base(v.Input)
+	case placeholder == "{//}":
+		return dir(v.Input)
+	case placeholder == "{/.}":
+		return stem(base(v.Input))
+	case placeholder == "{#}" && v.Number != 0:
+		return strconv.Itoa(v.Number)
+	case placeholder == Worker && v.Worker != 0:
+		return strconv.Itoa(v.Worker)
+	}
+	return placeholder
+}
+
+func base(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
+
+func stem(path string) string {
+	if i := strings.LastIndexAny(path, "./"); i >= 0 && path[i] == '.' {
+		return path[:i]
+	}
+	return path
+}
+
+// dir is dirname(1). filepath.Dir would fold "link/..".
+func dir(path string) string {
+	trimmed := strings.TrimRight(path, "/")
+	if parent := strings.TrimRight(strings.TrimSuffix(trimmed, base(trimmed)), "/"); parent != "" {
+		return parent
+	}
+	if strings.HasPrefix(path, "/") {
+		return "/"
+	}
+	return "."
+}

@@ -1,0 +1,123 @@
+// Package wire defines the messages among the work manager's clients, the
+// daemon's registry and the runners, and carries them over .ctl/work/.
+package wire
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/ctl"
+)
+
+const (
+	// Dir is the work manager's directory in .ctl/.
+	Dir = "work"
+	// Socket is the file in Dir through which every connection is made.
+	Socket = ".socket"
+)
+
+// A Conn is one open of Socket. It carries lines of JSON, and after a Report
+// its body. One goroutine may send while another receives, but a blocked
+// receive keeps the descriptor open, so the side that is not receiving closes
+// first.
+type Conn struct {
+	*bufio.Reader
+	file *os.File
+}
+
+// Dial opens a connection and introduces it to the registry.
+func Dial(m *ctl.Mount, hello Hello) (*Conn, Welcome, error) {
+	file, err := OpenControl(m, Socket, unix.O_RDWR)
+	if err != nil {
+		return nil, Welcome{}, err
+	}
+	c := &Conn{Reader: bufio.NewReaderSize(file, 64<<10), file: file}
+	var welcome Welcome
+	if err = Send(c, hello); err == nil {
+		welcome, err = Receive[Welcome](c.Reader)
+	}
+	if err == nil && welcome.Error != nil {
+		err = welcome.Error
+	}
+	if err != nil {
+		c.Close()
+		return nil, welcome, err
+	}
+	return c, welcome, nil
+}
+
+// OpenControl opens a file in Dir, without offering it to the poller.
+func OpenControl(m *ctl.Mount, name string, flags int) (*os.File, error) {
+	path := m.Control(Dir + "/" + name)
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, Explain(&fs.PathError{Op: "open", Path: path, Err: err})
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	n, err := c.file.Write(p)
+	return n, Explain(err)
+}
+
+// Close ends the connection. The peer still reads what has been sent.
+func (c *Conn) Close() { _ = c.file.Close() }
+
+// Explain adds the remedy to the error that a mount with no daemon gives.
+func Explain(err error) error {
+	for _, errno := range []syscall.Errno{syscall.ENOTCONN, syscall.ECONNABORTED} {
+		if errors.Is(err, errno) {
+			return fmt.Errorf("the dsfs daemon has stopped; run 'dsfs mount' again: %w", errno)
+		}
+	}
+	return err
+}
+
+// Errorf returns an error that keeps its errno on the way to another process.
+func Errorf(errno syscall.Errno, format string, args ...any) *ctl.Error {
+	return &ctl.Error{Errno: errno, Message: fmt.Sprintf(format, args...)}
+}
+
+// AsError returns err in the form that a message carries.
+func AsError(err error) *ctl.Error {
+	if err == nil {
+		return nil
+	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return &ctl.Error{Errno: errno, Message: err.Error()}
+}
+
+// A Message is anything that Send and Receive carry.
+type Message interface {
+	Hello | Welcome | Signal | Request | Reply | Config | Status
+}
+
+// Line returns a message as it is sent.
+func Line[M Message](m M) []byte {
+	line, _ := json.Marshal(m) // no Message has a field that can fail
+	return append(line, '\n')
+}
+
+// Send writes one message.
+func Send[M Message](c *Conn, m M) error {
+	_, err := c.Write(Line(m))
+	return err
+}
+
+// Receive reads one message.
+func Receive[M Message](r *bufio.Reader) (M, error) {
+	var m M
+	line, err := r.ReadBytes('\n')
+	if err != nil {
+		return m, Explain(err)
+	}
+	return m, json.Unmarshal(line, &m)
+}

@@ -1,0 +1,194 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/work/wire"
+)
+
+const (
+	// linger is how long a command's background processes have to finish
+	// their output, once it has exited.
+	linger = time.Second
+	// tick is how often the orphans of a command that still runs are reaped.
+	tick = 100 * time.Millisecond
+)
+
+// A statusError is an error that has an exit status other than 1.
+type statusError struct {
+	exit int
+	error
+}
+
+// A command is one run of a program.
+type command struct {
+	*run
+	argv, env      []string
+	stdin          *os.File
+	stdout, stderr io.Writer
+	// piece says that other commands are running, so that not every
+	// descendant of the worker is this one's, and the spools are not its own.
+	piece bool
+
+	child *child
+	pipes []*pipe
+	// guard guards the pipes.
+	guard *sync.Mutex
+}
+
+// execute runs the command to its end, or to that of ctx or its timeout.
+func (c *command) execute(ctx context.Context) error {
+	if limit := c.Recipe.Timeout; limit > 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, statusError{wire.ExitTimedOut, fmt.Errorf("timed out after %v", limit)})
+		defer cancel()
+	}
+	if !c.piece {
+		defer killWith(ctx)()
+	}
+	defer c.closePipes()
+	if err := c.start(); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	defer unix.Close(c.child.pidfd)
+	cutShort, err := c.follow(ctx)
+	if err != nil || !c.Keep {
+		c.kill(err != nil || cutShort)
+	}
+	c.guard.Lock()
+	defer c.guard.Unlock()
+	for _, p := range c.pipes {
+		p.drain()
+		if c.Keep {
+			p.abandon()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return cmp.Or(c.pipes[0].err, c.pipes[1].err, exitError(c.child.status), c.judgeLeftovers(cutShort))
+}
+
+func (c *command) start() error {
+	c.guard = &c.mu
+	if c.piece {
+		c.guard = new(sync.Mutex)
+	}
+	attr := syscall.ProcAttr{Dir: string(c.Recipe.Dir), Env: c.env, Files: []uintptr{c.stdin.Fd()}}
+	for _, to := range []io.Writer{c.stdout, c.stderr} {
+		p, err := newPipe(to)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(p.theirs)
+		c.pipes, attr.Files = append(c.pipes, p), append(attr.Files, uintptr(p.theirs))
+	}
+	if !c.piece {
+		c.mu.Lock()
+		c.worker.pipes = c.pipes
+		c.mu.Unlock()
+	}
+	path, err := LookPath(c.argv[0], attr.Dir, c.env)
+	if err != nil {
+		return err
+	}
+	if c.child, err = c.children.start(path, c.argv, attr); err == syscall.ENOEXEC { // as execvp(3) does
+		c.child, err = c.children.start("/bin/sh", append([]string{"sh", path}, c.argv[1:]...), attr)
+	}
+	if err != nil {
+		return cannotRun(c.argv[0], attr.Dir, err)
+	}
+	return nil
+}
+
+// follow passes output on until the command has exited and its pipes have
+// closed. It reports whether it gave up waiting for standard output to close.
+func (c *command) follow(ctx context.Context) (cutShort bool, err error) {
+	fds := []unix.PollFd{{Events: unix.POLLIN}, {Events: unix.POLLIN}, {Fd: int32(c.child.pidfd), Events: unix.POLLIN}}
+	var exited time.Time
+	for reaped := time.Now(); ; {
+		c.guard.Lock()
+		for i, p := range c.pipes {
+			if fds[i].Revents != 0 {
+				p.read()
+			}
+			fds[i].Fd, err = int32(p.fd), cmp.Or(err, p.err)
+		}
+		c.guard.Unlock()
+		now := time.Now()
+		if fds[2].Revents != 0 {
+			fds[2].Fd, exited = -1, now
+		}
+		if fds[2].Revents != 0 || now.Sub(reaped) >= tick {
+			c.children.reap()
+			reaped = now
+		}
+		switch err = cmp.Or(context.Cause(ctx), err); {
+		case err != nil:
+			return false, err
+		case exited.IsZero():
+		case c.Keep || fds[0].Fd < 0 && fds[1].Fd < 0:
+			return false, nil
+		case now.Sub(exited) >= linger:
+			return fds[0].Fd >= 0, nil
+		}
+		for i := range fds {
+			fds[i].Revents = 0
+		}
+		if _, err := unix.Poll(fds, int(tick.Milliseconds())); err != nil && err != unix.EINTR {
+			return false, err
+		}
+	}
+}
+
+// kill ends what remains of the command. A piece can find only its process
+// group, and the rest go when the last piece has ended.
+func (c *command) kill(unfinished bool) {
+	if !c.piece {
+		c.children.killAll()
+	} else if unfinished {
+		_ = unix.Kill(-c.child.pid, unix.SIGKILL) // it may have exited already
+	}
+}
+
+// judgeLeftovers fails a command whose output may be incomplete, if that was
+// to become a dataset, and otherwise says so.
+func (c *command) judgeLeftovers(cutShort bool) error {
+	const text = "it left a background process that could still write to its output; wait for that, or redirect it"
+	switch {
+	case !cutShort:
+		return nil
+	case c.Item.Output != "":
+		return errors.New(text)
+	}
+	_, err := fmt.Fprintf(c.stderr, "dsfs: item %d: %s\n", c.Item.Number, text)
+	return err
+}
+
+func (c *command) closePipes() {
+	c.guard.Lock()
+	defer c.guard.Unlock()
+	for _, p := range c.pipes {
+		p.close()
+	}
+}
+
+func exitError(status syscall.WaitStatus) error {
+	switch {
+	case status.Signaled():
+		return statusError{wire.ExitSignal + int(status.Signal()), fmt.Errorf("killed by %s", cmp.Or(unix.SignalName(status.Signal()), status.Signal().String()))}
+	case status.ExitStatus() != 0:
+		return statusError{status.ExitStatus(), fmt.Errorf("exit status %d", status.ExitStatus())}
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/ctl"
+	"dsfs/internal/proc"
+	"dsfs/internal/work/spool"
+	"dsfs/internal/work/wire"
+)
+
+// stopTime is how long a worker has to stop its task before it is killed too.
+const stopTime = 5 * time.Second
+
+// A Process is a worker, as its runner sees it.
+type Process struct {
+	cmd            *exec.Cmd
+	link           *link[event, order]
+	mark           uint64
+	stdout, stderr *spool.File
+	recipe         *wire.Recipe
+}
+
+// A Listener hears from a task while it runs.
+type Listener interface {
+	// Flushed hands over the output so far, which may be none.
+	Flushed(Output)
+	// Borrow asks for a call of Lend, and Return undoes one.
+	Borrow()
+	Return(lane int, bytesDone int64)
+}
+
+// Start starts a worker, which keeps its files in dir.
+func Start(m *ctl.Mount, dir string) (*Process, error) {
+	stdout, err := spool.Temp()
+	if err != nil {
+		return nil, err
+	}
+	stderr, err := spool.Temp()
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{stdout: &spool.File{File: stdout}, stderr: &spool.File{File: stderr}}
+	if err := p.spawn(); err != nil {
+		return nil, fmt.Errorf("start a worker: %w", err)
+	}
+	var ready event
+	if err = p.link.send(order{Start: &start{Mount: ctl.Text(m.Root), Dir: ctl.Text(dir)}, Files: 2}, stdout, stderr); err == nil {
+		ready, err = p.link.receive()
+	}
+	if err != nil {
+		return nil, p.bury()
+	}
+	p.mark = ready.Mark
+	return p, nil
+}
+
+func (p *Process) spawn() error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	theirs := os.NewFile(uintptr(pair[1]), "runner")
+	defer theirs.Close()
+	if p.link, err = newLink[event, order](pair[0]); err != nil {
+		return err
+	}
+	p.cmd = Self(Command)
+	p.cmd.Stdin, p.cmd.Stderr = theirs, os.Stderr
+	// Ctrl-C must reach the runner alone: a command that caught it might
+	// exit 0 with half of its output written.
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return p.cmd.Start()
+}
+
+// Self returns a command that runs this dsfs, though it has since been
+// replaced by another version.
+func Self(subcommand string) *exec.Cmd {
+	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"dsfs", subcommand}, Dir: "/"}
+}
+
+// Rename gives a process that Self started its usual name, in place of "exe".
+func Rename() {
+	_ = os.WriteFile("/proc/self/comm", []byte("dsfs"), 0) // it only helps people to find it
+}
+
+// Run runs a task, and kills it if ctx ends. The worker ends the job, if there
+// is one. After an error the worker is dead, and so is all that it started.
+func (p *Process) Run(ctx context.Context, task Task, job *ctl.Job, listener Listener) (Verdict, Output, error) {
+	if task.Recipe == p.recipe {
+		task.Recipe = nil
+	} else {
+		p.recipe = task.Recipe
+	}
+	var files []*os.File
+	if job != nil {
+		files = append(files, job.File())
+	}
+	if p.link.send(order{Task: &task, Files: len(files)}, files...) != nil {
+		return Verdict{}, Output{}, p.bury()
+	}
+	defer p.stopWith(ctx)()
+	for {
+		e, err := p.link.receive()
+		if err != nil {
+			return Verdict{}, Output{}, p.bury()
+		}
+		output := Output{Stdout: p.stdout.Text(e.Stdout), Result: p.stdout.Text(e.Result), Stderr: p.stderr.Text(e.Stderr)}
+		switch {
+		case e.Done != nil:
+			return *e.Done, output, nil
+		case e.Flushed:
+			listener.Flushed(output)
+		case e.Borrow:
+			listener.Borrow()
+		default:
+			listener.Return(e.Return, e.Bytes)
+		}
+	}
+}
+
+// stopWith stops the task when ctx ends, until the function that it returns is
+// called. No order is sent after that, when it could hit the next task.
+func (p *Process) stopWith(ctx context.Context) func() {
+	ordered := make(chan *time.Timer, 1)
+	cancel := context.AfterFunc(ctx, func() {
+		timer := time.AfterFunc(stopTime, func() { _ = p.cmd.Process.Kill() })
+		p.tell(order{Stop: true})
+		ordered <- timer
+	})
+	return func() {
+		if !cancel() {
+			(<-ordered).Stop()
+		}
+	}
+}
+
+// tell sends an order whose failure Run will see for itself.
+func (p *Process) tell(o order) { _ = p.link.send(o) }
+
+// Flush asks for a call of Listener.Flushed.
+func (p *Process) Flush() { p.tell(order{Flush: true}) }
+
+// Lend lets the task run one piece, as the worker with this number.
+func (p *Process) Lend(lane int) { p.tell(order{Lane: lane}) }
+
+// bury cleans up after a worker that has died, and says how it did.
+func (p *Process) bury() error {
+	p.Close()
+	return fmt.Errorf("its worker (pid %d) died: %v", p.cmd.Process.Pid, p.cmd.ProcessState)
+}
+
+// Close ends the worker, and all that it started.
+func (p *Process) Close() {
+	p.tell(order{}) // not the runner's death, so the directory stays
+	_ = p.link.file.Close()
+	if p.cmd.Wait() != nil {
+		proc.KillMarked(p.mark, uint32(os.Getuid()))
+	}
+}

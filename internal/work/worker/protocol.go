@@ -1,0 +1,100 @@
+// Package worker runs items. A worker is a process that anchors one item's job
+// at a time: it adopts the holds, and as a subreaper it stays the ancestor of
+// everything that the item starts. Serve is that process, and Process is the
+// runner's handle on it.
+package worker
+
+import (
+	"dsfs/internal/ctl"
+	"dsfs/internal/work/journal"
+	"dsfs/internal/work/spool"
+	"dsfs/internal/work/wire"
+)
+
+// Command is the hidden subcommand of dsfs that calls Serve.
+const Command = "work-worker"
+
+// A Task is an item or a hook.
+type Task struct {
+	// Recipe is left out of the message if it is that of the last task.
+	Recipe *wire.Recipe `json:"recipe,omitempty"`
+	// Item has its Number set, unless it is a hook's.
+	Item wire.Item `json:"item"`
+	// Worker is this worker's number, out of Workers.
+	Worker  int `json:"worker,omitempty"`
+	Workers int `json:"workers,omitempty"`
+	// Env overrides the recipe's.
+	Env           []ctl.Text `json:"env,omitempty"`
+	DiscardOutput bool       `json:"discard_output,omitempty"`
+	// Keep lets the processes that the task leaves behind live as long as the
+	// worker does.
+	Keep bool `json:"keep,omitempty"`
+}
+
+// An order goes from the runner to the worker. One that is empty dismisses it.
+type order struct {
+	// Start comes first, with the spool files for output and for errors.
+	Start *start `json:"start,omitempty"`
+	// Task comes with its job's descriptor, if it holds anything.
+	Task  *Task `json:"task,omitempty"`
+	Stop  bool  `json:"stop,omitempty"`
+	Flush bool  `json:"flush,omitempty"`
+	// Lane answers event.Borrow with the number of a free worker.
+	Lane int `json:"lane,omitempty"`
+
+	Files int `json:"files,omitempty"`
+}
+
+type start struct {
+	Mount ctl.Text `json:"mount"`
+	// Dir is the worker's to use, and to remove if the runner dies.
+	Dir ctl.Text `json:"dir"`
+}
+
+// An event goes from the worker to the runner.
+type event struct {
+	// Mark answers Start.
+	Mark uint64 `json:"mark,omitempty"`
+	// Borrow asks for a lane in which to run a piece, and Return gives one
+	// back. Bytes is how much more of the input is done.
+	Borrow bool  `json:"borrow,omitempty"`
+	Return int   `json:"return,omitempty"`
+	Bytes  int64 `json:"bytes,omitempty"`
+	// Flushed and Done hand over output.
+	Flushed bool       `json:"flushed,omitempty"`
+	Done    *Verdict   `json:"done,omitempty"`
+	Stdout  spool.Span `json:"stdout,omitzero"`
+	Stderr  spool.Span `json:"stderr,omitzero"`
+	Result  spool.Span `json:"result,omitzero"`
+}
+
+// A Verdict is how a task ended.
+type Verdict struct {
+	wire.Ending
+	// Stopped says that it was killed on the runner's order.
+	Stopped bool `json:"stopped,omitempty"`
+	// Entry belongs in the journal once the output has been printed.
+	Entry *journal.Entry `json:"entry,omitempty"`
+}
+
+// Output is what a task has printed, and its result.
+type Output struct {
+	Result, Stdout, Stderr spool.Text
+}
+
+// Add appends more output.
+func (o *Output) Add(more Output) {
+	o.Result = append(o.Result, more.Result...)
+	o.Stdout = append(o.Stdout, more.Stdout...)
+	o.Stderr = append(o.Stderr, more.Stderr...)
+}
+
+// Empty reports whether there is none.
+func (o Output) Empty() bool { return len(o.Result)+len(o.Stdout)+len(o.Stderr) == 0 }
+
+// Free gives its space back to the disk.
+func (o Output) Free() {
+	o.Result.Free()
+	o.Stdout.Free()
+	o.Stderr.Free()
+}

@@ -1,0 +1,135 @@
+package worker
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/ctl"
+	"dsfs/internal/proc"
+	"dsfs/internal/work/journal"
+	"dsfs/internal/work/spool"
+	"dsfs/internal/work/wire"
+)
+
+var errStopped = errors.New("it was stopped")
+
+type worker struct {
+	link     *link[order, event]
+	mount    *ctl.Mount
+	dir      string
+	mark     uint64
+	null     *os.File
+	journal  journal.Writer
+	children children
+	// draftBuffer serves each draft in turn.
+	draftBuffer *bufio.Writer
+	// lanes has the answers to event.Borrow.
+	lanes chan int
+
+	// mu guards the spools, and the pipes that lead to them.
+	mu             sync.Mutex
+	stdout, stderr spool.Writer
+	pipes          []*pipe
+}
+
+// Serve runs the tasks that come on standard input, until the runner dismisses
+// this worker or dies.
+func Serve() error {
+	Rename()
+	w := &worker{lanes: make(chan int, wire.MaxWorkers), draftBuffer: bufio.NewWriterSize(nil, bufferSize)}
+	if err := w.start(); err != nil {
+		return err
+	}
+	var running sync.WaitGroup
+	var recipe *wire.Recipe
+	stop := func(error) {}
+	for {
+		o, err := w.link.receive()
+		var files []*os.File
+		if err == nil {
+			files, err = w.link.take(o.Files)
+		}
+		switch {
+		case err != nil || o == order{}:
+			stop(errStopped)
+			running.Wait()
+			w.children.killAll()
+			if err != nil {
+				return os.RemoveAll(w.dir)
+			}
+			return nil
+		case o.Task != nil:
+			if o.Task.Recipe != nil {
+				recipe = o.Task.Recipe
+			}
+			o.Task.Recipe = recipe
+			stop = w.begin(&running, o.Task, files)
+		case o.Stop:
+			stop(errStopped)
+		case o.Flush:
+			w.flush()
+		default:
+			w.lanes <- o.Lane
+		}
+	}
+}
+
+func (w *worker) start() error {
+	if _, err := unix.Getsockname(0); err != nil {
+		return errors.New("only a queue's runner starts a worker; see 'dsfs work'")
+	}
+	var err error
+	if w.link, err = newLink[order, event](0); err != nil {
+		return err
+	}
+	first, err := w.link.receive()
+	if err != nil {
+		return err
+	}
+	spools, err := w.link.take(2)
+	if err != nil {
+		return err
+	}
+	w.stdout.File, w.stderr.File = spools[0], spools[1]
+	w.mount, w.dir = &ctl.Mount{Root: string(first.Start.Mount)}, string(first.Start.Dir)
+	w.journal.Mount = w.mount
+	if w.null, err = os.Open(os.DevNull); err != nil {
+		return err
+	}
+	if w.mark, err = proc.Mark(); err != nil {
+		return err
+	}
+	return w.link.send(event{Mark: w.mark})
+}
+
+// begin starts a task, and returns what stops it.
+func (w *worker) begin(running *sync.WaitGroup, t *Task, files []*os.File) context.CancelCauseFunc {
+	for len(w.lanes) > 0 {
+		<-w.lanes // lent too late for the last task, and since taken back
+	}
+	ctx, stop := context.WithCancelCause(context.Background())
+	r := &run{worker: w, Task: t}
+	if len(files) > 0 {
+		r.job = ctl.AttachJob(files[0])
+	}
+	running.Go(func() { r.perform(ctx) })
+	return stop
+}
+
+// tell sends an event. If the runner has died, Serve will see that.
+func (w *worker) tell(e event) { _ = w.link.send(e) }
+
+// flush hands over all that has been printed, though it is still in a pipe.
+func (w *worker) flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, p := range w.pipes {
+		p.drain()
+	}
+	w.tell(event{Flushed: true, Stdout: w.stdout.Cut(), Stderr: w.stderr.Cut()})
+}
