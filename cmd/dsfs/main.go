@@ -12,6 +12,8 @@ import (
 	"dsfs/internal/cli"
 	"dsfs/internal/daemon"
 	"dsfs/internal/version"
+	"dsfs/internal/work/runner"
+	"dsfs/internal/work/worker"
 )
 
 func main() {
@@ -60,6 +62,10 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			// Datasets.
 
 			// Parallel work.
+			mapCommand(),
+			workCommand(),
+			hiddenCommand(runner.Command, runner.Serve),
+			hiddenCommand(worker.Command, worker.Serve),
 
 			// Manuals.
 			manualCommand(),

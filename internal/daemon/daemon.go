@@ -23,6 +23,8 @@ import (
 	"dsfs/internal/proc"
 	"dsfs/internal/version"
 	"dsfs/internal/vfile"
+	"dsfs/internal/work/registry"
+	"dsfs/internal/work/wire"
 )
 
 // minProcs leaves room for other goroutines while the reader of requests is in
@@ -110,7 +112,10 @@ func (d *daemon) mount() error {
 }
 
 func (d *daemon) serve(ctx context.Context, ready func()) error {
-	tree := control.New(control.Options{Locks: d.locks, Jobs: d.jobs, Store: d.store, Status: d.status, Log: d.storedLog})
+	tree := control.New(control.Options{
+		Locks: d.locks, Jobs: d.jobs, Store: d.store, Status: d.status, Log: d.storedLog,
+		Trees: map[string]vfile.Tree{wire.Dir: registry.New(d.store.ResumeDir)},
+	})
 	served := make(chan error, 1)
 	go func() {
 		served <- d.server.Serve(tree, func() {

@@ -112,7 +112,7 @@ func (q *Queue) Collect(ctx context.Context, op wire.Op, whole bool, collect Col
 	}
 	// What is ready is always taken, however short the time. After that, a
 	// stream of items must not keep the collector past its deadline.
-	for backlog := q.done.ready.len(); ; {
+	for backlog := q.done.notes.len() + q.done.ready.len(); ; {
 		var handful []Delivery
 		if ctx.Err() != nil && backlog < 0 && !over() || !q.await(ctx, func() bool {
 			handful = q.take(most, whole)

@@ -44,7 +44,7 @@ func (q *Queue) staff() {
 	var broken error
 	usable := false
 	for i, s := range q.slots {
-		if s == nil || s.gone && s.broken == nil && q.counts.Queued > 0 {
+		if s == nil || s.gone && s.broken == nil && q.counts.Queued+q.counts.Waiting > 0 {
 			s = &slot{q: q, number: i + 1}
 			s.ctx, s.stop = context.WithCancel(context.Background())
 			q.slots[i] = s

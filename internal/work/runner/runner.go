@@ -5,6 +5,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -33,6 +34,8 @@ type Runner struct {
 	mu     sync.Mutex
 	tenure *tenure
 	left   bool
+	// abandoned is for the clients that were waiting when that happened.
+	abandoned error
 	// parting are the connections whose clients wait for this process to exit.
 	parting []*wire.Conn
 }
@@ -94,6 +97,9 @@ func (r *Runner) Stop() {
 
 // Abandon stops the queue and removes it. reason is what its clients are told.
 func (r *Runner) Abandon(reason string) {
+	r.mu.Lock()
+	r.abandoned = fmt.Errorf("queue %s is gone: %s", r.Name, reason)
+	r.mu.Unlock()
 	r.Stop()
 	r.Leave(reason)
 }

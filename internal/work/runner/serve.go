@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,16 +129,10 @@ func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, 
 	ctx, acks, cancel := attend(conn, request.Limit)
 	defer cancel()
 	w := bufio.NewWriterSize(conn, 128<<10)
-	outcome, err := r.Queue.Collect(ctx, request.Op, request.Whole, func(handful []queue.Delivery) (taken int, err error) {
-		for _, d := range handful {
-			report := d.Report()
-			_, _ = w.Write(wire.Line(wire.Reply{Report: &report})) // Flush reports the first error
-			if _, err = io.Copy(w, d.Body()); err != nil {
-				break
-			}
-		}
-		// A client that was sent half a report is left to find the rest missing.
-		if err = errors.Join(err, w.Flush()); err != nil && !errors.Is(err, syscall.EPIPE) {
+	outcome, err := r.Queue.Collect(ctx, request.Op, request.Whole, func(handful []queue.Delivery) (taken int, _ error) {
+		if err := send(w, handful); err != nil && !errors.Is(err, syscall.EPIPE) {
+			// The client has half a report, and only an exit ends its wait.
+			r.Abandon("its output could not be passed on: " + err.Error())
 			return 0, err
 		}
 		// Until the client has printed a report, it may die and lose it.
@@ -148,8 +143,22 @@ func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, 
 		}
 		return taken, syscall.EPIPE
 	})
+	r.mu.Lock()
+	err = cmp.Or(r.abandoned, err)
+	r.mu.Unlock()
 	if err == nil && request.Op == wire.Sync && !outcome.TimedOut {
 		r.Leave("'dsfs work sync' has ended it")
 	}
 	return &outcome, err
+}
+
+func send(w *bufio.Writer, handful []queue.Delivery) error {
+	for _, d := range handful {
+		report := d.Report()
+		_, _ = w.Write(wire.Line(wire.Reply{Report: &report})) // Flush reports the first error
+		if _, err := io.Copy(w, d.Body()); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
 }
