@@ -138,7 +138,7 @@ func (s *Store) mayUnlink(u User, name string, file unix.Stat_t) error {
 
 // create makes an empty dataset. A generation takes its group's record format.
 func (s *Store) create(job Job, e entry) error {
-	return job.User.Do(func() error {
+	return s.change(job.User, string(e.Dataset), func() error {
 		dir, base, err := s.OpenParent(string(e.Dataset))
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,7 +13,7 @@ import (
 // copyContent makes to hold what from does: by a reflink, or else by copying
 // all but the holes.
 func copyContent(ctx context.Context, to, from *os.File) error {
-	if err := to.Truncate(0); err != nil {
+	if err := cmp.Or(context.Cause(ctx), to.Truncate(0)); err != nil {
 		return err
 	}
 	if unix.IoctlFileClone(int(to.Fd()), int(from.Fd())) == nil {

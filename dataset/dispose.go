@@ -118,10 +118,11 @@ func (a *Allocation) flush() error {
 		if e.Normal != Keep {
 			continue
 		}
-		err := a.store.changeParent(a.intent.Job.User, string(e.Dataset), func(dir int, base string) error {
+		err := a.store.inParent(a.intent.Job.User, string(e.Dataset), func(dir int, base string) error {
 			fd, err := openBeneath(dir, base, unix.O_RDONLY|unix.O_NONBLOCK, 0)
-			if err != nil {
-				// The job has left something that it cannot read, or nothing.
+			if err == unix.ENOENT {
+				return err
+			} else if err != nil { // the job has left something that cannot be read
 				return a.store.syncAll()
 			}
 			defer unix.Close(fd)
@@ -152,8 +153,4 @@ func (a *Allocation) dispose(e entry) error {
 		return e.wrap("set aside", a.store.setAside(a.intent.Job.User, string(e.Dataset)))
 	}
 	return nil
-}
-
-func (s *Store) remove(u User, name string) error {
-	return s.changeParent(u, name, func(dir int, base string) error { return unix.Unlinkat(dir, base, 0) })
 }

@@ -68,29 +68,4 @@ func syncParent(dir, member int) error {
 	return unix.Fsync(fd)
 }
 
-// changeParent runs change as the user, in the directory that holds name, and
-// makes that durable. It is no error if name is gone.
-func (s *Store) changeParent(u User, name string, change func(dir int, base string) error) error {
-	dir := -1
-	err := u.Do(func() error {
-		parent, base, err := s.OpenParent(name)
-		if err != nil {
-			return err
-		}
-		dir = parent
-		return change(dir, base)
-	})
-	if dir >= 0 {
-		defer unix.Close(dir)
-		// Even if it is gone: a daemon that died may have left that unwritten.
-		if err == nil || err == unix.ENOENT {
-			return syncParent(dir, s.state.anyFile())
-		}
-	}
-	if err == unix.ENOENT || err == unix.ENOTDIR {
-		return nil
-	}
-	return err
-}
-
 func (s *Store) syncAll() error { return unix.Syncfs(s.state.anyFile()) }

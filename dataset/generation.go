@@ -157,12 +157,12 @@ func (s *Store) RollOff(u User, group string, ifFree func(name string, remove fu
 // setAside keeps a generation that is not to roll in, under a name that is not
 // a generation's.
 func (s *Store) setAside(u User, name string) error {
-	return s.changeParent(u, name, func(dir int, base string) error {
+	return s.inParent(u, name, func(dir int, base string) error {
 		// RENAME_NOREPLACE would do, but NFS lacks it.
 		aside := base + ".failed"
 		for n := 2; unix.Fstatat(dir, aside, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil; n++ {
 			aside = base + ".failed." + strconv.Itoa(n)
 		}
-		return unix.Renameat(dir, base, dir, aside)
+		return s.change(u, name, func() error { return unix.Renameat(dir, base, dir, aside) })
 	})
 }

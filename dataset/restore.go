@@ -101,7 +101,7 @@ func (a *Allocation) restore(i int) error {
 	defer saved.Close()
 	from, err := saved.Open(strconv.Itoa(i))
 	if errors.Is(err, os.ErrNotExist) { // renamed by a daemon that then died
-		return a.store.changeParent(u, name, func(int, string) error { return nil })
+		return a.store.inParent(u, name, func(int, string) error { return nil })
 	} else if err != nil {
 		return err
 	}
@@ -124,16 +124,17 @@ func (a *Allocation) renameBack(saved *os.Root, copyName, name string) error {
 		return err
 	}
 	defer from.Close()
-	dir := -1
-	err = a.intent.Job.User.Do(func() (err error) {
-		if dir, err = a.makeDir(path.Dir(name)); err != nil {
-			return err
-		}
-		return unix.Renameat(int(from.Fd()), copyName, dir, path.Base(name))
+	var dir int
+	u := a.intent.Job.User
+	err = u.Do(func() (err error) {
+		dir, err = a.makeDir(path.Dir(name))
+		return err
 	})
-	if dir >= 0 {
-		defer unix.Close(dir)
+	if err != nil {
+		return err
 	}
+	defer unix.Close(dir)
+	err = a.store.change(u, name, func() error { return unix.Renameat(int(from.Fd()), copyName, dir, path.Base(name)) })
 	if err != nil {
 		return err
 	}
@@ -179,7 +180,7 @@ func (a *Allocation) overwrite(e entry, from *os.File) (alone bool, err error) {
 			break
 		}
 	}
-	return alone, a.intent.Job.User.Do(func() error {
+	err = a.intent.Job.User.Do(func() error {
 		if err := copyContent(context.Background(), to, from); err != nil {
 			return err
 		}
@@ -188,6 +189,7 @@ func (a *Allocation) overwrite(e entry, from *os.File) (alone bool, err error) {
 		}
 		return to.Sync()
 	})
+	return alone, a.store.commit(string(e.Dataset), func() error { return err })
 }
 
 // withoutPath drops the name of a private file from an error.

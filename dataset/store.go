@@ -22,6 +22,8 @@ import (
 type Store struct {
 	root  int
 	state state
+	// commit is set by OnChange.
+	commit func(name string, step func() error) error
 }
 
 // Options say how a Store is shared.
@@ -39,7 +41,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open backing directory", Path: dir, Err: err}
 	}
-	s := &Store{root: root}
+	s := &Store{root: root, commit: func(_ string, step func() error) error { return step() }}
 	if err := s.state.open(s, opts); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("%s: %w", dir, err)

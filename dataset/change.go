@@ -1,0 +1,47 @@
+package dataset
+
+import (
+	"golang.org/x/sys/unix"
+)
+
+// OnChange has allocations, recovery and roll-off run each step that changes a
+// dataset through commit, so that the caller can keep its own view in step. No
+// step waits for the disk. Call it before the Store is shared.
+func (s *Store) OnChange(commit func(name string, step func() error) error) { s.commit = commit }
+
+// change runs a step as the user, through commit.
+func (s *Store) change(u User, name string, step func() error) error {
+	// Freeing a large file takes a while, so put that off until after the step.
+	if old, err := s.OpenAt(name, unix.O_PATH, 0); err == nil {
+		defer unix.Close(old)
+	}
+	return s.commit(name, func() error { return u.Do(step) })
+}
+
+// inParent runs f in the directory that holds name, if the user can reach it, and
+// then makes that durable. It is no error if name is gone.
+func (s *Store) inParent(u User, name string, f func(dir int, base string) error) error {
+	var dir int
+	var base string
+	err := u.Do(func() (err error) {
+		dir, base, err = s.OpenParent(name)
+		return err
+	})
+	if err == unix.ENOENT || err == unix.ENOTDIR {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	// Even if it is gone: a daemon that died may have left that unwritten.
+	if err := f(dir, base); err != nil && err != unix.ENOENT {
+		return err
+	}
+	return syncParent(dir, s.state.anyFile())
+}
+
+func (s *Store) remove(u User, name string) error {
+	return s.inParent(u, name, func(dir int, base string) error {
+		return s.change(u, name, func() error { return unix.Unlinkat(dir, base, 0) })
+	})
+}
