@@ -140,8 +140,8 @@ func TestContentThatCannotBeRestoredIsKept(t *testing.T) {
 	a := b.allocate(restored("f"), created("out"))
 	require.NoError(t, os.Remove(b.path("f")))
 	b.write("f/now a directory", "")
-	err := a.End(Abnormal)
 	kept := ".dsfs/" + a.keptName(0)
+	err := a.End(Abnormal)
 	require.ErrorContains(t, err, `DD MASTER: cannot restore "f"`)
 	require.ErrorContains(t, err, kept)
 	require.NotErrorIs(t, err, ErrUnfinished)
@@ -149,16 +149,4 @@ func TestContentThatCannotBeRestoredIsKept(t *testing.T) {
 	assert.Equal(t, "old", b.read(kept))
 	assert.Equal(t, absent, b.read("out"))
 	assert.Empty(t, b.list(journal))
-}
-
-func TestAJobThatFailsEndsItsStepsFirst(t *testing.T) {
-	b := newBed(t)
-	b.write("f", "before the job")
-	outer := b.allocate(restored("f"))
-	b.write("f", "before the step")
-	step := b.allocate(restored("f"))
-	b.write("f", "damaged")
-	require.NoError(t, outer.End(Abnormal))
-	require.ErrorContains(t, step.End(Normal), "abnormal dispositions were applied")
-	assert.Equal(t, "before the job", b.read("f"))
 }

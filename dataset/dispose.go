@@ -3,7 +3,6 @@ package dataset
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,15 +32,12 @@ var errTaken = errors.New("another system has taken over the job's dispositions"
 type Allocation struct {
 	intent intent
 	store  *Store
-	// dir is its place in StateDir, or empty if it needs no journal.
+	// dir is its place in StateDir, or empty if it is not in the journal.
 	dir string
 
-	mu sync.Mutex
 	// outcome and system are what the journal has in the intent's name.
 	outcome Outcome
 	system  string
-	ended   bool
-	err     error
 }
 
 // Datasets returns the names that Allocate created or End may change.
@@ -53,8 +49,8 @@ func (a *Allocation) Datasets() []string {
 	return names
 }
 
-// End durably applies the dispositions for an outcome. Stop the job's processes
-// first, unless it ended normally.
+// End durably applies the dispositions for an outcome. Unless that is Normal,
+// first stop the job's processes and end the allocations of the jobs nested in it.
 //
 // A disposition that fails is not tried again, since the dataset will have
 // moved on. The error then says where any saved content has been kept.
@@ -62,19 +58,11 @@ func (a *Allocation) End(outcome Outcome) error {
 	if a.dir == "" {
 		return nil
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if !a.ended {
-		if a.err = a.end(outcome); errors.Is(a.err, ErrUnfinished) {
-			return a.err
-		}
-		a.ended = true
-		a.store.state.live.remove(a.dir)
+	err := a.end(outcome)
+	if !errors.Is(err, ErrUnfinished) {
+		a.dir = ""
 	}
-	if a.err == nil && outcome == Normal && a.outcome != Normal {
-		return errors.New("the abnormal dispositions were applied, because the job or one that encloses it had already failed")
-	}
-	return a.err
+	return err
 }
 
 func (a *Allocation) end(outcome Outcome) (err error) {
@@ -83,15 +71,6 @@ func (a *Allocation) end(outcome Outcome) (err error) {
 	} else if outcome == Normal {
 		if err = a.flush(); err != nil {
 			outcome = Abnormal
-		}
-	}
-	if outcome != Normal {
-		// Otherwise a step could later restore what it saved in mid-job.
-		for _, step := range a.store.state.live.within(a) {
-			// Any other failure is reported to the step's own job.
-			if failed := step.End(Abnormal); errors.Is(failed, ErrUnfinished) {
-				return failed
-			}
 		}
 	}
 	if failed := a.record(outcome); failed != nil {

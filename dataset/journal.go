@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"time"
 )
 
 // The journal has a directory for each allocation. That holds the saved copies
@@ -75,7 +76,7 @@ func (a *Allocation) intentName(outcome Outcome, system string) string {
 // begin saves what may be restored, and then journals the intent.
 func (a *Allocation) begin(ctx context.Context) error {
 	st := &a.store.state
-	a.dir, a.outcome = path.Join(st.ownName, journalDir, st.live.nextID()), running
+	a.dir, a.outcome = path.Join(st.ownName, journalDir, st.nextID()), running
 	if err := st.dir.Mkdir(a.dir, 0o700); err != nil {
 		return fmt.Errorf("cannot journal the job: %w", err)
 	}
@@ -89,8 +90,18 @@ func (a *Allocation) begin(ctx context.Context) error {
 	if err = cmp.Or(err, st.sync(path.Dir(a.dir))); err != nil {
 		return fmt.Errorf("cannot journal the job: %w", err)
 	}
-	st.live.add(a)
 	return nil
+}
+
+// nextID returns a name that sorts after those before it, though the clock be
+// set back.
+func (st *state) nextID() string {
+	for {
+		last := st.lastID.Load()
+		if id := max(last+1, time.Now().UnixNano()); st.lastID.CompareAndSwap(last, id) {
+			return fmt.Sprintf("%016x", id)
+		}
+	}
 }
 
 // record journals the outcome, and that this system is applying it.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,7 +24,7 @@ type state struct {
 	locks    []*os.File
 	// ownName is own's path in dir. system is empty outside a sysplex.
 	ownName, system string
-	live            liveAllocations
+	lastID          atomic.Int64
 }
 
 func (st *state) open(s *Store, opts Options) error {

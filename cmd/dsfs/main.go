@@ -60,6 +60,8 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			cancelCommand(),
 
 			// Datasets.
+			allocCommand(),
+			lsCommand(),
 
 			// Parallel work.
 			mapCommand(),

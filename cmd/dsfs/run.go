@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 	"slices"
 
 	"github.com/spf13/pflag"
 
+	"dsfs/dataset"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/supervise"
@@ -24,17 +26,27 @@ cannot deadlock with each other. A name need not exist yet, and a directory
 covers everything beneath it. The command and all its descendants are inside the
 holds, and still take turns among themselves. $DSFS_TOKEN is the job's token.
 
+--dd NAME:STATUS[,NORMAL[,ABNORMAL]]=PATH holds PATH and sets $DD_NAME to it.
+STATUS is shr or old (it must exist), new (it must not), or mod (every write
+appends). NORMAL is keep, the default, or delete. ABNORMAL, which applies after
+a signal, a crash or a status above --max-rc, may also be restore. It defaults
+to delete for new, and otherwise to NORMAL. Any PATH may be a generation of a
+group: 'GROUP(0)', 'GROUP(-1)' or 'GROUP(+1)'.
+
 The exit status is the command's (128+N for signal N), or 75 if the job was
 refused. If this process or the daemon is killed, so is the command.`,
 		Examples: []cli.Example{
 			{Comment: "Add one to a counter, and lose no update", Line: "dsfs run --old n -- sh -c 'echo $(($(cat n)+1)) >n'"},
 			{Comment: "Back up a tree while nothing in it changes", Line: "dsfs run --shr accounts -- tar cf /tmp/accounts.tar accounts"},
 			{Comment: "Skip this run if the last is still going", Line: "dsfs run --nowait --name NIGHTLY --old ledger -- ./post.sh"},
+			{Comment: "Undo the update, and drop the report, if the program fails", Line: "dsfs run --dd MASTER:old,keep,restore=master --dd 'OUT:new=reports(+1)' -- ./post"},
 		},
 		Setup: func(flags *pflag.FlagSet) cli.Action {
 			name := flags.String("name", "", "the `JOB`'s name in the tables (default: the command's)")
 			shr := flags.StringArray("shr", nil, "hold `PATH` shared; repeatable")
 			old := flags.StringArray("old", nil, "hold `PATH` exclusively; repeatable")
+			dds := flags.StringArray("dd", nil, "give the command a dataset, as `NAME:DISP=PATH`; repeatable")
+			maxRC := flags.Uint8("max-rc", 0, "an exit status up to `N` is a normal end")
 			var spec ctl.JobSpec
 			checkWait := waitFlags(flags, &spec)
 			mount := ctl.MountFlag(flags)
@@ -45,18 +57,14 @@ refused. If this process or the daemon is killed, so is the command.`,
 				if err := checkWait(); err != nil {
 					return err
 				}
-				m, err := ctl.Find(*mount, slices.Concat(*old, *shr)...)
-				if err != nil {
-					return err
-				}
-				if spec.SHR, err = resolveAll(m, *shr); err != nil {
-					return err
-				}
-				if spec.OLD, err = resolveAll(m, *old); err != nil {
+				m, err := declare(&spec, *mount, *dds, *old, *shr)
+				if errors.Is(err, ctl.ErrUnsigned) {
+					return cli.Usagef("%w", err)
+				} else if err != nil {
 					return err
 				}
 				spec.Name = ctl.Text(cmp.Or(*name, filepath.Base(args.Command[0])))
-				return supervise.Run(ctx, m, spec, args.Command)
+				return supervise.Run(ctx, m, spec, args.Command, int(*maxRC))
 			}
 		},
 	}
@@ -75,14 +83,30 @@ func waitFlags(flags *pflag.FlagSet, spec *ctl.JobSpec) func() error {
 	}
 }
 
-func resolveAll(m *ctl.Mount, paths []string) ([]ctl.Text, error) {
-	names := make([]ctl.Text, len(paths))
-	for i, path := range paths {
-		name, err := m.Resolve(path)
-		if err != nil {
-			return nil, err
+// declare puts the datasets of a command line in spec, and returns their mount.
+func declare(spec *ctl.JobSpec, mount string, dds, old, shr []string) (m *ctl.Mount, err error) {
+	spec.DDs = make([]ctl.DD, len(dds))
+	paths := make([]string, len(dds))
+	for i, text := range dds {
+		if spec.DDs[i], paths[i], err = ctl.ParseDD(text); err != nil {
+			return nil, cli.Usagef("%w", err)
 		}
-		names[i] = ctl.Text(name)
 	}
-	return names, nil
+	if m, err = ctl.Find(mount, slices.Concat(paths, old, shr)...); err != nil && len(dds) > 0 {
+		return nil, spec.DDs[0].Wrap(err)
+	} else if err != nil {
+		return nil, err
+	}
+	for i, path := range paths {
+		if spec.DDs[i].Ref, err = m.Locate(path); err != nil {
+			return nil, spec.DDs[i].Wrap(err)
+		}
+	}
+	if err := errors.Join(m.Hold(spec, dataset.OLD, old), m.Hold(spec, dataset.SHR, shr)); err != nil {
+		return nil, err
+	}
+	if err := ctl.CheckDDs(spec.DDs); err != nil {
+		return nil, cli.Usagef("%w", err)
+	}
+	return m, nil
 }

@@ -18,8 +18,8 @@ import (
 type Job struct {
 	// Token names the job's enqueue in the tables.
 	Token string
-	// Env is what the command's environment gains, once the job is granted.
-	Env []string
+	// Datasets has the name that each DD means, once the job is granted.
+	Datasets []Text
 
 	file    *os.File
 	replies *bufio.Reader
@@ -83,10 +83,7 @@ func (j *Job) receiveStart() error {
 	if err != nil {
 		return err
 	}
-	j.Token, j.waiting = reply.Token, reply.State == Waiting
-	for _, setting := range reply.Env {
-		j.Env = append(j.Env, string(setting))
-	}
+	j.Token, j.Datasets, j.waiting = reply.Token, reply.Datasets, reply.State == Waiting
 	return nil
 }
 
@@ -124,9 +121,14 @@ func (j *Job) Publish(temp *os.File, name string, inPlace bool) error {
 
 // End withdraws or finishes the job, and closes it. When it returns nil, the
 // dispositions are applied and the holds are gone.
-func (j *Job) End(abnormal bool) error {
+func (j *Job) End(abnormal bool) error { return j.end(End{Abnormal: abnormal}) }
+
+// EndUnstarted is End for a job whose command never ran.
+func (j *Job) EndUnstarted() error { return j.end(End{Unstarted: true}) }
+
+func (j *Job) end(how End) error {
 	defer j.Close()
-	if err := j.send(Message{End: &End{Abnormal: abnormal}}); err != nil {
+	if err := j.send(Message{End: &how}); err != nil {
 		return err
 	}
 	for {

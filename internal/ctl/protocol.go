@@ -29,6 +29,11 @@ type JobSpec struct {
 	SHR     []Text `json:"shr,omitempty"`
 	OLD     []Text `json:"old,omitempty"`
 	Enqueue *Named `json:"enqueue,omitempty"`
+	DDs     []DD   `json:"dds,omitempty"`
+	// Umask applies to the datasets that DDs create.
+	Umask uint32 `json:"umask,omitempty"`
+	// Locate only asks what datasets the DDs mean now. The answer is Done or Failed.
+	Locate bool `json:"locate,omitempty"`
 	// NoWait and Timeout also govern the opens made inside the job.
 	NoWait  bool          `json:"nowait,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`
@@ -73,6 +78,8 @@ type Publish struct {
 // releases its holds.
 type End struct {
 	Abnormal bool `json:"abnormal,omitempty"`
+	// Unstarted means that the command never ran, so no disposition applies.
+	Unstarted bool `json:"unstarted,omitempty"`
 }
 
 // A State is the news that a Reply carries.
@@ -93,9 +100,9 @@ const (
 type Reply struct {
 	State State  `json:"state"`
 	Token string `json:"token,omitempty"`
-	// Env is KEY=value settings for the job's command.
-	Env   []Text `json:"env,omitempty"`
-	Error *Error `json:"error,omitempty"`
+	// Datasets has the name that each of the job's DDs has come to mean.
+	Datasets []Text `json:"datasets,omitempty"`
+	Error    *Error `json:"error,omitempty"`
 }
 
 // An Error is an errno with a message that names the cause and the remedy.

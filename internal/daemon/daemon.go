@@ -79,6 +79,9 @@ func run(ctx context.Context, c Config, ready func()) error {
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
+	if err := job.Recover(d.store, c.System, d.log); err != nil {
+		return err
+	}
 	if err := d.mount(); err != nil {
 		return err
 	}
@@ -107,6 +110,7 @@ func (d *daemon) mount() error {
 		return errors.Join(err, fusedev.Unmount(d.Mountpoint, true))
 	}
 	d.locks.Attach(d.server)
+	d.store.OnChange(d.server.Change)
 	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log}
 	return nil
 }

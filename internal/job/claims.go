@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 
 	"dsfs/dataset"
@@ -54,6 +55,33 @@ func (m *Manager) Claims(u dataset.User, spec *ctl.JobSpec) ([]enq.Claim, error)
 		}
 	}
 	return claims, nil
+}
+
+// claims returns all that the job must hold, with its DDs' datasets as far as
+// they are known.
+func (j *job) claims() ([]enq.Claim, error) {
+	spec := *j.spec
+	spec.SHR, spec.OLD = slices.Clip(spec.SHR), slices.Clip(spec.OLD)
+	for i, dd := range spec.DDs {
+		mode, list := enq.Shared, &spec.SHR
+		if dd.On("").Exclusive() {
+			mode, list = enq.Exclusive, &spec.OLD
+		}
+		var names []string
+		if adds(dd) {
+			names = append(names, turnOf(dd))
+		}
+		if j.datasets[i] != "" {
+			names = append(names, j.datasets[i])
+		}
+		for _, name := range names {
+			if err := j.m.MayHold(j.user, name, mode); err != nil {
+				return nil, dd.Wrap(err) // which Claims could not name
+			}
+			*list = append(*list, ctl.Text(name))
+		}
+	}
+	return j.m.Claims(j.user, &spec)
 }
 
 // MayHold reports why a user may not hold a dataset.

@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"syscall"
@@ -19,6 +20,11 @@ type job struct {
 	spec *ctl.JobSpec
 	user dataset.User
 	hold *locks.Hold
+	// datasets has the name that each DD means, or "" until that is known.
+	datasets   []string
+	allocation *dataset.Allocation
+	// waited is set once the client has been told that the job waits.
+	waited bool
 }
 
 // run takes a job from its start to its release.
@@ -29,13 +35,19 @@ func (j *job) run() {
 			j.lose(failure(syscall.EIO, "the daemon failed; see its log"))
 		}
 	}()
-	if err := j.obtain(); err != nil {
-		j.release()
-		j.reply(ctl.Reply{State: ctl.Failed}, err)
+	err := j.prepare()
+	if err == nil && j.spec.Locate {
+		j.reply(ctl.Reply{State: ctl.Done, Datasets: j.datasetNames()}, nil)
+		return
+	} else if err == nil {
+		err = j.obtain()
+	}
+	if err != nil {
+		j.end(dataset.Unstarted, func(failed error) { j.reply(ctl.Reply{State: ctl.Failed}, errors.Join(err, failed)) })
 		j.awaitEnd()
 		return
 	}
-	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token())}, nil)
+	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames()}, nil)
 	lease := j.hold.Lease()
 	for {
 		select {
@@ -55,25 +67,61 @@ func (j *job) run() {
 	}
 }
 
-// obtain returns once the job holds all that it asked for, and has its members.
-func (j *job) obtain() error {
-	claims, err := j.m.Claims(j.user, j.spec)
+// prepare checks the job's DDs, and finds their datasets as far as it can.
+func (j *job) prepare() (err error) {
+	if len(j.spec.DDs) == 0 {
+		return nil
+	}
+	if err := ctl.CheckDDs(j.spec.DDs); err != nil {
+		return failure(syscall.EINVAL, err.Error())
+	}
+	j.m.setOrigin(j.session, proc.Lineage(j.party.Process().PID))
+	j.datasets, err = j.locate(true)
+	return err
+}
+
+func (j *job) datasetNames() (names []ctl.Text) {
+	for _, name := range j.datasets {
+		names = append(names, ctl.Text(name))
+	}
+	return names
+}
+
+// enqueue returns once the job holds its claims.
+func (j *job) enqueue(policy locks.Policy) error {
+	claims, err := j.claims()
 	if err != nil {
 		return err
 	}
-	r := locks.Request{
-		Kind: locks.Job, Party: j.party, Claims: claims, Job: string(j.spec.Name), Command: string(j.spec.Command),
-		Policy: locks.Policy{NoWait: j.spec.NoWait || j.spec.Test, Timeout: j.spec.Timeout},
-	}
+	r := locks.Request{Kind: locks.Job, Party: j.party, Claims: claims, Job: string(j.spec.Name), Command: string(j.spec.Command), Policy: policy}
 	if j.spec.Deferred {
 		r.Kind = locks.Item
 	}
-	if j.hold, err = j.m.Locks.Submit(r); err != nil {
+	if j.hold, err = j.m.Locks.Submit(r); err != nil || !j.hold.Waiting() {
 		return err
 	}
-	if j.hold.Waiting() {
+	if !j.waited {
+		j.waited = true
 		j.reply(ctl.Reply{State: ctl.Waiting, Token: string(j.hold.Token())}, nil)
-		if err := j.hold.Wait(j); err != nil {
+	}
+	return j.hold.Wait(j)
+}
+
+// obtain returns once the job holds all that it asked for, and has its members.
+func (j *job) obtain() error {
+	policy := locks.Policy{NoWait: j.spec.NoWait || j.spec.Test, Timeout: j.spec.Timeout}
+	for fixed := false; !fixed; {
+		j.release()
+		err := j.enqueue(policy)
+		if err == nil {
+			fixed, err = j.fix()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !j.spec.Test {
+		if err := j.allocate(); err != nil {
 			return err
 		}
 	}
@@ -93,8 +141,7 @@ func (j *job) obtain() error {
 // handle answers a message, and reports whether it was the job's last.
 func (j *job) handle(m ctl.Message) bool {
 	if m.End != nil {
-		err := j.end(m.End.Abnormal)
-		j.reply(ctl.Reply{State: ctl.Ended}, err)
+		j.end(outcome(m.End), func(err error) { j.reply(ctl.Reply{State: ctl.Ended}, err) })
 		return true
 	}
 	if err := j.publish(m.Publish); err != nil {
@@ -116,19 +163,35 @@ func (j *job) publish(p *ctl.Publish) error {
 	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, j.hold.Check)
 }
 
-// end releases the holds, and reports whether they had lasted.
-func (j *job) end(bool) error {
-	defer j.release()
-	return j.hold.Check()
+func outcome(e *ctl.End) dataset.Outcome {
+	switch {
+	case e.Unstarted:
+		return dataset.Unstarted
+	case e.Abnormal:
+		return dataset.Abnormal
+	}
+	return dataset.Normal
+}
+
+// end applies the dispositions and releases the holds. It tells whether those had
+// lasted and all went well.
+func (j *job) end(outcome dataset.Outcome, tell func(error)) {
+	err := j.dispose(outcome)
+	if errors.Is(err, dataset.ErrUnfinished) {
+		tell(fmt.Errorf("%w; its datasets stay held until they are", err))
+		j.persist(outcome)
+		return
+	}
+	j.release()
+	tell(err)
 }
 
 // lose ends a job whose client has not. Its members die before its holds go.
 func (j *job) lose(cause error) {
 	if j.hold != nil {
 		j.m.kill(j.session)
-		_ = j.end(true) // cause is the thing to report
 	}
-	j.reply(ctl.Reply{State: ctl.Lost}, cause)
+	j.end(dataset.Abnormal, func(error) { j.reply(ctl.Reply{State: ctl.Lost}, cause) })
 }
 
 func (j *job) release() {

@@ -20,8 +20,6 @@ import (
 type Files interface {
 	// File returns what must be claimed to hold a dataset.
 	File(name string) locks.File
-	// Change runs a step that creates, replaces, rewrites or removes a dataset.
-	Change(name string, step func() error) error
 	// Publish names a temporary file, unless check fails at the last moment.
 	Publish(u dataset.User, inode uint64, name string, inPlace bool, check func() error) error
 }
@@ -44,7 +42,7 @@ var errStopped = failure(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'ds
 
 // Open starts the session of one job.
 func (m *Manager) Open() vfile.Stream {
-	s := &session{m: m, inbox: make(chan ctl.Message, 1), news: make(chan struct{}, 1)}
+	s := &session{m: m, inbox: make(chan ctl.Message, 1), news: make(chan struct{}, 1), ended: make(chan struct{})}
 	s.life, s.abandon = context.WithCancelCause(context.Background())
 	s.start, s.withdraw = context.WithCancel(s.life)
 	return s
@@ -65,6 +63,7 @@ func (m *Manager) begin(s *session, spec *ctl.JobSpec, u dataset.User) error {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		delete(m.sessions, s)
+		close(s.ended)
 	})
 	return nil
 }
@@ -81,18 +80,32 @@ func (m *Manager) Stop() {
 	m.running.Wait()
 }
 
+func (m *Manager) stopping() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.stopped
+}
+
 // An anchor is the process that a job's members descend from.
 type anchor struct {
 	// lineage is that process and its ancestors.
 	lineage []proc.ID
 	mark    uint64
 	uid     uint32
+	// views has the groups whose generations the job has fixed.
+	views map[string]view
 }
 
 func (m *Manager) setAnchor(s *session, a anchor) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s.anchor = a
+}
+
+func (m *Manager) setOrigin(s *session, lineage []proc.ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.origin = lineage
 }
 
 // kill ends the members of a job. Those of the jobs nested in it bear other

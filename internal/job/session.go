@@ -26,8 +26,14 @@ type session struct {
 	inbox       chan ctl.Message
 	// news yields a value when there may be a reply to read.
 	news chan struct{}
-	// anchor is guarded by the manager's mu.
+	// ended is closed once the job's goroutine is done.
+	ended chan struct{}
+	// views is settled by the time of the grant.
+	views map[string]view
+	// anchor and origin are guarded by the manager's mu. origin is the client's
+	// lineage, if the job has DDs.
 	anchor anchor
+	origin []proc.ID
 
 	mu sync.Mutex
 	// input is an unfinished message, and output the unread replies.
@@ -107,7 +113,7 @@ func (s *session) admit(hold *locks.Hold, lineage []proc.ID, mark uint64) {
 	if len(lineage) > 0 {
 		hold.Admit(lineage[0])
 	}
-	s.m.setAnchor(s, anchor{lineage: lineage, mark: mark, uid: s.party.UID})
+	s.m.setAnchor(s, anchor{lineage: lineage, mark: mark, uid: s.party.UID, views: s.views})
 }
 
 func (s *session) Read(call vfile.Call, p []byte, _ int64) (int, error) {

@@ -1,6 +1,7 @@
 package locks
 
 import (
+	"errors"
 	"slices"
 	"syscall"
 
@@ -46,6 +47,43 @@ func (s *Service) Change(call vfile.Call, token enq.Token, mode enq.Mode, mayWri
 func (h *Hold) Become(w Waiter, claims []enq.Claim) error {
 	r := h.request
 	r.Claims = claims
+	return h.becomeAll(w, r)
+}
+
+// TryBecome is Become, but fails with EAGAIN if it would wait.
+func (h *Hold) TryBecome(claims []enq.Claim) error { return h.becomeAll(nil, h.atOnce(claims)) }
+
+// atOnce returns the request for more claims, if they are free now.
+func (h *Hold) atOnce(claims []enq.Claim) Request {
+	r := h.request
+	r.Claims, r.Policy = claims, Policy{NoWait: true}
+	return r
+}
+
+// IfFree runs step while the hold also has a file exclusively, unless someone
+// else holds that file, even someone whom the hold is inside. It never waits.
+func (h *Hold) IfFree(f File, step func() error) error {
+	s := h.s
+	extra, err := s.submit(h.atOnce(s.Claims(nil, f, enq.Exclusive)), h)
+	if errors.Is(err, syscall.EAGAIN) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer extra.Release()
+	file := s.dataset(f.Name)
+	for _, e := range s.table.Manager().Holders(0, file) {
+		if e != h.entry && e != extra.entry && slices.Contains(resources(e.Claims()), file) {
+			return nil
+		}
+	}
+	if err := extra.Check(); err != nil {
+		return err
+	}
+	return step()
+}
+
+func (h *Hold) becomeAll(w Waiter, r Request) error {
 	for {
 		if done, err := h.become(w, r, h.Claims()); done || err != nil {
 			return err

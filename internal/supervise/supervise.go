@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/term"
 
+	"dsfs/dataset"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/proc"
@@ -28,8 +29,9 @@ const (
 	maxShown = 200
 )
 
-// Run runs argv as a job. The error carries the command's status, unless that is 0.
-func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string) error {
+// Run runs argv as a job. The error carries the command's status, unless that is
+// 0. A status above maxRC is an abnormal end.
+func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, maxRC int) error {
 	var err error
 	if spec.Mark, err = proc.Mark(); err != nil {
 		return err
@@ -39,6 +41,11 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string) err
 		shown = strings.ToValidUTF8(shown[:maxShown], "") + "..."
 	}
 	spec.Command = ctl.Text(shown)
+	if len(spec.DDs) > 0 {
+		umask := syscall.Umask(0) // reading it sets it
+		syscall.Umask(umask)
+		spec.Umask = uint32(umask)
+	}
 	job, err := m.Submit(spec)
 	if err != nil {
 		return err
@@ -47,9 +54,9 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string) err
 		job.Close()
 		return err
 	}
-	c, err := start(m, argv, append(job.Env, "DSFS_TOKEN="+job.Token))
+	c, err := start(m, argv, settings(m, spec, job))
 	if err != nil {
-		return errors.Join(err, job.End(true))
+		return errors.Join(err, job.EndUnstarted())
 	}
 
 	var lost <-chan struct{}
@@ -63,19 +70,34 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string) err
 			proc.KillDescendants(os.Getpid())
 			return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", job.End(true)))
 		case status := <-c.exited:
-			return finish(job, status)
+			return finish(job, spec, status, maxRC)
 		}
 	}
 }
 
-func finish(job *ctl.Job, status syscall.WaitStatus) error {
+// settings returns what the command's environment gains.
+func settings(m *ctl.Mount, spec ctl.JobSpec, job *ctl.Job) []string {
+	env := []string{"DSFS_TOKEN=" + job.Token}
+	for i, dd := range spec.DDs {
+		if dd.Name != "" {
+			env = append(env, "DD_"+dd.Name+"="+m.Path(string(job.Datasets[i])))
+		}
+	}
+	return env
+}
+
+func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, maxRC int) error {
 	code := status.ExitStatus()
 	if status.Signaled() {
-		// What a killed command leaves running is not a daemon, but work half done.
-		proc.KillDescendants(os.Getpid())
 		code = 128 + int(status.Signal())
 	}
-	if err := job.End(code != 0); err != nil {
+	abnormal := status.Signaled() || code > maxRC
+	// What a killed command leaves running is not a daemon, but work half done.
+	// Nor may anything go on writing to a dataset that is restored or deleted.
+	if status.Signaled() || abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != dataset.Keep }) {
+		proc.KillDescendants(os.Getpid())
+	}
+	if err := job.End(abnormal); err != nil {
 		return cli.Exit(cli.StatusFailed, err)
 	}
 	if code != 0 {

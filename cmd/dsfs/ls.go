@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"dsfs/internal/catalog"
+	"dsfs/internal/cli"
+	"dsfs/internal/ctl"
+	"dsfs/internal/report"
+)
+
+func lsCommand() *cli.Command {
+	return &cli.Command{
+		Name:    "ls",
+		Usage:   []string{"[FLAGS] [PATH...]"},
+		Summary: "List datasets with their attributes, records and holders",
+		Description: `
+Describes each file, the contents of each directory, and each generation data
+group with its generations. A group's TYPE shows how many it has, and its limit.
+
+It takes no enqueue and never waits, so for a dataset that is being written it
+counts the records so far. If the data does not fit the record format, RECORDS
+is ? and standard error says where it goes wrong.`,
+		Examples: []cli.Example{
+			{Comment: "List the working directory", Line: "dsfs ls"},
+			{Comment: "Find the newest generation", Line: "dsfs ls 'reports(0)'"},
+		},
+		Setup: func(flags *pflag.FlagSet) cli.Action {
+			noCount := flags.Bool("no-count", false, "read no data, and so count only fixed records")
+			asJSON := flags.Bool("json", false, "print the rows as a JSON array")
+			mount := ctl.MountFlag(flags)
+			return func(_ context.Context, args cli.Args) error {
+				m, err := ctl.Find(*mount, args.All()...)
+				if err != nil {
+					return err
+				}
+				entries, err := catalog.List(m, args.All(), !*noCount)
+				return errors.Join(err, printDatasets(entries, *asJSON))
+			}
+		},
+	}
+}
+
+func printDatasets(entries []catalog.Entry, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(os.Stdout).Encode(entries)
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	err := report.Datasets(os.Stdout, entries)
+	for _, e := range entries {
+		if e.Error != "" {
+			fmt.Fprintf(os.Stderr, "dsfs ls: %s: %s\n", ctl.Quote(e.Path), e.Error)
+		}
+	}
+	return err
+}
