@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
+
+	"dsfs/internal/proc"
 )
 
 // The values of Lock.State.
@@ -14,6 +17,9 @@ const (
 	StateOwn  = "OWN"
 	StateWait = "WAIT"
 )
+
+// HiddenName is the rname of a dataset that the viewer may not know of.
+const HiddenName = "(hidden)"
 
 // A Lock is one row of locks.json: a hold on, or a wait for, one resource.
 // The rows of a request for several resources share its token.
@@ -133,6 +139,18 @@ func (m *Mount) Status() (map[string]string, error) {
 		status[key] = value
 	}
 	return status, nil
+}
+
+// Daemon returns the process that serves the mount. It is the zero ID if that is
+// not to be seen from here, as in a container, where its pid would name some
+// other process.
+func (m *Mount) Daemon() proc.ID {
+	status, _ := m.Status() // another user's mount does not say
+	pid, _ := strconv.Atoi(status["pid"])
+	if st, err := proc.ReadStat(pid); err == nil && st.Start != 0 && strconv.FormatUint(st.Start, 10) == status["pid_start"] {
+		return st.ID
+	}
+	return proc.ID{}
 }
 
 // Command writes one line to the command file. A refusal is a bare errno.

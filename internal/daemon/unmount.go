@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -45,7 +44,7 @@ func Unmount(dir string, force bool) error {
 		return fusedev.Unmount(mountpoint, true)
 	}
 	m := &ctl.Mount{Root: mountpoint}
-	daemon := daemonOf(m)
+	daemon := m.Daemon()
 	if force && daemon.PID != 0 {
 		err = unix.Kill(daemon.PID, unix.SIGTERM)
 	} else {
@@ -64,17 +63,6 @@ func Unmount(dir string, force bool) error {
 		}
 	}
 	return nil
-}
-
-// daemonOf returns the zero ID if the daemon is not to be seen from here, as in
-// a container, where its pid would name some other process.
-func daemonOf(m *ctl.Mount) proc.ID {
-	status, _ := m.Status() // another user's mount does not say
-	pid, _ := strconv.Atoi(status["pid"])
-	if st, err := proc.ReadStat(pid); err == nil && st.Start != 0 && strconv.FormatUint(st.Start, 10) == status["pid_start"] {
-		return st.ID
-	}
-	return proc.ID{}
 }
 
 // users describes who keeps a mount busy.

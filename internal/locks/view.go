@@ -12,9 +12,6 @@ import (
 	"dsfs/internal/vfile"
 )
 
-// hiddenName stands for a dataset that the viewer may not know of.
-const hiddenName = "(hidden)"
-
 // A View describes the table to one user. It remembers what it reads from
 // /proc, so it serves for one look. It is not safe for concurrent use.
 type View struct {
@@ -101,7 +98,7 @@ func (v *View) lock(row enq.Row) ctl.Lock {
 		program, _, _ := strings.Cut(o.Command, " ")
 		o.Command = path.Base(cmp.Or(program, "?"))
 		if row.QName == enq.DatasetQName && !v.maySee(row.RName) {
-			row.RName = hiddenName
+			row.RName = ctl.HiddenName
 		}
 	}
 	l := ctl.Lock{

@@ -17,7 +17,7 @@ func Cancel(m *ctl.Mount, token string) error {
 		err = m.Command("cancel " + token)
 	}
 	switch {
-	case errors.Is(err, syscall.EINVAL):
+	case errors.Is(err, syscall.EINVAL), errors.Is(err, syscall.EMSGSIZE):
 		return fmt.Errorf("%.80s is not a token; take one from the TOKEN column of 'dsfs locks'", ctl.Quote(token))
 	case errors.Is(err, syscall.ENOENT):
 		return fmt.Errorf("no enqueue on %s has the token %.80s; its wait may be over, and 'dsfs locks' shows what still waits", ctl.Quote(m.Root), token)

@@ -13,9 +13,6 @@ import (
 // maxListed is how many rows a list in an explanation names before it counts the rest.
 const maxListed = 10
 
-// hidden stands for an rname that the user may not see.
-const hidden = "(hidden)"
-
 // WriteText writes the explanation in sentences. Of the waits that have one
 // cause, it follows the longest and lists the others.
 func (e *Explanation) WriteText(w io.Writer) error {
@@ -111,7 +108,7 @@ func (e *Explanation) party(row ctl.Lock) string {
 // doing says what a row holds or waits for, as a predicate.
 func (e *Explanation) doing(row ctl.Lock) string {
 	resource := row.Resource()
-	if row.RName == hidden {
+	if row.RName == ctl.HiddenName {
 		resource = "a resource that you may not see"
 	}
 	how := fmt.Sprintf("(%s, token %s)", ctl.Escape(row.Mode), ctl.Quote(row.Token))

@@ -22,7 +22,11 @@ func (s site) endHold(hold ctl.Lock) string {
 	if hold.PID <= 0 { // "kill 0" would signal the operator's own shell
 		return "Let the holder finish. It runs outside the daemon's pid namespace, so its pid is not known."
 	}
-	if hold.System == s.system && s.stat != nil {
+	where := s.where(hold)
+	if where == "" && s.stat == nil {
+		where = " in the daemon's pid namespace"
+	}
+	if where == "" {
 		switch st, err := s.stat(hold.PID); {
 		case err != nil || st.State == 'Z' && st.Threads <= 1:
 			return fmt.Sprintf("Pid %d has exited, but a process that inherited its descriptor keeps the hold. "+
@@ -31,13 +35,5 @@ func (s site) endHold(hold ctl.Lock) string {
 			return fmt.Sprintf("Pid %d is stopped, so it will not finish by itself. To resume it: fg in its shell, or kill -CONT %[1]d", hold.PID)
 		}
 	}
-	return fmt.Sprintf("Let pid %d finish. To end it now%s: kill %[1]d", hold.PID, s.where(hold))
-}
-
-// where names a row's system, unless it is this one.
-func (s site) where(row ctl.Lock) string {
-	if row.System == s.system {
-		return ""
-	}
-	return " on system " + ctl.Quote(row.System)
+	return fmt.Sprintf("Let pid %d finish. To end it now%s: kill %[1]d", hold.PID, where)
 }

@@ -164,6 +164,7 @@ func TestRemedyFitsTheHolder(t *testing.T) {
 	assert.Contains(t, state('S', nil).endHold(row), "kill 101")
 	assert.Contains(t, state('T', nil).endHold(row), "kill -CONT 101")
 	assert.Contains(t, state(0, syscall.ENOENT).endHold(row), "has exited")
+	assert.Contains(t, site{system: "here"}.endHold(row), "in the daemon's pid namespace: kill 101")
 	row.System = "there"
 	assert.Contains(t, state(0, syscall.ENOENT).endHold(row), "on system there: kill 101")
 	row.PID = 0
@@ -175,7 +176,7 @@ func TestPIDOfAnotherSystem(t *testing.T) {
 	twin, remote := waiter(1, "f", 1), waiter(2, "f", 1)
 	twin.System, twin.PID = "there", os.Getpid()
 	remote.System, remote.PID = "there", unused
-	here, rows := site{system: "here"}, []ctl.Lock{twin, remote}
+	here, rows := site{"here", proc.ReadStat}, []ctl.Lock{twin, remote}
 
 	chosen, err := here.process(fmt.Sprint(os.Getpid()), rows)
 	require.NoError(t, err)

@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"dsfs/internal/ctl"
-	"dsfs/internal/proc"
 )
 
 // An Explanation says who waits, for whom, and what can be done about it.
@@ -87,42 +85,4 @@ func (e *Explanation) choose(m *ctl.Mount, subject string, rows []ctl.Lock) (Fil
 		e.idle += " There is no such file."
 	}
 	return Paths(m, subject)
-}
-
-// A site is where the report is made.
-type site struct {
-	system string
-	// stat describes a process. It is nil where the table's pids mean nothing,
-	// as in a container.
-	stat func(pid int) (proc.Stat, error)
-}
-
-func locate(m *ctl.Mount) (site, error) {
-	status, err := m.Status()
-	if err != nil {
-		return site{}, err
-	}
-	here := site{system: status["system"]}
-	if pid, err := strconv.Atoi(status["pid"]); err == nil {
-		if _, err := proc.ReadStat(pid); err == nil {
-			here.stat = proc.ReadStat
-		}
-	}
-	return here, nil
-}
-
-// process chooses the rows of a pid. It is taken for another system's only if
-// this one has no such process.
-func (s site) process(subject string, rows []ctl.Lock) (Filter, error) {
-	pid, err := strconv.Atoi(subject)
-	if err == nil && pid > 0 {
-		if _, err := proc.ReadStat(pid); err == nil {
-			return ofProcess(s.system, pid), nil
-		}
-		anywhere := func(row ctl.Lock) bool { return row.PID == pid || row.TID == pid }
-		if slices.ContainsFunc(rows, anywhere) {
-			return anywhere, nil
-		}
-	}
-	return nil, fmt.Errorf("there is no process %s; for a file of that name, write ./%[1]s", subject)
 }
