@@ -17,6 +17,9 @@ import (
 )
 
 func main() {
+	if isMountHelper(os.Args[0]) {
+		os.Exit(mountHelper())
+	}
 	os.Exit(cli.Main(context.Background(), rootCommand(), os.Args[1:]))
 }
 

@@ -24,7 +24,7 @@ const (
 func start(c Config, serve func(ready func()) error) error {
 	switch {
 	case c.Foreground:
-		return serve(func() {})
+		return serve(notifyReady)
 	case os.Getenv(childEnv) == "":
 		return spawn()
 	}

@@ -36,6 +36,8 @@ var flags = map[string]flag{
 	"noexec": {set: unix.MS_NOEXEC}, "exec": {clear: unix.MS_NOEXEC},
 	"sync": {set: unix.MS_SYNCHRONOUS}, "async": {clear: unix.MS_SYNCHRONOUS},
 	"noatime": {set: unix.MS_NOATIME}, "atime": {clear: unix.MS_NOATIME}, "relatime": {clear: unix.MS_NOATIME},
+	"nodiratime": {set: unix.MS_NODIRATIME}, "diratime": {clear: unix.MS_NODIRATIME},
+	"lazytime": {set: unix.MS_LAZYTIME}, "nolazytime": {clear: unix.MS_LAZYTIME},
 	"dirsync": {set: unix.MS_DIRSYNC},
 }
 
@@ -46,7 +48,7 @@ func ParseFlags(names []string) (uintptr, error) {
 	for _, name := range names {
 		f, ok := flags[name]
 		if !ok {
-			return 0, fmt.Errorf("unknown mount option %q; use ro, rw, [no]suid, [no]dev, [no]exec, [no]atime, relatime, [a]sync or dirsync", name)
+			return 0, fmt.Errorf("unknown mount option %q; use ro, rw, [no]suid, [no]dev, [no]exec, [no]atime, [no]diratime, [no]lazytime, relatime, [a]sync or dirsync", name)
 		}
 		bits = bits&^f.clear | f.set
 	}

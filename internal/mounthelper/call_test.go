@@ -1,0 +1,50 @@
+package mounthelper
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"dsfs/internal/daemon"
+)
+
+func parse(line string) (*Call, error) {
+	mount, _ := daemon.Command().Flags()
+	return Parse(strings.Fields(line), mount)
+}
+
+func TestCommand(t *testing.T) {
+	for line, want := range map[string]string{
+		`b m`: `dsfs mount -- b m`,
+		`b m -n -t fuse.dsfs -o ro,,user=me -o X-a`:        `dsfs mount -o ro -- b m`,
+		`b m -o exempt="{a,b}",exempt=c=d,allow-other`:     `dsfs mount --exempt={a,b} --exempt=c=d --allow-other -- b m`,
+		`b m -s -o soft,nodev`:                             `dsfs mount -o nodev -- b m`,
+		`b m -o ro,user_id=0,allow_other,remount,relatime`: `/bin/mount -i -o remount,ro,relatime -- b m`,
+	} {
+		call, err := parse(line)
+		require.NoError(t, err, line)
+		assert.Equal(t, want, strings.Join(call.Command(), " "))
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for line, cause := range map[string]string{
+		`b`: "usage", `b m -x`: "usage", `b m -N 1`: "nsenter", `b m -o exempt="a`: "not closed",
+		`b m -o ro=1`: "unknown option", `b m -s -o nonblock=never`: "choose one of",
+	} {
+		_, err := parse(line)
+		assert.ErrorContains(t, err, cause, line)
+	}
+}
+
+func TestEveryFlagOfMountIsAnOption(t *testing.T) {
+	mount, _ := daemon.Command().Flags()
+	mount.VisitAll(func(f *pflag.Flag) {
+		call, err := parse("b m -o " + strings.ReplaceAll(f.Name, "-", "_") + "=" + f.DefValue)
+		require.NoError(t, err)
+		assert.Contains(t, call.Command(), "--"+f.Name+"="+f.DefValue)
+	})
+}
