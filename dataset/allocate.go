@@ -18,6 +18,9 @@ type Job struct {
 	Umask uint32 `json:"umask"`
 	// Mark lets recovery find the job's processes. The store only records it.
 	Mark uint64 `json:"mark,string"`
+	// Fence, if set, fails once this system may have lost the job's datasets. The
+	// store then leaves them alone, and the job stays in the journal for Recover.
+	Fence func() error `json:"-"`
 }
 
 // A failure is an errno with a message that does better than the errno's own.
@@ -53,6 +56,9 @@ func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, e
 	for i, e := range a.intent.Entries {
 		if !e.Created {
 			continue
+		}
+		if err := a.fenced(); err != nil {
+			return nil, errors.Join(err, a.End(Unstarted))
 		}
 		if err := s.create(job, e); err != nil {
 			// What this name and the later ones now lead to is not the job's.

@@ -50,7 +50,7 @@ func TestOutcomes(t *testing.T) {
 				if crash { // once the outcome is journalled
 					require.NoError(t, a.record(outcome))
 					b.restart()
-					require.NoError(t, b.Recover("a", func(Job) {}))
+					require.NoError(t, b.Recover("a", func(Job) {}, nil))
 				} else {
 					require.NoError(t, a.End(outcome))
 				}

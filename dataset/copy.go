@@ -1,8 +1,6 @@
 package dataset
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"io"
 	"os"
@@ -11,9 +9,12 @@ import (
 )
 
 // copyContent makes to hold what from does: by a reflink, or else by copying
-// all but the holes.
-func copyContent(ctx context.Context, to, from *os.File) error {
-	if err := cmp.Or(context.Cause(ctx), to.Truncate(0)); err != nil {
+// all but the holes. It stops as soon as check fails.
+func copyContent(to, from *os.File, check func() error) error {
+	if err := check(); err != nil {
+		return err
+	}
+	if err := to.Truncate(0); err != nil {
 		return err
 	}
 	if unix.IoctlFileClone(int(to.Fd()), int(from.Fd())) == nil {
@@ -26,7 +27,7 @@ func copyContent(ctx context.Context, to, from *os.File) error {
 		} else if err == nil {
 			pos, err = copyExtent(to, from, pos)
 		}
-		err = errors.Join(err, context.Cause(ctx))
+		err = errors.Join(err, check())
 	}
 	return err
 }

@@ -73,11 +73,17 @@ func (a *Allocation) end(outcome Outcome) (err error) {
 			outcome = Abnormal
 		}
 	}
+	if failed := a.fenced(); failed != nil {
+		return failed
+	}
 	if failed := a.record(outcome); failed != nil {
 		return errors.Join(err, failed)
 	}
 	unrestored := false
 	for i, e := range a.intent.Entries {
+		if a.fenced() != nil {
+			break
+		}
 		if !e.restores(outcome) {
 			err = errors.Join(err, a.dispose(e))
 		} else if failed := a.restore(i); failed != nil {
@@ -85,10 +91,21 @@ func (a *Allocation) end(outcome Outcome) (err error) {
 			err = errors.Join(err, fmt.Errorf("%w; its old content is %s/%s in the backing directory", e.wrap("restore", failed), StateDir, a.keptName(i)))
 		}
 	}
+	if failed := a.fenced(); failed != nil {
+		return failed
+	}
 	if unrestored {
 		return errors.Join(err, unfinished(a.keep()))
 	}
 	return errors.Join(err, a.forget())
+}
+
+// fenced returns why the datasets must be left to another system, or nil.
+func (a *Allocation) fenced() error {
+	if a.intent.Job.Fence == nil {
+		return nil
+	}
+	return a.intent.Job.Fence()
 }
 
 // flush makes the job's work durable, before the journal says to trust it.

@@ -84,10 +84,11 @@ func (a *Allocation) begin(ctx context.Context) error {
 		return err
 	}
 	data, err := json.Marshal(a.intent)
-	if err == nil {
+	// An intent that came too late for recovery would later undo others' work.
+	if err = cmp.Or(err, a.fenced()); err == nil {
 		err = st.writeDurably(a.intentName(running, a.system), append(data, '\n'))
 	}
-	if err = cmp.Or(err, st.sync(path.Dir(a.dir))); err != nil {
+	if err = cmp.Or(err, st.sync(path.Dir(a.dir)), a.fenced()); err != nil {
 		return fmt.Errorf("cannot journal the job: %w", err)
 	}
 	return nil

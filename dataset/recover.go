@@ -19,8 +19,8 @@ import (
 // Each job is first passed to stop, which must end any of its processes that
 // could still write. The caller grants none of their datasets until Recover
 // returns an error other than ErrUnfinished, or none. Several systems may
-// recover the same one at once.
-func (s *Store) Recover(system string, stop func(Job)) error {
+// recover the same one at once. fence, which may be nil, is as in Job.
+func (s *Store) Recover(system string, stop func(Job), fence func() error) error {
 	all, err := s.journalled()
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnfinished, err)
@@ -38,6 +38,8 @@ func (s *Store) Recover(system string, stop func(Job)) error {
 	for _, a := range all {
 		failed := errTaken
 		if dead(a) {
+			a.intent.Job.Fence = fence
+			s.Refresh(a.Datasets()...)
 			failed = a.End(Abnormal) // or the outcome that is journalled
 		}
 		if errors.Is(failed, errTaken) {

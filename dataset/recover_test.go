@@ -23,7 +23,7 @@ func TestRecoveryStopsEveryJobAndThenUnwinds(t *testing.T) {
 	require.NoError(t, b.Recover("renamed", func(j Job) {
 		assert.Equal(t, "damaged", b.read("f"))
 		stopped = append(stopped, j)
-	}))
+	}, nil))
 	assert.Equal(t, []Job{job, job}, stopped)
 	assert.Equal(t, "before the job", b.read("f"))
 	assert.Equal(t, absent, b.read("out"))
@@ -40,7 +40,7 @@ func TestRecoveryResumesARestore(t *testing.T) {
 	require.NoError(t, a.record(Abnormal))
 	require.NoError(t, a.restore(0))
 	b.restart()
-	require.NoError(t, b.Recover("a", func(Job) {}))
+	require.NoError(t, b.Recover("a", func(Job) {}, nil))
 	assert.Equal(t, "old f", b.read("f"))
 	assert.Equal(t, "old g", b.read("g"))
 }
@@ -48,7 +48,7 @@ func TestRecoveryResumesARestore(t *testing.T) {
 func TestADamagedJournalIsNotPassedOver(t *testing.T) {
 	b := newBed(t)
 	b.write(journal+"/1/running@", "{")
-	err := b.Recover("a", func(Job) {})
+	err := b.Recover("a", func(Job) {}, nil)
 	require.ErrorIs(t, err, ErrUnfinished)
 	require.ErrorContains(t, err, journal+"/1")
 }
@@ -76,12 +76,12 @@ func TestRecoveryLeavesOtherSystemsAlone(t *testing.T) {
 	late := a.allocate(created("of a"))
 	c.allocate(created("of c"))
 	b.restart()
-	require.NoError(t, b.Recover("b", func(Job) { t.Error("stopped a live job") }))
+	require.NoError(t, b.Recover("b", func(Job) { t.Error("stopped a live job") }, nil))
 	systems, err := b.Unfinished()
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a", "c/.."}, systems)
 
-	require.NoError(t, b.Recover("a", func(Job) {}))
+	require.NoError(t, b.Recover("a", func(Job) {}, nil))
 	assert.Equal(t, []string{".dsfs", "of c"}, b.list("."))
 
 	// A system that was only thought dead must not undo the next job's work.
@@ -97,8 +97,30 @@ func TestARecoveryPassesFromSystemToSystem(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, jobs[0].record(Abnormal))
 
-	require.ErrorIs(t, c.Recover("a", func(Job) {}), ErrUnfinished, "b is at work on it")
-	require.NoError(t, c.Recover("b", func(Job) {}))
-	require.NoError(t, c.Recover("a", func(Job) {}))
+	require.ErrorIs(t, c.Recover("a", func(Job) {}, nil), ErrUnfinished, "b is at work on it")
+	require.NoError(t, c.Recover("b", func(Job) {}, nil))
+	require.NoError(t, c.Recover("a", func(Job) {}, nil))
 	assert.Equal(t, absent, c.read("out"))
+}
+
+func TestAFencedSystemLeavesItsJobsToAnother(t *testing.T) {
+	a, b, _ := sysplex(t)
+	a.write("f", "before the job")
+	var lost error
+	fenced := job
+	fenced.Fence = func() error { return lost }
+	running, err := a.Allocate(t.Context(), fenced, []DD{restored("f")})
+	require.NoError(t, err)
+	a.write("f", "damaged")
+
+	lost = os.ErrDeadlineExceeded
+	require.ErrorIs(t, running.End(Abnormal), lost)
+	require.ErrorIs(t, a.Recover("a", func(Job) {}, fenced.Fence), lost)
+	_, err = a.Allocate(t.Context(), fenced, []DD{created("out")})
+	require.ErrorIs(t, err, lost)
+	assert.Equal(t, "damaged", a.read("f"))
+	assert.Equal(t, absent, a.read("out"))
+
+	require.NoError(t, b.Recover("a", func(Job) {}, nil))
+	assert.Equal(t, "before the job", b.read("f"))
 }

@@ -52,7 +52,7 @@ func (a *Allocation) saveCopy(ctx context.Context, e *entry, name string) error 
 		return err
 	}
 	defer to.Close()
-	if err := copyContent(ctx, to, from); err != nil {
+	if err := copyContent(to, from, func() error { return context.Cause(ctx) }); err != nil {
 		return err
 	}
 	// The copy can take the original's place only if it can be made just like
@@ -110,6 +110,9 @@ func (a *Allocation) restore(i int) error {
 		if alone, err := a.overwrite(e, from); alone && err == nil {
 			return nil
 		}
+	}
+	if err := a.fenced(); err != nil {
+		return err
 	}
 	err = a.renameBack(saved, strconv.Itoa(i), name)
 	if err == unix.EACCES || err == unix.EPERM || err == unix.EXDEV || err == unix.EBUSY {
@@ -181,7 +184,7 @@ func (a *Allocation) overwrite(e entry, from *os.File) (alone bool, err error) {
 		}
 	}
 	err = a.intent.Job.User.Do(func() error {
-		if err := copyContent(context.Background(), to, from); err != nil {
+		if err := copyContent(to, from, a.fenced); err != nil {
 			return err
 		}
 		if err := copyXattrs(int(from.Fd()), int(to.Fd()), isRecordAttr); err != nil {

@@ -25,6 +25,8 @@ type state struct {
 	// ownName is own's path in dir. system is empty outside a sysplex.
 	ownName, system string
 	lastID          atomic.Int64
+	// id is the directory's, in a sysplex.
+	id string
 }
 
 func (st *state) open(s *Store, opts Options) error {
@@ -44,7 +46,7 @@ func (st *state) open(s *Store, opts Options) error {
 	if err := st.checkFormat(); err != nil {
 		return err
 	}
-	if err := st.checkSysplex(opts.Sysplex); err != nil {
+	if err := st.checkSysplex(opts); err != nil {
 		return err
 	}
 	own := localDir
@@ -119,8 +121,9 @@ func (st *state) explainBusy(err error, opts Options) error {
 	if !errors.Is(err, unix.EWOULDBLOCK) {
 		return err
 	}
-	if name, _ := st.dir.ReadFile("sysplex"); len(name) > 0 && opts.Sysplex == "" {
-		return fmt.Errorf("sysplex %q is serving it; join with --etcd", strings.TrimSpace(string(name)))
+	if record, _ := st.dir.ReadFile("sysplex"); len(record) > 0 && opts.Sysplex == "" {
+		name, _, _ := strings.Cut(string(record), "\n")
+		return fmt.Errorf("sysplex %q is serving it; join with --etcd", name)
 	}
 	return errors.New("another dsfs daemon is already serving it; use that mount, or unmount it first")
 }
@@ -142,16 +145,27 @@ func (st *state) checkFormat() error {
 
 // checkSysplex keeps a directory to one lock table. The record outlasts the
 // daemons, because file locks may not reach across hosts.
-func (st *state) checkSysplex(want string) error {
-	have, err := st.settle("sysplex", want)
-	if err != nil || have == want {
-		return err
+func (st *state) checkSysplex(opts Options) error {
+	first := ""
+	if opts.Sysplex != "" {
+		first = strings.Join([]string{opts.Sysplex, opts.Table, uniqueName()}, "\n")
 	}
-	return fmt.Errorf("it belongs to sysplex %q; mount with --etcd and --sysplex %s or, once every host has unmounted it, remove %s/sysplex",
-		have, have, StateDir)
+	record, err := st.settle("sysplex", first)
+	name, rest, _ := strings.Cut(record, "\n")
+	table, id, _ := strings.Cut(rest, "\n")
+	const orLeave = "or, once every host has unmounted it, remove " + StateDir + "/sysplex"
+	switch st.id = id; {
+	case err != nil:
+		return err
+	case name != opts.Sysplex:
+		return fmt.Errorf("it belongs to sysplex %q; mount with --etcd and --sysplex %s %s", name, name, orLeave)
+	case table != opts.Table:
+		return fmt.Errorf("it belongs to a sysplex %q in another etcd, or in one that has since been emptied; give the --etcd that the other hosts use %s", name, orLeave)
+	}
+	return nil
 }
 
-// settle returns the line in the named file. If there is no file, it durably
+// settle returns the text in the named file. If there is no file, it durably
 // stores first there, unless that is empty or another host gets in ahead.
 func (st *state) settle(name, first string) (string, error) {
 	data, err := st.dir.ReadFile(name)

@@ -33,6 +33,8 @@ type Options struct {
 	// Sysplex names the group of hosts that share the directory. If it is
 	// empty, the Store has the directory to itself.
 	Sysplex string
+	// Table tells the sysplex's lock table from any other of that name.
+	Table string
 }
 
 // Open claims dir as a backing directory, creating its private state if need be.
@@ -48,6 +50,10 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	return s, nil
 }
+
+// ID is the same for all the systems of a sysplex that have this directory open,
+// and for no other directory.
+func (s *Store) ID() string { return s.state.id }
 
 // Close gives the directory up.
 func (s *Store) Close() {

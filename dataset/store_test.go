@@ -146,9 +146,10 @@ func TestADirectoryHasOneLockTable(t *testing.T) {
 	dir := openBed(t, t.TempDir(), Options{System: "a", Sysplex: "east"}).dir
 	openBed(t, dir, Options{System: "b", Sysplex: "east"})
 	for opts, want := range map[Options]string{
-		{System: "a", Sysplex: "east"}: "its own --system",
-		{System: "c", Sysplex: "west"}: `belongs to sysplex "east"`,
-		{System: "c"}:                  "join with --etcd",
+		{System: "a", Sysplex: "east"}:                 "its own --system",
+		{System: "c", Sysplex: "west"}:                 `belongs to sysplex "east"`,
+		{System: "c", Sysplex: "east", Table: "other"}: "in another etcd",
+		{System: "c"}: "join with --etcd",
 	} {
 		_, err := Open(dir, opts)
 		require.ErrorContains(t, err, want)

@@ -37,7 +37,7 @@ func (j *job) allocate() (err error) {
 		return nil
 	}
 	j.hold.AppendOnly(appends)
-	owner := dataset.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark}
+	owner := dataset.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark, Fence: j.hold.Check}
 	if j.allocation, err = j.m.Store.Allocate(j.start, owner, dds); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func Recover(store *dataset.Store, system string, log *slog.Logger) error {
 	err := store.Recover(system, func(j dataset.Job) {
 		log.Warn("completing the dispositions of an unfinished job", "job", j.Name, "uid", j.User.UID, "system", system)
 		proc.KillMarked(j.Mark, j.User.UID)
-	})
+	}, nil)
 	if errors.Is(err, dataset.ErrUnfinished) {
 		return fmt.Errorf("recovery: %w", err)
 	} else if err != nil {
