@@ -16,6 +16,8 @@ type operation struct {
 	// at is the place that the call is about, and node the file if it names one.
 	at   place
 	node *node
+	// size is the file's, as the kernel knew it when it made the call.
+	size uint64
 	// plan says what the call needs, as things stand. It runs under the names lock.
 	plan func() (locks.Request, error)
 	// act makes the call, under the same lock, with a hold on what plan last

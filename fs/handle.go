@@ -75,13 +75,16 @@ func (f *fileSystem) handle(fh uint64) (*handle, error) {
 	if h == nil {
 		return nil, unix.EBADF
 	}
-	return h, h.hold.Check()
+	return h, f.check(h)
 }
 
 func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status {
 	h, err := f.handle(fh)
 	if err == nil {
 		err = use(h)
+	}
+	if err == nil && f.Shared { // the daemon may have been frozen in between
+		err = f.check(h)
 	}
 	return f.status(err)
 }
@@ -93,8 +96,13 @@ func (h *handle) truncate(size int64) error {
 	return unix.Ftruncate(h.fd, size)
 }
 
-func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (result fuse.ReadResult, status fuse.Status) {
+func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (result fuse.ReadResult, status fuse.Status) {
 	status = f.withHandle(in.Fh, func(h *handle) error {
+		if f.Shared { // read now, between the checks of the hold
+			n, err := unix.Pread(h.fd, buffer[:in.Size], int64(in.Offset))
+			result = fuse.ReadResultData(buffer[:max(n, 0)])
+			return err
+		}
 		result = fuse.ReadResultFd(uintptr(h.fd), int64(in.Offset), int(in.Size))
 		return nil
 	})
@@ -111,6 +119,7 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		if (h.appends || in.Flags&unix.O_APPEND != 0) && in.WriteFlags&fuse.WRITE_CACHE == 0 {
 			flags = unix.RWF_APPEND
 		}
+		defer f.push(h)
 		for int(written) < len(data) {
 			n, err := unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
 			if err != nil && written > 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
@@ -130,13 +139,15 @@ func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	if h := f.handles.get(in.Fh); h == nil || !f.remote || !writes(h.flags) {
 		return fuse.OK
 	}
-	return f.withHandle(in.Fh, func(h *handle) error {
-		fd, err := unix.FcntlInt(uintptr(h.fd), unix.F_DUPFD_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		return unix.Close(fd)
-	})
+	return f.withHandle(in.Fh, (*handle).flush)
+}
+
+func (h *handle) flush() error {
+	fd, err := unix.FcntlInt(uintptr(h.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
 }
 
 func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
@@ -178,6 +189,7 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		if to.appends {
 			return unix.EXDEV // the kernel then reads and writes
 		}
+		defer f.push(to)
 		fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
 		n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
 		written = uint32(max(n, 0))
@@ -203,6 +215,13 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 // finish closes before it releases, so that the next holder finds the data
 // written, on any host.
 func (f *fileSystem) finish(h *handle) {
+	if f.Shared {
+		f.conn.Yield()
+		// A mapping is written after the last FLUSH, and the descriptor may stay on as the guard.
+		if h.flags&unix.O_ACCMODE == unix.O_RDWR {
+			_ = h.flush() // there is no one left to tell
+		}
+	}
 	release(f.detach(h))
 	if !f.rewrites.keep(h) {
 		release(h.hold)

@@ -113,7 +113,12 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 	}
 	f.names.RLock()
 	defer f.names.RUnlock()
-	return f.status(f.inDirectory(at, func(dir int) error { return f.lookUp(dir, at, int(in.Pid), out) }))
+	return f.status(f.inDirectory(at, func(dir int) error {
+		if f.Shared {
+			refresh(dir, base)
+		}
+		return f.lookUp(dir, at, int(in.Pid), out)
+	}))
 }
 
 // lookUp tells the kernel of what is at a place, whose directory dir has open.
@@ -137,7 +142,7 @@ func (f *fileSystem) enter(at place, st *unix.Stat_t, tid int, out *fuse.EntryOu
 	}
 	out.NodeId, out.Attr = n.id, f.nodes.describe(n, st)
 	out.SetAttrTimeout(f.attrLife())
-	if cacheable && !f.Shared {
+	if cacheable {
 		out.SetEntryTimeout(cacheLife)
 	}
 	return n, nil

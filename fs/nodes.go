@@ -44,6 +44,8 @@ func (n *node) is(st *unix.Stat_t) bool { return idOf(st) == n.file && st.Mode&u
 
 type nodeTable struct {
 	root *node
+	// shared is set if another host could rename any file at any time.
+	shared bool
 
 	mu     sync.Mutex
 	lastID uint64
@@ -108,7 +110,7 @@ func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int) (n *node, cacheabl
 		n.places = n.places[:0]
 	}
 	n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at)
-	return n, n.trail.record(at, tid, linked), nil
+	return n, n.trail.record(at, tid, linked || t.shared), nil
 }
 
 // holds reports whether n is dir or a directory above it.

@@ -40,7 +40,7 @@ func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	op := &operation{call: c, node: n, at: f.nodes.placeOf(n, c.caller.TID), parked: f.parking.claim(c.caller.TID)}
+	op := &operation{call: c, node: n, size: f.nodes.attr(n).Size, at: f.nodes.placeOf(n, c.caller.TID), parked: f.parking.claim(c.caller.TID)}
 	// If a second walk leads to the same node, no name led there: it is a file
 	// that is open, reached through /proc/self/fd.
 	if op.parked != nil && op.parked.op.node == n || c.caller.TID == 0 {
@@ -125,6 +125,10 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 	op.act = func(hold **locks.Hold) error {
 		var st unix.Stat_t
 		fd, err := f.openNode(op, flags, &st)
+		if err == nil && f.resized(op, flags, &st) {
+			_ = unix.Close(fd)
+			return errRewalk
+		}
 		if err == nil {
 			h, err = f.adopt(op, fd, flags, &st, hold, claims, out)
 		}

@@ -139,7 +139,7 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 	op.act = func(**locks.Hold) error {
 		// The kernel would carry a cached name's life over to the new name, and
 		// the file's trail would be lost. A second walk takes that life away.
-		if cached && !f.Shared && op.caller.TID != 0 && !op.parked.isOf(op) {
+		if cached && op.caller.TID != 0 && !op.parked.isOf(op) {
 			return errRewalk
 		}
 		err := f.inDirectory(from.place, func(fromDir int) error {

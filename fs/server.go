@@ -44,6 +44,8 @@ type fileSystem struct {
 	stateDir fileID
 	// remote is set if closing a backing file can report lost writes.
 	remote bool
+	// writesLag is set if a write that has returned may not show on other hosts.
+	writesLag bool
 	// noPassthrough returns the reason, or nothing. It needs the kernel's INIT done.
 	noPassthrough func() string
 
@@ -73,8 +75,9 @@ func New(conn *fusedev.Conn, device uint64, opts Options) (*Server, error) {
 	f := &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), Options: opts, conn: conn, device: device,
 		stateDir: idOf(&state), remote: opts.Shared || remoteTypes[uint32(backing.Type)], nodes: newNodeTable(&st),
+		writesLag: opts.Shared && remoteTypes[uint32(backing.Type)],
 	}
-	f.parking.conn, f.rewrites.kept.conn = conn, conn
+	f.parking.conn, f.rewrites.kept.conn, f.nodes.shared = conn, conn, opts.Shared
 	f.noPassthrough = sync.OnceValue(f.probePassthrough)
 	return &Server{f}, nil
 }

@@ -30,8 +30,8 @@ type trail struct {
 }
 
 // record notes a lookup, and reports whether the kernel may cache it.
-func (t *trail) record(at place, tid int, linked bool) bool {
-	if !linked && !t.following() {
+func (t *trail) record(at place, tid int, doubt bool) bool {
+	if !doubt && !t.following() {
 		*t = trail{cachedAt: at, cached: true}
 		return true
 	}

@@ -85,6 +85,15 @@ func overlaps(some, others []enq.Claim) bool {
 	})
 }
 
+func datasets(claims []enq.Claim) (names []string) {
+	for _, c := range claims {
+		if c.QName == enq.DatasetQName {
+			names = append(names, c.RName)
+		}
+	}
+	return names
+}
+
 func resources(claims []enq.Claim) []enq.Resource {
 	all := make([]enq.Resource, len(claims))
 	for i, c := range claims {

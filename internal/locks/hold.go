@@ -99,6 +99,9 @@ func (h *Hold) granted() bool {
 	}
 	s.mu.Unlock()
 	if was < held {
+		if s.opts.Refresh != nil {
+			s.opts.Refresh(datasets(h.request.Claims)...)
+		}
 		s.metrics.grants.Add(1)
 		s.events.publish(EventGrant, h.eventRows())
 	}

@@ -45,6 +45,8 @@ type Options struct {
 	// Table is set in a sysplex, where TokenPrefix is unique to this daemon.
 	Table       Table
 	TokenPrefix string
+	// Refresh is then called with the datasets of each grant, before their use.
+	Refresh func(names ...string)
 }
 
 // A Mount is the filesystem whose opens the service orders.

@@ -14,7 +14,6 @@ type Table interface {
 	// and shows in the manager by the time that they return.
 	Manager() *enq.Manager
 	Submit(enq.Request) (*enq.Enqueue, Lease, error)
-	Test(enq.Request) error
 	Relate(*enq.Enqueue, enq.Relations)
 	Rebind(*enq.Enqueue, []enq.Claim) error
 	Withdraw(*enq.Enqueue) bool
@@ -42,8 +41,6 @@ func (t *localTable) Submit(r enq.Request) (*enq.Enqueue, Lease, error) {
 	e, err := t.manager.Submit(r)
 	return e, Forever, err
 }
-
-func (t *localTable) Test(r enq.Request) error { return t.manager.Test(r) }
 
 func (*localTable) Relate(e *enq.Enqueue, r enq.Relations)     { e.Relate(r) }
 func (*localTable) Rebind(e *enq.Enqueue, c []enq.Claim) error { return e.Rebind(c) }
