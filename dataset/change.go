@@ -6,8 +6,17 @@ import (
 
 // OnChange has allocations, recovery and roll-off run each step that changes a
 // dataset through commit, so that the caller can keep its own view in step. No
-// step waits for the disk. Call it before the Store is shared.
-func (s *Store) OnChange(commit func(name string, step func() error) error) { s.commit = commit }
+// step waits for the disk.
+func (s *Store) OnChange(commit func(name string, step func() error) error) {
+	s.onChange.Store(&commit)
+}
+
+func (s *Store) commit(name string, step func() error) error {
+	if commit := s.onChange.Load(); commit != nil {
+		return (*commit)(name, step)
+	}
+	return step()
+}
 
 // change runs a step as the user, through commit.
 func (s *Store) change(u User, name string, step func() error) error {

@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"path"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,8 +23,8 @@ import (
 type Store struct {
 	root  int
 	state state
-	// commit is set by OnChange.
-	commit func(name string, step func() error) error
+	// onChange may be set while a sysplex is recovering a system.
+	onChange atomic.Pointer[func(name string, step func() error) error]
 }
 
 // Options say how a Store is shared.
@@ -43,7 +44,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open backing directory", Path: dir, Err: err}
 	}
-	s := &Store{root: root, commit: func(_ string, step func() error) error { return step() }}
+	s := &Store{root: root}
 	if err := s.state.open(s, opts); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("%s: %w", dir, err)

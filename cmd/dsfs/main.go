@@ -52,7 +52,7 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 		},
 		Commands: []*cli.Command{
 			// Mounts.
-			daemon.Command(),
+			daemon.Command(nil),
 			unmountCommand(),
 
 			// Jobs and locks.

@@ -28,7 +28,7 @@ func isMountHelper(argv0 string) bool {
 
 // mountHelper does what mount(8) asks, and returns the exit status.
 func mountHelper() int {
-	flags, _ := daemon.Command().Flags()
+	flags, _ := daemon.Command(nil).Flags()
 	call, err := mounthelper.Parse(os.Args[1:], flags)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mount.dsfs:", err)

@@ -25,10 +25,12 @@ type Config struct {
 	WaitTimeout         time.Duration
 	Nonblock            string
 	Exempt, Flags       []string
+	Sysplex             Sysplex
 }
 
-// Command returns the mount command.
-func Command() *cli.Command {
+// Command returns the mount command. If join is nil, it leaves --etcd to the
+// companion program.
+func Command(join Joiner) *cli.Command {
 	return &cli.Command{
 		Name:    "mount",
 		Usage:   []string{"[FLAGS] BACKING MOUNTPOINT", "[FLAGS] DIRECTORY"},
@@ -40,11 +42,14 @@ it. The files stay ordinary files; dsfs adds only a directory called .dsfs.
 
 A mount whose daemon was killed is cleared away first. SIGTERM unmounts, fails
 the waiters and stops the jobs. Without --log, a daemon in the background logs
-to .ctl/log, and one in the foreground to standard error.`,
+to .ctl/log, and one in the foreground to standard error.
+
+With --etcd, hosts that share BACKING also share one lock table.`,
 		Examples: []cli.Example{
 			{Comment: "Put a directory under dsfs, in place, for all users", Line: "dsfs mount --allow-other /srv/data"},
 			{Comment: "Leave live logs and SQLite's files alone", Line: "dsfs mount --exempt '*.log' --exempt '*.db*' ~/store ~/data"},
 			{Comment: "Give up on any open after five minutes", Line: "dsfs mount --wait-timeout 5m /srv/data"},
+			{Comment: "Lock across every host that mounts this NFS share", Line: "dsfs mount --etcd e1:2379,e2:2379,e3:2379 /nfs/data /srv/data"},
 		},
 		Setup: func(flags *pflag.FlagSet) cli.Action {
 			var c Config
@@ -53,7 +58,13 @@ to .ctl/log, and one in the foreground to standard error.`,
 				if err := c.check(args.All()); err != nil {
 					return err
 				}
-				return start(c, func(ready func()) error { return run(ctx, c, ready) })
+				if err := c.Sysplex.check(flags, c.System); err != nil {
+					return err
+				}
+				if c.Sysplex.Endpoints != nil && join == nil {
+					return execCompanion(flags, args.All())
+				}
+				return start(c, func(ready func()) error { return run(ctx, c, join, ready) })
 			}
 		},
 	}
@@ -70,6 +81,7 @@ func (c *Config) declare(flags *pflag.FlagSet) {
 	cli.ChoiceVar(flags, &c.Nonblock, "nonblock", []string{"wait", "fail"}, "what an open with O_NONBLOCK of a busy dataset does")
 	flags.StringArrayVar(&c.Exempt, "exempt", nil, "take no enqueues for the files that match `GLOB`: a name, or a path from the mount's root; repeatable")
 	flags.StringSliceVarP(&c.Flags, "options", "o", nil, "mount(8)'s general `OPTIONS`, such as ro, noexec, suid and dev")
+	c.Sysplex.declare(flags)
 }
 
 func (c *Config) check(paths []string) error {

@@ -42,10 +42,12 @@ type daemon struct {
 	jobs      *job.Manager
 	conn      *fusedev.Conn
 	server    *fs.Server
+	// member is nil outside a sysplex.
+	member Member
 }
 
 // run serves a mount until it is unmounted, or the daemon is told to stop.
-func run(ctx context.Context, c Config, ready func()) error {
+func run(ctx context.Context, c Config, join Joiner, ready func()) error {
 	stops := []os.Signal{unix.SIGTERM, unix.SIGINT}
 	if !signal.Ignored(unix.SIGHUP) {
 		stops = append(stops, unix.SIGHUP)
@@ -62,10 +64,19 @@ func run(ctx context.Context, c Config, ready func()) error {
 	}
 	d := &daemon{Config: c, started: time.Now()}
 	var err error
-	if d.store, err = dataset.Open(c.Backing, dataset.Options{System: c.System}); err != nil {
+	defer d.close()
+	sharing := dataset.Options{System: c.System}
+	// Joining comes first: opening the store clears this system's temporary files.
+	if c.Sysplex.Endpoints != nil {
+		member, err := join(ctx, c.System, c.Sysplex)
+		if err != nil {
+			return err
+		}
+		d.member, sharing.Sysplex, sharing.Table = member, c.Sysplex.Name, member.TableID()
+	}
+	if d.store, err = dataset.Open(c.Backing, sharing); err != nil {
 		return err
 	}
-	defer d.store.Close()
 	logFile, stored, err := openLog(c, d.store)
 	if err != nil {
 		return err
@@ -79,7 +90,7 @@ func run(ctx context.Context, c Config, ready func()) error {
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	if err := job.Recover(d.store, c.System, d.log); err != nil {
+	if err := d.recover(ctx); err != nil {
 		return err
 	}
 	if err := d.mount(); err != nil {
@@ -88,11 +99,32 @@ func run(ctx context.Context, c Config, ready func()) error {
 	return d.serve(ctx, ready)
 }
 
+// recover completes the jobs that dead daemons left.
+func (d *daemon) recover(ctx context.Context) error {
+	if d.member == nil {
+		return job.Recover(d.store, d.System, d.log)
+	}
+	return d.member.Start(ctx, d.store, func(j dataset.Job) { proc.KillMarked(j.Mark, j.User.UID) }, d.log)
+}
+
+func (d *daemon) close() {
+	if d.member != nil {
+		d.member.Close()
+	}
+	if d.store != nil {
+		d.store.Close()
+	}
+}
+
 func (d *daemon) mount() error {
-	d.locks = locks.New(locks.Options{
+	opts := locks.Options{
 		System: d.System, Exempt: d.Exempt, Log: d.log, MaySee: d.maySee,
 		Policy: locks.Policy{NoWait: d.OnContention == "fail", Timeout: d.WaitTimeout},
-	})
+	}
+	if d.member != nil {
+		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
+	}
+	d.locks = locks.New(opts)
 	var err error
 	d.conn, err = fusedev.Mount(fusedev.Options{Source: d.Backing, Subtype: "dsfs", Mountpoint: d.Mountpoint, AllowOther: d.AllowOther, Flags: d.Flags})
 	if err != nil {
@@ -101,7 +133,7 @@ func (d *daemon) mount() error {
 	_, dev, err := locate(d.Mountpoint)
 	if err == nil {
 		d.server, err = fs.New(d.conn, dev, fs.Options{
-			Store: d.store, Locks: d.locks, Log: d.log,
+			Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
 			NoPassthrough: d.Passthrough == "off", NonblockFails: d.Nonblock == "fail",
 		})
 	}
@@ -158,7 +190,7 @@ func (d *daemon) status() [][2]string {
 	if proc.Usable() {
 		self, _ = proc.ReadStat(os.Getpid()) // at worst no one can tell that the pid is this daemon's
 	}
-	return [][2]string{
+	lines := [][2]string{
 		{"version", version.Version},
 		{"pid", strconv.Itoa(os.Getpid())},
 		{"pid_start", strconv.FormatUint(self.Start, 10)},
@@ -170,4 +202,8 @@ func (d *daemon) status() [][2]string {
 		{"goroutines", strconv.Itoa(runtime.NumGoroutine())},
 		{"descriptors", strconv.Itoa(proc.CountDescriptors(os.Getpid()))},
 	}
+	if d.member != nil {
+		lines = append(lines, d.member.Status()...)
+	}
+	return lines
 }

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"fmt"
+	"net/url"
 	"os"
 	"runtime/debug"
 
@@ -28,6 +29,10 @@ func openLog(c Config, store *dataset.Store) (log *os.File, stored string, err e
 	case c.Foreground:
 		return os.Stderr, "", nil
 	default:
+		storedLog := storedLog
+		if c.Sysplex.Endpoints != nil { // appends from several hosts would overwrite each other
+			storedLog += "." + url.PathEscape(c.System)
+		}
 		if st, err := store.Stat(storedLog); err == nil && st.Size > maxStoredLog {
 			flags |= unix.O_TRUNC
 		}

@@ -93,7 +93,7 @@ func (x *executor) standIn(system string) bool {
 	if err != nil || taken.lease != x.lease.id || !x.settle(system) {
 		return false
 	}
-	x.config.Log.Info("released the enqueues of a dead system", "system", system)
+	x.log.Info("released the enqueues of a dead system", "system", system)
 	reply, err := x.txn(x.hasSeat(system), clientv3.OpDelete(x.keys.member(system)))
 	return err == nil && (!reply.Succeeded || x.await(reply.Header.Revision) == nil)
 }
@@ -103,7 +103,13 @@ func (x *executor) settle(system string) bool {
 	if x.lease.Err() != nil {
 		return false
 	}
-	err := x.backing.Recover(system, x.lease.Err)
+	stop := func(j dataset.Job) {
+		x.log.Warn("completing the dispositions of an unfinished job", "job", j.Name, "uid", j.User.UID, "system", system)
+		if system == x.config.System { // another's processes are out of reach, and their mount is fenced
+			x.stopJob(j)
+		}
+	}
+	err := x.backing.Recover(system, stop, x.lease.Err)
 	if x.note(system, err); errors.Is(err, dataset.ErrUnfinished) {
 		return false
 	}
@@ -115,6 +121,6 @@ func (x *executor) note(system string, err error) {
 		delete(x.failures, system)
 	} else if last := x.failures[system]; last == nil || last.Error() != err.Error() {
 		x.failures[system] = err
-		x.config.Log.Warn("recovery of a dead system's jobs", "system", system, "error", err)
+		x.log.Warn("recovery of a dead system's jobs", "system", system, "error", err)
 	}
 }

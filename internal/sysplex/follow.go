@@ -105,7 +105,7 @@ func (s *session) observe(parts assembler, event *clientv3.Event) (err error) {
 		}
 		if left := s.members[system]; left.Executor == "" {
 			delete(parts, s.keys.writer(left.lease))
-			s.config.Log.Info("system has left the sysplex", "system", system)
+			s.log.Info("system has left the sysplex", "system", system)
 		}
 		delete(s.members, system)
 		s.changed.raise()

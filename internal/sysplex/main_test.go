@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/locks"
 	"dsfs/internal/sysplex"
@@ -38,7 +39,7 @@ type backing struct {
 	recover    func(system string) error
 }
 
-func (b backing) Pair(string) (string, error) { return cmp.Or(b.directory, "shared"), nil }
+func (b backing) ID() string { return cmp.Or(b.directory, "shared") }
 
 func (b backing) Unfinished() ([]string, error) {
 	if b.unfinished == nil {
@@ -47,7 +48,7 @@ func (b backing) Unfinished() ([]string, error) {
 	return b.unfinished(), nil
 }
 
-func (b backing) Recover(system string, _ func() error) error {
+func (b backing) Recover(system string, _ func(dataset.Job), _ func() error) error {
 	if b.recover == nil {
 		return nil
 	}
@@ -73,7 +74,7 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 	var err error
 	h.Member, err = sysplex.Join(t.Context(), sysplex.Config{
 		Etcd: clientv3.ConfigSpec{Endpoints: h.Endpoints}, Name: "test", System: system,
-		Lease: cmp.Or(o.lease, 2*patience), Log: slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", system),
+		Lease: cmp.Or(o.lease, 2*patience),
 	})
 	if err != nil {
 		return nil, err
@@ -82,7 +83,8 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 		h.Mend()
 		h.Close()
 	})
-	if err = h.Start(t.Context(), o.backing); err != nil {
+	log := slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", system)
+	if err = sysplex.StartOn(h.Member, t.Context(), o.backing, nil, log); err != nil {
 		h.Close()
 	}
 	return h, err
@@ -125,7 +127,10 @@ func (h *host) submit(claims []enq.Claim, held bool) *enq.Enqueue {
 	return e
 }
 
-func (h *host) status(key string) string { return maps.Collect(h.Status())[key] }
+func (h *host) status(key string) string {
+	lines := h.Status()
+	return lines[slices.IndexFunc(lines, func(line [2]string) bool { return line[0] == key })][1]
+}
 
 func (h *host) awaitStatus(key, prefix string) {
 	h.t.Helper()

@@ -12,6 +12,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"dsfs/dataset"
 	"dsfs/enq"
 )
 
@@ -26,16 +27,13 @@ type Config struct {
 	Name, System string
 	// Lease is a whole number of seconds. etcd may grant more.
 	Lease time.Duration
-	Log   *slog.Logger
 }
 
-// A Backing is the directory that the hosts share.
-type Backing interface {
-	// Pair and Unfinished are those of dataset.Store.
-	Pair(table string) (directory string, err error)
+// A backing is the directory that the hosts share: a dataset.Store.
+type backing interface {
+	ID() string
 	Unfinished() (systems []string, err error)
-	// Recover is too, and stops early if fence fails.
-	Recover(system string, fence func() error) error
+	Recover(system string, stop func(dataset.Job), fence func() error) error
 }
 
 // A Member is one daemon's place in a sysplex, and its locks.Table.
@@ -48,8 +46,9 @@ type Member struct {
 	// joinedAt is the revision at which it first took its seat.
 	joinedAt int64
 	// These are set by Start.
-	backing   Backing
-	directory string
+	backing backing
+	stopJob func(dataset.Job)
+	log     *slog.Logger
 
 	ctx        context.Context
 	stop       context.CancelCauseFunc
@@ -84,14 +83,19 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 	return m, nil
 }
 
-// Start reads the table and completes the jobs that dead daemons left. From then
-// until Close, the member joins again whenever it loses its lease.
-func (m *Member) Start(ctx context.Context, backing Backing) (err error) {
+// TableID tells the sysplex from one of the same name in another etcd.
+func (m *Member) TableID() string { return m.id.ID }
+
+// Start reads the table and completes the jobs that dead daemons left. It passes
+// those of this system to stop first. From then until Close, the member joins
+// again whenever it loses its lease.
+func (m *Member) Start(ctx context.Context, store *dataset.Store, stop func(dataset.Job), log *slog.Logger) error {
+	return m.startOn(ctx, store, stop, log)
+}
+
+func (m *Member) startOn(ctx context.Context, b backing, stop func(dataset.Job), log *slog.Logger) error {
 	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
-	m.backing = backing
-	if m.directory, err = backing.Pair(m.id.ID); err != nil {
-		return err
-	}
+	m.backing, m.stopJob, m.log = b, stop, log
 	if err := m.current.Load().start(); err != nil {
 		return err
 	}
@@ -121,18 +125,18 @@ func (m *Member) supervise() {
 			return
 		}
 		m.losses.Add(1)
-		m.config.Log.Warn("lease lost; open datasets now fail, and jobs are stopped", "reason", lost.lease.Err())
+		m.log.Warn("lease lost; open datasets now fail, and jobs are stopped", "reason", lost.lease.Err())
 		for err := m.rejoin(); err != nil; err = m.rejoin() {
 			if m.ctx.Err() != nil {
 				return
 			}
 			if last := m.obstacle.Swap(&err); last == nil || (*last).Error() != err.Error() {
-				m.config.Log.Warn("cannot rejoin the sysplex yet", "error", err)
+				m.log.Warn("cannot rejoin the sysplex yet", "error", err)
 			}
 			pause(m.ctx, rejoinPause)
 		}
 		m.obstacle.Store(nil)
-		m.config.Log.Info("rejoined the sysplex")
+		m.log.Info("rejoined the sysplex")
 	}
 }
 

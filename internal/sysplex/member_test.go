@@ -27,7 +27,6 @@ func TestLostLease(t *testing.T) {
 	require.ErrorIs(t, err, syscall.EIO)
 	require.Error(t, lease.Err())
 	require.False(t, granted(t, behindOwn))
-	require.ErrorIs(t, a.Test(enq.Request{Claims: old("g")}), syscall.EIO)
 	require.True(t, granted(t, heir))
 
 	a.Mend()

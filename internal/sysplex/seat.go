@@ -107,7 +107,7 @@ func (r *rival) observe(ctx context.Context, c *client, id clientv3.LeaseID) err
 
 // announce tells the others which directory this member serves.
 func (s *session) announce() error {
-	_, err := s.txn(s.hasSeat(s.config.System), s.putSeat(s.config.System, seat{Directory: s.directory}))
+	_, err := s.txn(s.hasSeat(s.config.System), s.putSeat(s.config.System, seat{Directory: s.backing.ID()}))
 	return err
 }
 
@@ -117,7 +117,7 @@ func (s *session) checkDirectory() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for system, taken := range s.members {
-		if taken.Directory != "" && taken.Directory != s.directory {
+		if taken.Directory != "" && taken.Directory != s.backing.ID() {
 			return fmt.Errorf("system %q of sysplex %q serves another backing directory; check that the shared one is mounted on this host, or give this one its own --sysplex",
 				system, s.config.Name)
 		}

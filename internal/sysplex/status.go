@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"dsfs/internal/ctl"
 )
 
 var errJoining = errors.New("it is joining again")
@@ -31,18 +28,21 @@ func (s *session) check() error {
 	return err
 }
 
-// Status yields the keys and values that the member adds to .ctl/status.
-func (m *Member) Status() iter.Seq2[string, string] {
+// Status returns the keys and values that the member adds to .ctl/status.
+func (m *Member) Status() [][2]string {
 	s := m.current.Load()
 	lease := fmt.Sprintf("held (%v, renewed %v ago)", s.lease.ttl, s.lease.age().Round(time.Millisecond))
 	members, dead := s.roll()
 	if err := s.check(); err != nil {
-		lease, members, dead = "lost ("+ctl.Escape(err.Error())+")", "unknown", "unknown"
+		lease, members, dead = "lost ("+err.Error()+")", "unknown", "unknown"
 	}
-	return func(yield func(string, string) bool) {
-		_ = yield("sysplex", ctl.Escape(m.config.Name)) && yield("etcd", ctl.Escape(m.etcd.endpoints)) &&
-			yield("members", members) && yield("recovering", dead) &&
-			yield("lease", lease) && yield("leases lost", strconv.FormatInt(m.losses.Load(), 10))
+	return [][2]string{
+		{"sysplex", m.config.Name},
+		{"etcd", m.etcd.endpoints},
+		{"members", members},
+		{"recovering", dead},
+		{"lease", lease},
+		{"leases_lost", strconv.FormatInt(m.losses.Load(), 10)},
 	}
 }
 
@@ -61,9 +61,5 @@ func (s *session) roll() (live, dead string) {
 }
 
 func list(systems map[string]bool) string {
-	names := slices.Sorted(maps.Keys(systems))
-	for i, name := range names {
-		names[i] = ctl.Quote(name)
-	}
-	return cmp.Or(strings.Join(names, " "), "none")
+	return cmp.Or(strings.Join(slices.Sorted(maps.Keys(systems)), " "), "none")
 }

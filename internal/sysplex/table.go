@@ -65,29 +65,6 @@ func (m *Member) Submit(r enq.Request) (*enq.Enqueue, locks.Lease, error) {
 	return nil, nil, &ctl.Error{Errno: syscall.ECANCELED, Message: "the wait was cancelled"}
 }
 
-// Test implements locks.Table.
-func (m *Member) Test(r enq.Request) error {
-	global, err := isGlobal(r.Claims)
-	if err != nil {
-		return err
-	} else if !global {
-		return m.manager.Test(r)
-	}
-	s, err := m.session()
-	if err != nil {
-		return err
-	}
-	// An op that changes nothing brings this host up to date.
-	if err := s.send(replica.NewOp(replica.Withdraw, enq.Request{})); err != nil {
-		return m.cutOff(err)
-	}
-	verdict := m.manager.Test(r)
-	if err := s.lease.Err(); err != nil {
-		return m.cutOff(err)
-	}
-	return verdict
-}
-
 // portable leaves out the local waiters that a request claims to be inside,
 // which other hosts would take for holds.
 func (m *Member) portable(r enq.Relations) enq.Relations {

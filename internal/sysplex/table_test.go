@@ -25,7 +25,6 @@ func TestFirstComeFirstServed(t *testing.T) {
 	writer := b.queue(old("d"))
 	late := a.queue(shr("d/f"))
 	b.hold(old("d2"))
-	require.ErrorIs(t, a.Test(enq.Request{Claims: shr("d2")}), enq.ErrBusy)
 
 	a.Release(reader)
 	require.True(t, granted(t, writer))
@@ -124,7 +123,7 @@ func TestCatchingUpAfterCompaction(t *testing.T) {
 			b.Release(g)
 			require.True(t, granted(t, second))
 			require.False(t, third.Held())
-			require.Equal(t, "0", a.status("leases lost"))
+			require.Equal(t, "0", a.status("leases_lost"))
 		})
 	}
 }
