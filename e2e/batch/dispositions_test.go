@@ -3,7 +3,9 @@ package batch
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -170,11 +172,48 @@ func TestModAppendsEveryWrite(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("log", "0")
 		m.Run(job(`printf 1 >log; printf 2 1<>log; printf 3 | dd of=log conv=notrunc status=none
-			dsfs run --old log -- sh -c 'printf 4 >log'`, "--dd", "LOG:mod=log")...).OK()
-		assert.Equal(t, "01234", m.Read("log"))
+			dsfs run --old log -- sh -c 'printf 4 >log'
+			printf 5 >five; cp five log; cat five >log; echo 6 | sort -o log`, "--dd", "LOG:mod=log")...).OK()
+		assert.Equal(t, "01234556\n", m.Read("log"))
 		m.Sh("printf 5 >log").OK()
 		assert.Equal(t, "5", m.Read("log"), "outside the job")
 	})
+}
+
+func TestModRefusesAnExemptDataset(t *testing.T) {
+	m := rig.New(t, "--exempt", "*.log")
+	m.Run(job(": >a.log", "--dd", "LOG:mod=a.log")...).Exits(1, "DD LOG", "exempt")
+}
+
+func TestAJobThatMayRestoreCannotBeDowngraded(t *testing.T) {
+	m := rig.New(t)
+	m.Write("f", "old")
+	m.Run(job(`! /bin/echo change "$DSFS_TOKEN" shr >.ctl/command`, "--dd", "F:old,keep,restore=f")...).Exits(0, "Invalid argument")
+}
+
+func TestStoppingTheDaemonEndsAJobAbnormally(t *testing.T) {
+	m := rig.New(t)
+	m.Write("f", "old")
+	midJob(m.Shell, "printf new >f", "--dd", "F:old,keep,restore=f")
+	m.Daemon().Signal(syscall.SIGTERM)
+	m.Daemon().Wait().OK()
+	assert.Equal(t, "old", m.Stored("f"))
+	assert.Empty(t, journal(t, m))
+}
+
+func TestAJobStuckInTheJournalKeepsItsDatasets(t *testing.T) {
+	m := rig.New(t)
+	m.AllowLog("a disposition failed")
+	m.Write("f", "old")
+	p := midJob(m.Shell, "printf new >f", "--dd", "F:old,keep,restore=f")
+	// The intent cannot be renamed over a directory.
+	obstacle := filepath.Join(m.Backing, ".dsfs/local/journal", journal(t, m)[0], "abnormal@")
+	m.Run("mkdir", obstacle).OK()
+	p.Signal(syscall.SIGTERM)
+	p.Wait().Exits(1, "stay held")
+	reader := m.Queue("cat", "f")
+	m.Run("rmdir", obstacle).OK()
+	assert.Equal(t, "old", reader.Wait().OK())
 }
 
 func TestAJobThatCannotAllocateNeverStarts(t *testing.T) {

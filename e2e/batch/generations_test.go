@@ -124,3 +124,8 @@ func TestStepsKeepTheirJobsGenerations(t *testing.T) {
 	m.Run(job(`dsfs run --dd 'OUT:new=g(+1)' -- true`, "--old", ".")...).OK()
 	assert.Equal(t, []string{"G0004V00"}, list(t, m.Path("g")), "inside a hold on a directory")
 }
+
+func TestRollOffSparesAGenerationThatTheJobsParentHasOpen(t *testing.T) {
+	m := withGroup(t, 1, "a")
+	assert.Equal(t, "a", m.Sh(`exec 9<g/G0001V00; dsfs run --dd 'OUT:new=g(+1)' -- true; cat g/G0001V00`).OK())
+}

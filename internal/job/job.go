@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"dsfs/dataset"
@@ -94,6 +95,8 @@ func (j *job) enqueue(policy locks.Policy) error {
 		return err
 	}
 	r := locks.Request{Kind: locks.Job, Party: j.party, Claims: claims, Job: string(j.spec.Name), Command: string(j.spec.Command), Policy: policy}
+	// A downgrade would let readers in before the dispositions.
+	r.Writes = slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
 	if j.spec.Deferred {
 		r.Kind = locks.Item
 	}

@@ -1,0 +1,23 @@
+      *> Prints how many variable records GnuCOBOL finds in a file.
+       IDENTIFICATION DIVISION.
+       PROGRAM-ID. COUNT-IN.
+       ENVIRONMENT DIVISION.
+       INPUT-OUTPUT SECTION.
+       FILE-CONTROL.
+           SELECT V-FILE ASSIGN TO "VARYING" ORGANIZATION SEQUENTIAL.
+       DATA DIVISION.
+       FILE SECTION.
+       FD  V-FILE RECORD VARYING FROM 1 TO 300 DEPENDING ON V-LENGTH.
+       01  V-RECORD PIC X(300).
+       WORKING-STORAGE SECTION.
+       01  V-LENGTH PIC 9(4) COMP.
+       01  N        PIC 9(8) VALUE 0.
+       PROCEDURE DIVISION.
+           OPEN INPUT V-FILE
+           PERFORM FOREVER
+               READ V-FILE AT END EXIT PERFORM END-READ
+               ADD 1 TO N
+           END-PERFORM
+           CLOSE V-FILE
+           DISPLAY N
+           STOP RUN.

@@ -1,0 +1,29 @@
+      *> Writes 3,000 fixed and 3,000 variable records. Their data is full of
+      *> newlines and of bytes that look like descriptor words.
+       IDENTIFICATION DIVISION.
+       PROGRAM-ID. RECORDS-OUT.
+       ENVIRONMENT DIVISION.
+       INPUT-OUTPUT SECTION.
+       FILE-CONTROL.
+           SELECT F-FILE ASSIGN TO "FIXED" ORGANIZATION SEQUENTIAL.
+           SELECT V-FILE ASSIGN TO "VARYING" ORGANIZATION SEQUENTIAL.
+       DATA DIVISION.
+       FILE SECTION.
+       FD  F-FILE.
+       01  F-RECORD PIC X(77).
+       FD  V-FILE RECORD VARYING FROM 1 TO 300 DEPENDING ON V-LENGTH.
+       01  V-RECORD PIC X(300).
+       WORKING-STORAGE SECTION.
+       01  V-LENGTH PIC 9(4) COMP.
+       01  CONTENTS.
+           05  N    PIC 9(8) COMP.
+           05  FILLER PIC X(296) VALUE ALL X"000500000A0D".
+       PROCEDURE DIVISION.
+           OPEN OUTPUT F-FILE V-FILE
+           PERFORM VARYING N FROM 1 BY 1 UNTIL N > 3000
+               WRITE F-RECORD FROM CONTENTS
+               COMPUTE V-LENGTH = FUNCTION MOD(N * 37, 300) + 1
+               WRITE V-RECORD FROM CONTENTS
+           END-PERFORM
+           CLOSE F-FILE V-FILE
+           STOP RUN.
