@@ -93,6 +93,12 @@ func (h *handle) truncate(size int64) error {
 	if err := h.hold.Check(); err != nil {
 		return err
 	}
+	if h.appends {
+		if size == 0 { // O_TRUNC, or its like in 'sort -o'
+			return nil
+		}
+		return unix.EPERM // the program means an offset in its own output
+	}
 	return unix.Ftruncate(h.fd, size)
 }
 

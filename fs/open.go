@@ -137,7 +137,7 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 	if err := f.run(op); err != nil {
 		return f.status(err)
 	}
-	if flags&unix.O_TRUNC == 0 || h.appends {
+	if flags&unix.O_TRUNC == 0 {
 		return fuse.OK
 	}
 	if err := h.truncate(0); err != nil {
