@@ -173,7 +173,8 @@ func TestModAppendsEveryWrite(t *testing.T) {
 		m.Write("log", "0")
 		m.Run(job(`printf 1 >log; printf 2 1<>log; printf 3 | dd of=log conv=notrunc status=none
 			dsfs run --old log -- sh -c 'printf 4 >log'
-			printf 5 >five; cp five log; cat five >log; echo 6 | sort -o log`, "--dd", "LOG:mod=log")...).OK()
+			printf 5 >five; cp five log; cat five >log; echo 6 | sort -o log
+			! truncate -s 1 log`, "--dd", "LOG:mod=log")...).OK()
 		assert.Equal(t, "01234556\n", m.Read("log"))
 		m.Sh("printf 5 >log").OK()
 		assert.Equal(t, "5", m.Read("log"), "outside the job")
