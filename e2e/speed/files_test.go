@@ -1,0 +1,107 @@
+package speed_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"dsfs/e2e/internal/rig"
+)
+
+// scripts compares the time that a script takes in each directory, after
+// another has prepared that.
+func (c contest) scripts(b *testing.B, prepare, timed string, args ...string) {
+	b.Helper()
+	in := func(dir string) func() time.Duration {
+		sh := c.In(dir).Within(5 * time.Minute)
+		return func() time.Duration {
+			sh.Sh(prepare, args...).OK()
+			start := time.Now()
+			sh.Sh(timed, args...).OK()
+			return time.Since(start)
+		}
+	}
+	rig.CompareTimes(b, in(c.ours), in(c.theirs))
+}
+
+// transfers runs a script in the two settings that have targets for them.
+func transfers(b *testing.B, prepare, timed string) {
+	b.Helper()
+	b.Run("passthrough-vs-backing", func(b *testing.B) { againstBacking(b).scripts(b, prepare, timed) })
+	b.Run("plain-vs-bindfs", func(b *testing.B) { againstBindfs(b, "off").scripts(b, prepare, timed) })
+}
+
+const write256MiB = `dd if=/dev/zero of=f bs=128k count=2048`
+
+func BenchmarkStreamingWrite(b *testing.B) { transfers(b, `rm -f f`, write256MiB) }
+
+// The touch keeps the FUSE filesystems from serving what they last read.
+func BenchmarkStreamingRead(b *testing.B) {
+	transfers(b, `test -e f || `+write256MiB+` conv=fsync; touch f`, `dd if=f of=/dev/null bs=128k`)
+}
+
+func BenchmarkStreamingReread(b *testing.B) {
+	transfers(b, `test -e f || `+write256MiB+` conv=fsync`, `dd if=f of=/dev/null bs=128k`)
+}
+
+func BenchmarkWritesOf80Bytes(b *testing.B) {
+	transfers(b, `rm -f f`, `dd if=/dev/zero of=f ibs=800000 obs=80 count=10`)
+}
+
+const opens = 5000
+
+// reopen returns work that opens a 4 KiB file, reads it and closes it, many times.
+func reopen(b *testing.B, path string) func() {
+	b.Helper()
+	buffer := make([]byte, 4096)
+	require.NoError(b, os.WriteFile(path, buffer, 0o644))
+	return func() {
+		for range opens {
+			fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+			if err == nil {
+				_, err = unix.Read(fd, buffer)
+				_ = unix.Close(fd)
+			}
+			if err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
+}
+
+func BenchmarkOpenReadClose(b *testing.B) {
+	eachMode(b, func(b *testing.B, c contest) {
+		b.Helper()
+		rig.Compare(b, reopen(b, c.ours+"/f"), reopen(b, c.theirs+"/f"))
+	})
+}
+
+// tree runs scripts on 10,000 files of 2 KB in 100 directories, whose archive is $1.
+func tree(b *testing.B, prepare, timed string) {
+	b.Helper()
+	sh := rig.NewShell(b)
+	for i := range 10_000 {
+		dir := fmt.Sprintf("%s/tree/%d", sh.Dir(), i/100)
+		require.NoError(b, os.MkdirAll(dir, 0o755))
+		require.NoError(b, os.WriteFile(fmt.Sprint(dir, "/", i), []byte(strings.Repeat("some text\n", 200)), 0o644))
+	}
+	sh.Run("tar", "cf", "tree.tar", "tree").OK()
+	eachMode(b, func(b *testing.B, c contest) {
+		b.Helper()
+		c.scripts(b, prepare, timed, sh.Dir()+"/tree.tar")
+	})
+}
+
+// Each archive gets a new directory, since ext4 is slow to reuse inodes that it has just freed.
+func BenchmarkUntar(b *testing.B) { tree(b, `:`, `tar xf "$1" -C "$(mktemp -dp .)"`) }
+
+func BenchmarkGrep(b *testing.B) {
+	tree(b, `test -e tree || tar xf "$1"`, `grep -r absent tree || test $? = 1`)
+}
+
+func BenchmarkRemove(b *testing.B) { tree(b, `tar xf "$1"`, `rm -r tree`) }

@@ -1,0 +1,46 @@
+// Package speed_test measures the filesystem and the locks beside their peers.
+package speed_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"dsfs/e2e/internal/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
+
+// A contest is a directory on dsfs, and one on its peer.
+type contest struct {
+	rig.Shell
+	ours, theirs string
+}
+
+// againstBacking is passthrough beside the filesystem beneath it.
+func againstBacking(b *testing.B) contest {
+	b.Helper()
+	m := rig.New(b)
+	require.Equal(b, "on", m.Status()["passthrough"])
+	return contest{m.Shell, m.Root, rig.TempDir(b)}
+}
+
+func againstBindfs(b *testing.B, passthrough string) contest {
+	b.Helper()
+	m, source, mountpoint := rig.New(b, "--passthrough", passthrough), rig.TempDir(b), rig.TempDir(b)
+	m.In("/").Start("bindfs", "-f", source, mountpoint)
+	b.Cleanup(func() { _ = unix.Unmount(mountpoint, unix.MNT_DETACH) })
+	rig.Eventually(b, "bindfs", func() bool {
+		var st unix.Statfs_t
+		return unix.Statfs(mountpoint, &st) == nil && st.Type == unix.FUSE_SUPER_MAGIC
+	})
+	return contest{m.Shell, m.Root, mountpoint}
+}
+
+// eachMode runs a benchmark against bindfs with passthrough, and without.
+func eachMode(b *testing.B, run func(*testing.B, contest)) {
+	b.Helper()
+	b.Run("passthrough-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "auto")) })
+	b.Run("plain-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "off")) })
+}
