@@ -12,7 +12,7 @@ import (
 )
 
 func parse(line string) (*Call, error) {
-	mount, _ := daemon.Command().Flags()
+	mount, _ := daemon.Command(nil).Flags()
 	return Parse(strings.Fields(line), mount)
 }
 
@@ -41,8 +41,11 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestEveryFlagOfMountIsAnOption(t *testing.T) {
-	mount, _ := daemon.Command().Flags()
+	mount, _ := daemon.Command(nil).Flags()
 	mount.VisitAll(func(f *pflag.Flag) {
+		if f.Name == "user" {
+			return // mount(8) has an option of that name
+		}
 		call, err := parse("b m -o " + strings.ReplaceAll(f.Name, "-", "_") + "=" + f.DefValue)
 		require.NoError(t, err)
 		assert.Contains(t, call.Command(), "--"+f.Name+"="+f.DefValue)
