@@ -191,7 +191,9 @@ func (j *job) end(outcome dataset.Outcome, tell func(error)) {
 
 // lose ends a job whose client has not. Its members die before its holds go.
 func (j *job) lose(cause error) {
-	if j.hold != nil {
+	if j.hold.Check() != nil {
+		j.m.kill(j.session, j.party.Process()) // the client lives to say why
+	} else if j.hold != nil {
 		j.m.kill(j.session)
 	}
 	j.end(dataset.Abnormal, func(error) { j.reply(ctl.Reply{State: ctl.Lost}, cause) })

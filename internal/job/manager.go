@@ -110,7 +110,7 @@ func (m *Manager) setOrigin(s *session, lineage []proc.ID) {
 
 // kill ends the members of a job. Those of the jobs nested in it bear other
 // marks, and may have lost the parents that led to them.
-func (m *Manager) kill(s *session) {
+func (m *Manager) kill(s *session, spare ...proc.ID) {
 	m.mu.Lock()
 	own := s.anchor
 	marks := []uint64{own.mark}
@@ -121,6 +121,6 @@ func (m *Manager) kill(s *session) {
 	}
 	m.mu.Unlock()
 	for _, mark := range marks {
-		proc.KillMarked(mark, own.uid)
+		proc.KillMarked(mark, own.uid, spare...)
 	}
 }

@@ -43,8 +43,9 @@ func KillDescendants(pid int) {
 }
 
 // KillMarked kills the processes that bear mark, with their descendants, and
-// returns when none is running. It spares any that uid could not signal.
-func KillMarked(mark uint64, uid uint32) {
+// returns when none is running. It spares any that uid could not signal, and
+// those in spare.
+func KillMarked(mark uint64, uid uint32, spare ...ID) {
 	if mark < minMark || !Usable() {
 		return
 	}
@@ -56,7 +57,7 @@ func KillMarked(mark uint64, uid uint32) {
 		})
 		return slices.DeleteFunc(marked, func(st Stat) bool {
 			status, err := ReadStatus(st.PID)
-			return err != nil || uid != 0 && status.UID != uid
+			return err != nil || uid != 0 && status.UID != uid || slices.Contains(spare, st.ID)
 		})
 	})
 }
