@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Mounts a temporary directory, shows a reader waiting for a writer, runs a
+# parallel transform, and unmounts. It uses the dsfs on PATH.
+set -euo pipefail
+
+data=$(mktemp -d)
+dsfs mount "$data"
+trap 'cd /; dsfs unmount --force "$data"; rm -r "$data"' EXIT
+cd "$data"
+
+say() { printf '\n# %s\n' "$*"; }
+show() { printf '$ %s\n' "$*"; eval "$*"; }
+await() { until grep -q "$1" .ctl/locks; do sleep 0.05; done; }
+
+say 'A slow writer has the ledger open, and half written.'
+mkfifo cue
+sh -c 'echo debit 100; read _ <cue; echo credit 100' >ledger &
+await OWN
+
+say 'A reader comes. It is plain cat, and it waits.'
+cat ledger &
+await WAIT
+show dsfs locks
+echo
+show dsfs why ledger
+
+say 'The writer closes the file, and the reader gets all of it.'
+sleep 1
+echo >cue
+wait
+
+say 'Twenty scripts each add one to a counter, at the same time. None is lost.'
+echo 0 >counter
+show "seq 20 | xargs -P20 -I. dsfs run --old counter -- sh -c 'echo \$((\$(cat counter) + 1)) >counter'"
+show cat counter
+
+say 'A parallel transform. Each output appears whole, or not at all.'
+show "dsfs map --out 'upper/{/}' ledger counter -- tr a-z A-Z"
+show cat upper/ledger
