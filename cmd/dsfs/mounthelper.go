@@ -48,6 +48,9 @@ func mountHelper() int {
 		fmt.Fprintf(os.Stderr, "mount.dsfs: run %s: %v\n", argv[0], syscall.Exec(argv[0], argv, os.Environ()))
 		return mountFailed
 	}
+	if os.Getenv("PATH") == "" { // mount(8) removes it when a user mounts
+		_ = os.Setenv("PATH", "/usr/local/bin:/usr/bin:/bin") // the name is valid
+	}
 	os.Args = argv // the daemon is this command line, run again
 	switch cli.Main(context.Background(), rootCommand(), argv[1:]) {
 	case 0:

@@ -27,8 +27,11 @@ func (c *Command) Help(path string) string {
 			fmt.Fprintf(&b, "  %-10s %s\n", sub.Name, sub.Summary)
 		}
 	}
-	if flags, _ := c.Flags(); flags.HasAvailableFlags() {
-		fmt.Fprintf(&b, "\nFlags:\n%s", flags.FlagUsagesWrapped(100))
+	if options := c.Options(); len(options) > 0 {
+		b.WriteString("\nFlags:\n")
+		for _, o := range options {
+			b.WriteString(o.help())
+		}
 	}
 	if len(c.Examples) > 0 {
 		b.WriteString("\nExamples:\n")

@@ -22,7 +22,7 @@ func (d *duration) Type() string { return "duration" }
 
 func (d *duration) String() string {
 	if *d == 0 {
-		return "0" // pflag prints any other spelling of zero as a default
+		return "0" // help shows any other spelling of zero as a default
 	}
 	return time.Duration(*d).String()
 }

@@ -23,11 +23,11 @@ func Bash(root *cli.Command) string {
 		for _, sub := range p.Visible() {
 			commands = append(commands, sub.Name)
 		}
-		for _, o := range p.options() {
-			flags = append(flags, o.names[len(o.names)-1])
-			if o.value != "" {
-				for _, name := range o.names {
-					values = append(values, fmt.Sprintf("[%s]='%s'", name, candidates(o.value)))
+		for _, o := range p.Options() {
+			flags = append(flags, o.Names[len(o.Names)-1])
+			if o.Value != "" {
+				for _, name := range o.Names {
+					values = append(values, fmt.Sprintf("[%s]='%s'", name, candidates(o.Value)))
 				}
 			}
 		}

@@ -12,7 +12,7 @@ import (
 func Man(root *cli.Command) string {
 	var b strings.Builder
 	// Hyphenating or stretching a line of flags and paths makes it hard to copy.
-	fmt.Fprintf(&b, ".TH %s 1 \"\" \"%s %s\" \"User Commands\"\n.nh\n.ad l\n", strings.ToUpper(root.Name), root.Name, version.Version)
+	fmt.Fprintf(&b, ".TH %s 1 \"\" \"%s %s\" \"User Commands\"\n.nr HY 0\n.nh\n.ad l\n", strings.ToUpper(root.Name), root.Name, version.Version)
 	fmt.Fprintf(&b, ".SH NAME\n%s \\- %s", root.Name, roff(root.Summary))
 	all := pages(root, root.Name)
 	b.WriteString(".SH SYNOPSIS\n")
@@ -43,8 +43,8 @@ func manBody(b *strings.Builder, p page) {
 			b.WriteString(".PP\n" + roff(block.text))
 		}
 	}
-	for _, o := range p.options() {
-		fmt.Fprintf(b, ".TP\n.B %s%s", roff(o.String()), roff(o.usage))
+	for _, o := range p.Options() {
+		fmt.Fprintf(b, ".TP\n.B %s%s", roff(o.String()), roff(o.Usage))
 	}
 	if len(p.Examples) > 0 {
 		b.WriteString(".PP\nExamples:\n")

@@ -39,11 +39,11 @@ func markdownTables(b *strings.Builder, p page) {
 		anchor := strings.ReplaceAll(p.path+" "+sub.Name, " ", "-")
 		fmt.Fprintf(b, "| [%s](#%s) | %s |\n", sub.Name, anchor, literal.Replace(sub.Summary))
 	}
-	for i, o := range p.options() {
+	for i, o := range p.Options() {
 		if i == 0 {
 			b.WriteString("\n| flag | meaning |\n|---|---|\n")
 		}
-		fmt.Fprintf(b, "| `%s` | %s |\n", strings.ReplaceAll(o.String(), "|", `\|`), literal.Replace(o.usage))
+		fmt.Fprintf(b, "| `%s` | %s |\n", strings.ReplaceAll(o.String(), "|", `\|`), literal.Replace(o.Usage))
 	}
 }
 

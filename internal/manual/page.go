@@ -5,8 +5,6 @@ package manual
 import (
 	"strings"
 
-	"github.com/spf13/pflag"
-
 	"dsfs/internal/cli"
 )
 
@@ -57,41 +55,6 @@ func (p page) blocks() []block {
 		}
 	}
 	return blocks
-}
-
-// An option is a flag as --help shows it.
-type option struct {
-	// names has the short form, if any, and the long one.
-	names []string
-	// value names what the flag takes. It is empty for a switch.
-	value string
-	usage string
-}
-
-func (p page) options() []option {
-	var options []option
-	flags, _ := p.Flags()
-	flags.VisitAll(func(f *pflag.Flag) {
-		if f.Hidden {
-			return
-		}
-		o := option{names: []string{"--" + f.Name}}
-		if f.Shorthand != "" {
-			o.names = []string{"-" + f.Shorthand, "--" + f.Name}
-		}
-		o.value, o.usage = pflag.UnquoteUsage(f)
-		switch f.DefValue {
-		case "", "0", "false", "[]":
-		default:
-			o.usage += " (default " + f.DefValue + ")"
-		}
-		options = append(options, o)
-	})
-	return options
-}
-
-func (o option) String() string {
-	return strings.TrimSpace(strings.Join(o.names, ", ") + " " + o.value)
 }
 
 // examples returns the examples as a script.
