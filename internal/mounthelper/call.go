@@ -49,6 +49,10 @@ func Parse(args []string, mount *pflag.FlagSet) (*Call, error) {
 	if err != nil {
 		return nil, err
 	}
+	if os.Geteuid() == 0 {
+		// These are mount(8)'s defaults, so it passes only their opposites.
+		c.general = []string{"suid", "dev"}
+	}
 	c.remount = slices.Contains(options, "remount")
 	for _, option := range options {
 		if err := c.take(option, mount); err != nil {

@@ -37,6 +37,9 @@ func splitOptions(list string) ([]string, error) {
 func (c *Call) take(option string, mount *pflag.FlagSet) error {
 	name, value, hasValue := strings.Cut(option, "=")
 	flag := mount.Lookup(strings.ReplaceAll(name, "_", "-"))
+	if name == "etcd_user" || name == "etcd-user" { // mount(8) has taken "user"
+		flag = mount.Lookup("user")
+	}
 	_, notGeneral := fusedev.ParseFlags([]string{option})
 	switch {
 	case option == "nofail":
