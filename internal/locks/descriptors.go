@@ -37,7 +37,7 @@ func (a *analysis) ownedHolds(sequential bool) []ownedHold {
 		from = r.Party.Process().PID
 	}
 	opens := map[openFile][]proc.Open{}
-	for _, o := range proc.Opens(from, dev, limit) {
+	for _, o := range proc.Opens(from, dev, limit, a.s.isOpen) {
 		file := openFile{o.Inode, o.Access}
 		opens[file] = append(opens[file], o)
 	}
@@ -68,6 +68,13 @@ func (a *analysis) ownedHolds(sequential bool) []ownedHold {
 		}
 	}
 	return owned
+}
+
+// isOpen reports whether any hold is that of an open of the inode.
+func (s *Service) isOpen(inode uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.byInode[inode]) > 0
 }
 
 // onlyOwnOverlap reports whether the party's program itself opened every hold

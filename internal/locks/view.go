@@ -174,7 +174,8 @@ func (v *View) heir(h *Hold) proc.Stat {
 	}
 	heir = proc.Stat{}
 	for _, pid := range proc.All() {
-		if !slices.ContainsFunc(proc.Opens(pid, s.mount.Device(), inheritable), func(o proc.Open) bool { return openFile{o.Inode, o.Access} == file }) {
+		opens := proc.Opens(pid, s.mount.Device(), inheritable, func(inode uint64) bool { return inode == file.inode })
+		if !slices.ContainsFunc(opens, func(o proc.Open) bool { return o.Access == file.access }) {
 			continue
 		}
 		st, err := proc.ReadStat(pid)

@@ -21,14 +21,15 @@ type Open struct {
 }
 
 // Opens lists the regular files on a device that a thread has open, among its
-// first limit descriptors, or among all if limit is 0.
-func Opens(tid int, dev uint64, limit int) []Open {
+// first limit descriptors, or among all if limit is 0. It skips the inodes that
+// are not wanted, since telling the opens of one apart takes quadratic time.
+func Opens(tid int, dev uint64, limit int, wanted func(inode uint64) bool) []Open {
 	var opens []Open
 	byInode := map[uint64][]Open{}
 	for _, fd := range numbered(path(tid, "fd"), limit) {
 		name := strconv.Itoa(fd)
 		st, ok := statOn(dev, path(tid, "fd/"+name))
-		if !ok || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		if !ok || st.Mode&unix.S_IFMT != unix.S_IFREG || !wanted(st.Ino) {
 			continue
 		}
 		var buf [512]byte
