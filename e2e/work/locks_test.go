@@ -35,6 +35,7 @@ func TestABusyItemTakesNoWorkerAndKeepsItsPlace(t *testing.T) {
 
 func TestItemsOnOneDatasetRunInOrderHoweverManyWait(t *testing.T) {
 	q := newSite(t).newQueue("-j", "3")
+	q.AllowLog("long wait")
 	holder, other := q.Hold(rig.OLD, "log"), q.Hold(rig.OLD, "other")
 	q.Sh(`seq 400 | dsfs work queue $1 --old log --from - -- sh -c 'echo $0 >>log'`, q.name).OK()
 	q.add("echo was busy", "--shr", "other")
@@ -118,7 +119,7 @@ func TestMapHoldsItsInputAndOutputAndPassesABusyOne(t *testing.T) {
 	writer.AwaitOutput("held")
 	run := s.Start("dsfs", "map", "-j", "1", "--out", "{}.out", "a", "b", "--", "sh", "-c", "cat; gate $0", "{}")
 	s.awaitStarted("b")
-	assert.Equal(t, rig.SHR, s.AwaitHolders("b", 1)[0].Mode)
+	assert.Equal(t, rig.SHR, s.AwaitHolders("b", 2)[0].Mode)
 	assert.Equal(t, rig.OLD, s.AwaitHolders("b.out", 1)[0].Mode)
 	assert.Equal(t, "a\nb\n", s.Run("ls", "-A").OK(), "no temporary output shows")
 	s.open("all")

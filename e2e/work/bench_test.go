@@ -1,0 +1,155 @@
+package work_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"dsfs/e2e/internal/rig"
+	"dsfs/internal/proc"
+)
+
+// benchMount returns a mount whose shell has the number of processors as $J.
+// The peers run on it too.
+func benchMount(b *testing.B) *rig.Mount {
+	b.Helper()
+	m := rig.New(b)
+	m.Shell = m.Within(20*time.Minute).Env("J="+strconv.Itoa(runtime.NumCPU()), "HOME="+rig.TempDir(b))
+	return m
+}
+
+func script(m *rig.Mount, text string) func() { return func() { m.Sh(text).OK() } }
+
+func smallFiles(b *testing.B) *rig.Mount {
+	b.Helper()
+	m := benchMount(b)
+	for i := range 2000 {
+		m.Write(fmt.Sprintf("in/%04d", i), strings.Repeat(fmt.Sprintln("a line of file", i), 50))
+	}
+	return m
+}
+
+// The target is 1.5.
+func BenchmarkMapBesideXargs(b *testing.B) {
+	m := smallFiles(b)
+	rig.Compare(b,
+		script(m, `dsfs map -j $J in/* -- wc -l >/dev/null`),
+		script(m, `printf '%s\0' in/* | xargs -0 -P $J -n 1 wc -l >/dev/null`))
+}
+
+// The target is 1.5.
+func BenchmarkQueueBesideXargs(b *testing.B) {
+	m := smallFiles(b)
+	rig.Compare(b,
+		script(m, `q=$(dsfs work new -j $J); printf '%s\0' in/* | dsfs work queue $q --from - -0 -- wc -l; dsfs work sync $q >/dev/null`),
+		script(m, `printf '%s\0' in/* | xargs -0 -P $J -n 1 wc -l >/dev/null`))
+}
+
+// The target is a third.
+func BenchmarkMapOutputsBesideParallel(b *testing.B) {
+	m := smallFiles(b)
+	fresh := func(text string) func() time.Duration {
+		return func() time.Duration {
+			m.Sh(`rm -rf out; mkdir out`).OK()
+			began := time.Now()
+			m.Sh(text).OK()
+			return time.Since(began)
+		}
+	}
+	rig.CompareTimes(b,
+		fresh(`dsfs map -j $J --out out/{/} in/* -- wc -l`),
+		fresh(`parallel --will-cite -j $J 'wc -l <{} >out/{/}' ::: in/*`))
+}
+
+// writeText writes a dataset of lines that compress as a log does.
+func writeText(tb testing.TB, m *rig.Mount, name string, mebibytes int) {
+	tb.Helper()
+	random := rand.New(rand.NewPCG(1, 1))
+	var block []byte
+	for len(block) < 1<<20 {
+		block = fmt.Appendf(block, "2026-03-%02d account %06d posted %d.%02d to ledger %d\n",
+			random.IntN(28), random.IntN(1e6), random.IntN(5000), random.IntN(100), random.IntN(9))
+	}
+	file, err := os.Create(m.Path(name))
+	require.NoError(tb, err)
+	for range mebibytes {
+		_, err := file.Write(block)
+		require.NoError(tb, err)
+	}
+	require.NoError(tb, file.Close())
+}
+
+// The target is 0.9.
+func BenchmarkSplitBesidePipepart(b *testing.B) {
+	m := benchMount(b)
+	writeText(b, m, "big", 64)
+	rig.Compare(b,
+		script(m, `rm -f big.gz; dsfs map -j $J --split 1M --out big.gz big -- gzip`),
+		script(m, `rm -f big.gz; parallel --will-cite -j $J -k --pipepart --block 1M -a big gzip >big.gz`))
+}
+
+// peakWithChildren samples the peak memory of a process and its children, which
+// for a runner are its workers, until it exits. It returns their sum in MiB.
+func peakWithChildren(pid int) (total float64) {
+	peaks := map[int]float64{}
+	for ; rig.Alive(pid); time.Sleep(50 * time.Millisecond) {
+		for _, other := range proc.All() {
+			if st, err := proc.ReadStat(other); err == nil && (other == pid || st.Parent == pid) {
+				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", other))
+				_, rest, _ := strings.Cut(string(status), "VmHWM:")
+				var kib float64
+				_, _ = fmt.Sscan(rest, &kib) // 0 once it has exited
+				peaks[other] = max(peaks[other], kib/1024)
+			}
+		}
+	}
+	for _, peak := range peaks {
+		total += peak
+	}
+	return total
+}
+
+// The target is 100 MiB, for the runner and its workers together.
+func BenchmarkMemoryOfA2GiBInput(b *testing.B) {
+	m := benchMount(b)
+	writeText(b, m, "big", 2048)
+	for _, c := range [][2]string{
+		{"whole", "--out out big -- cat"},
+		{"printed", "big -- cat >/dev/null"},
+		{"split", "--split 64M --out out big -- cat"},
+		{"split-printed", "--split 64M --csv big -- cat >/dev/null"},
+	} {
+		b.Run(c[0], func(b *testing.B) {
+			for m := m.For(b); b.Loop(); {
+				run := m.StartSh("rm -f out; exec dsfs map " + c[1])
+				b.ReportMetric(peakWithChildren(run.PID), "MiB")
+				run.Wait().OK()
+			}
+		})
+	}
+}
+
+// The targets are 200 MiB, and the same time for each item at both sizes.
+func BenchmarkManyItems(b *testing.B) {
+	for _, items := range []int{10_000, 100_000} {
+		b.Run(strconv.Itoa(items), func(b *testing.B) {
+			for m := benchMount(b); b.Loop(); {
+				began := time.Now()
+				pid, err := strconv.Atoi(strings.TrimSpace(m.Sh(`dsfs work new -j $J --name q >/dev/null; dsfs work pause q
+					seq $1 | dsfs work queue q --from - --old data/{} -- true; dsfs work wait q
+					sed -n 's/^pid: //p' .ctl/work/q/status`, strconv.Itoa(items)).OK()))
+				require.NoError(b, err)
+				b.ReportMetric(float64(time.Since(began).Microseconds())/float64(items), "µs/item")
+				b.ReportMetric(rig.PeakRSS(b, pid), "MiB")
+				m.Run("dsfs", "work", "sync", "q").OK()
+			}
+		})
+	}
+}
