@@ -23,6 +23,8 @@ func Cancel(m *ctl.Mount, token string) error {
 		return fmt.Errorf("no enqueue on %s has the token %.80s; its wait may be over, and 'dsfs locks' shows what still waits", ctl.Quote(m.Root), token)
 	case errors.Is(err, syscall.EPERM):
 		return fmt.Errorf("token %s is another user's; only that user or root can cancel it", token)
+	case errors.Is(err, syscall.EROFS):
+		return fmt.Errorf("%s is mounted read-only, so it takes no commands; end the waiter with a signal instead", ctl.Quote(m.Root))
 	case errors.Is(err, syscall.EBUSY):
 		return fmt.Errorf("token %s is a hold, and only a wait can be cancelled. %s", token, holdRemedy(m, token))
 	}

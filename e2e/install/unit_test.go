@@ -1,0 +1,58 @@
+package install_test
+
+import (
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"dsfs/e2e/internal/rig"
+)
+
+// listen stands in for systemd's notification socket, and returns a function
+// that gives the next datagram, or "" if there is none yet.
+func listen(t *testing.T, name string) func() string {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { unix.Close(fd) })
+	require.NoError(t, unix.Bind(fd, &unix.SockaddrUnix{Name: name}))
+	return func() string {
+		buf := make([]byte, 4096)
+		n, _ := unix.Read(fd, buf)
+		return string(buf[:max(n, 0)])
+	}
+}
+
+// testUnit runs the unit's command line as systemd would: start, crash,
+// restart and stop.
+func testUnit(t *testing.T, h host) {
+	unit, err := os.ReadFile("/usr/lib/systemd/system/dsfs@.service")
+	require.NoError(t, err)
+	setting := func(key string) string {
+		value := regexp.MustCompile(`(?m)^` + key + `=(.*)$`).FindSubmatch(unit)
+		require.NotNil(t, value, key)
+		return strings.ReplaceAll(string(value[1]), "%f", h.path("data"))
+	}
+	require.Equal(t, "notify", setting("Type"))
+	start := func(socket string) *rig.Process {
+		next := listen(t, socket)
+		daemon := h.Env("NOTIFY_SOCKET=" + socket).StartSh("export " + setting("Environment") + "; exec " + setting("ExecStart"))
+		rig.Eventually(t, "readiness", func() bool { return strings.Contains(next(), "READY=1") || !daemon.Running() })
+		assert.Equal(t, "content\n", h.As(rig.Alice).Sh("test -e data/.ctl/status; cat data/f").OK(), daemon.Stderr())
+		return daemon
+	}
+	start(h.path("notify")).Kill()
+	daemon := start("@" + h.path("abstract"))
+	daemon.Signal(unix.SIGTERM)
+	daemon.Wait().OK()
+	assert.NoDirExists(t, h.path("data/.ctl"))
+
+	next := listen(t, h.path("silent"))
+	h.Env("NOTIFY_SOCKET="+h.path("silent")).Run("dsfs", "mount", "--foreground", "absent", "mnt").Exits(1)
+	assert.Empty(t, next(), "a mount that fails is never ready")
+}
