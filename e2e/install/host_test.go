@@ -87,8 +87,8 @@ func newShell(t *testing.T) host {
 
 func (h host) path(name string) string { return filepath.Join(h.Dir(), name) }
 
-func (h host) run(name string, test func(*testing.T, host)) {
-	h.t.Run(name, func(t *testing.T) { test(t, newShell(t)) })
+func (h host) run(name string, test func(host)) {
+	h.t.Run(name, func(t *testing.T) { test(newShell(t)) })
 }
 
 // checkInstalled uses each part that was installed under a prefix.

@@ -4,15 +4,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func testMan(t *testing.T, h host) {
+func testMan(h host) {
 	page := h.Env("LC_ALL=C.UTF-8", "MANWIDTH=80").Run("man", "--warnings=w", "dsfs").Exits(0)
-	assert.Empty(t, page.Stderr)
+	assert.Empty(h.t, page.Stderr)
 
 	// Every word of every command's help is on the page, as typed.
 	words := map[string]bool{"Usage:": true, "Commands:": true, "Flags:": true}
@@ -23,7 +22,7 @@ func testMan(t *testing.T, h host) {
 	var check func(path ...string)
 	check = func(path ...string) {
 		help := h.Run(append(path, "--help")...).OK()
-		assert.Empty(t, slices.DeleteFunc(strings.Fields(help), func(word string) bool { return words[strings.Trim(word, ".")] }), path)
+		assert.Empty(h.t, slices.DeleteFunc(strings.Fields(help), func(word string) bool { return words[strings.Trim(word, ".")] }), path)
 		_, commands, _ := strings.Cut(help, "\nCommands:\n")
 		commands, _, _ = strings.Cut(commands, "\n\n")
 		for _, match := range listed.FindAllStringSubmatch(commands, -1) {
@@ -34,7 +33,7 @@ func testMan(t *testing.T, h host) {
 }
 
 // testCompletion types at a real bash, with and without bash-completion.
-func testCompletion(t *testing.T, h host) {
+func testCompletion(h host) {
 	h.Sh("touch 'my ledger' mnt.txt").OK()
 	lines := [][2]string{
 		{"dsfs unm\t", "dsfs unmount "},
@@ -57,6 +56,6 @@ func testCompletion(t *testing.T, h host) {
 			keys, want = keys+line[0]+"\x01#\n", want+"#"+line[1]+"\n"
 		}
 		h.Env("HOME="+h.Dir(), "INPUTRC=/dev/null", "TERM=xterm").Input(keys+"history -w typed\n").Run("bash", "--norc", "-i").OK()
-		require.Equal(t, want+"history -w typed\n", h.Run("cat", "typed").OK(), setup)
+		require.Equal(h.t, want+"history -w typed\n", h.Run("cat", "typed").OK(), setup)
 	}
 }

@@ -30,29 +30,29 @@ func listen(t *testing.T, name string) func() string {
 
 // testUnit runs the unit's command line as systemd would: start, crash,
 // restart and stop.
-func testUnit(t *testing.T, h host) {
+func testUnit(h host) {
 	unit, err := os.ReadFile("/usr/lib/systemd/system/dsfs@.service")
-	require.NoError(t, err)
+	require.NoError(h.t, err)
 	setting := func(key string) string {
 		value := regexp.MustCompile(`(?m)^` + key + `=(.*)$`).FindSubmatch(unit)
-		require.NotNil(t, value, key)
+		require.NotNil(h.t, value, key)
 		return strings.ReplaceAll(string(value[1]), "%f", h.path("data"))
 	}
-	require.Equal(t, "notify", setting("Type"))
+	require.Equal(h.t, "notify", setting("Type"))
 	start := func(socket string) *rig.Process {
-		next := listen(t, socket)
+		next := listen(h.t, socket)
 		daemon := h.Env("NOTIFY_SOCKET=" + socket).StartSh("export " + setting("Environment") + "; exec " + setting("ExecStart"))
-		rig.Eventually(t, "readiness", func() bool { return strings.Contains(next(), "READY=1") || !daemon.Running() })
-		assert.Equal(t, "content\n", h.As(rig.Alice).Sh("test -e data/.ctl/status; cat data/f").OK(), daemon.Stderr())
+		rig.Eventually(h.t, "readiness", func() bool { return strings.Contains(next(), "READY=1") || !daemon.Running() })
+		assert.Equal(h.t, "content\n", h.As(rig.Alice).Sh("test -e data/.ctl/status; cat data/f").OK(), daemon.Stderr())
 		return daemon
 	}
 	start(h.path("notify")).Kill()
 	daemon := start("@" + h.path("abstract"))
 	daemon.Signal(unix.SIGTERM)
 	daemon.Wait().OK()
-	assert.NoDirExists(t, h.path("data/.ctl"))
+	assert.NoDirExists(h.t, h.path("data/.ctl"))
 
-	next := listen(t, h.path("silent"))
+	next := listen(h.t, h.path("silent"))
 	h.Env("NOTIFY_SOCKET="+h.path("silent")).Run("dsfs", "mount", "--foreground", "absent", "mnt").Exits(1)
-	assert.Empty(t, next(), "a mount that fails is never ready")
+	assert.Empty(h.t, next(), "a mount that fails is never ready")
 }

@@ -13,6 +13,9 @@ import (
 // maxListed is how many rows a list in an explanation names before it counts the rest.
 const maxListed = 10
 
+// maxCommand is how much of a command line a sentence can carry. The tables have more.
+const maxCommand = 50
+
 // WriteText writes the explanation in sentences. Of the waits that have one
 // cause, it follows the longest and lists the others.
 func (e *Explanation) WriteText(w io.Writer) error {
@@ -96,8 +99,10 @@ func (e *Explanation) party(row ctl.Lock) string {
 	if isThread(row) {
 		party = fmt.Sprintf("thread %d of %s", row.TID, party)
 	}
-	if row.Command != "" {
-		party += " (" + ctl.Escape(row.Command) + ")"
+	if command := []rune(ctl.Escape(row.Command)); len(command) > maxCommand {
+		party += " (" + string(command[:maxCommand]) + "...)"
+	} else if len(command) > 0 {
+		party += " (" + string(command) + ")"
 	}
 	if row.Job != "" {
 		party += " in job " + ctl.Quote(row.Job)

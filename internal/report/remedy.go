@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"strings"
 
 	"dsfs/internal/ctl"
 )
@@ -9,12 +10,16 @@ import (
 // remedies lists what would end a wait, the gentlest first.
 func (s site) remedies(w Wait) []string {
 	var remedies []string
+	cancel := "dsfs cancel " + ctl.Quote(w.Waiter.Token)
 	if w.Cycle != nil {
 		remedies = append(remedies, sentence(prose(w.Cycle.Remedy)))
+		if strings.Contains(w.Cycle.Remedy, "'"+cancel+"'") {
+			return remedies
+		}
 	} else if w.RootBlocker != nil {
 		remedies = append(remedies, s.endHold(*w.RootBlocker))
 	}
-	return append(remedies, fmt.Sprintf("To make the waiter give up%s: dsfs cancel %s", s.where(w.Waiter), ctl.Quote(w.Waiter.Token)))
+	return append(remedies, "To make the waiter give up"+s.where(w.Waiter)+": "+cancel)
 }
 
 // endHold says how to bring a hold to its end.

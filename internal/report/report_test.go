@@ -151,6 +151,12 @@ func TestCycleComesWithItsRemedy(t *testing.T) {
 	assert.NotContains(t, text, "Let pid", "it will never finish")
 }
 
+func TestLongCommandIsCutInASentence(t *testing.T) {
+	row := waiter(2, "f", 8, "1")
+	row.Command = strings.Repeat("é", 200)
+	assert.Contains(t, explain(t, "", behind(hold(1, "f", 9), row, "1")), "("+strings.Repeat("é", maxCommand)+"...) has waited")
+}
+
 func TestHiddenName(t *testing.T) {
 	text := explain(t, "", behind(hold(1, "(hidden)", 9), waiter(2, "f", 8, "1"), "1"))
 	assert.Contains(t, text, "has held a resource that you may not see")
