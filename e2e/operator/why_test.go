@@ -84,7 +84,7 @@ func TestWhyReportsASuspectedDeadlock(t *testing.T) {
 	m := rig.New(t)
 	parent := m.Start("python3", "-c", `import subprocess; f = open("f", "w"); subprocess.run(["cat", "f"])`)
 	token := m.AwaitWaiters("f", 1)[0].Token
-	assert.Regexp(t, `(?s)Suspected deadlock: .*What to do:.*dsfs run.*dsfs cancel `+token, whyPID(m, parent.PID))
+	assert.Regexp(t, `(?s)Suspected deadlock: .*What to do:.*dsfs cancel `+token+`.*dsfs run`, whyPID(m, parent.PID))
 	m.Run("dsfs", "cancel", token).OK()
 	parent.Wait().OK()
 }
