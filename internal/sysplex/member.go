@@ -16,8 +16,12 @@ import (
 	"dsfs/enq"
 )
 
-// rejoinPause is the time between attempts to join again.
-const rejoinPause = 250 * time.Millisecond
+const (
+	// rejoinPause is the time between attempts to join again.
+	rejoinPause = 250 * time.Millisecond
+	// maxLinger keeps a long lease from slowing a forced unmount.
+	maxLinger = 2 * time.Second
+)
 
 var errLeft = errors.New("the daemon is stopping")
 
@@ -107,11 +111,18 @@ func (m *Member) startOn(ctx context.Context, b backing, stop func(dataset.Job),
 func (m *Member) TokenPrefix() string { return strconv.FormatInt(m.joinedAt, 36) + "-" }
 
 // Close leaves the sysplex. Whatever the system still holds passes to the
-// others at once, so its I/O must have ended.
+// others, with no wait for the lease to expire.
 func (m *Member) Close() {
 	m.closing.Do(func() {
+		s := m.current.Load()
+		s.mu.Lock()
+		holding := s.replica.Systems()[m.config.System]
+		s.mu.Unlock()
 		m.stop(errLeft)
 		m.supervisor.Wait()
+		if holding { // I/O may be under way
+			time.Sleep(min(s.lease.ttl-s.lease.trust(), maxLinger))
+		}
 		m.current.Load().leave(errLeft)
 		_ = m.etcd.Close()
 	})
