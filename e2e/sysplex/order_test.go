@@ -18,7 +18,7 @@ func TestOneTable(t *testing.T) {
 	a, b, c := newPlex(t, threeMembers).trio(longLease)
 	for name, test := range map[string]func(t *testing.T, a, b, c *rig.Mount){
 		"order": testOrder, "jobs": testJobs, "scopes": testScopes, "reports": testReports,
-		"cycle": testCycle, "inside": testInside, "large job": testLargeJob,
+		"cycle": testCycle, "inside": testInside, "large job": testLargeJob, "close": testCloseThenNoWait, "map": testMap,
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, a.For(t), b.For(t), c.For(t))
@@ -151,6 +151,26 @@ func testInside(t *testing.T, a, b, _ *rig.Mount) {
 	follower := b.Queue("cat", "moved")
 	owner.Release()
 	assert.Equal(t, "1\n2\n", follower.Wait().OK())
+}
+
+func testCloseThenNoWait(t *testing.T, a, b, _ *rig.Mount) {
+	t.Helper()
+	const program = `
+for i in range(100):
+    os.close(os.open(sys.argv[1 + i % 2] + "/.ctl/enq/systems/Q/r", os.O_WRONLY | os.O_NONBLOCK))`
+	a.Run(append(python(program), a.Root, b.Root)...).OK()
+}
+
+func testMap(t *testing.T, a, b, c *rig.Mount) {
+	t.Helper()
+	a.Write("text", "lower\n")
+	reader := b.Hold(rig.SHR, "text")
+	mapper := a.Start("dsfs", "map", "--in-place", "text", "--", "tr", "a-z", "A-Z")
+	c.AwaitWaiters("text", 1)
+	late := c.Queue("cat", "text")
+	reader.Release()
+	mapper.Wait().OK()
+	assert.Equal(t, "LOWER\n", late.Wait().OK())
 }
 
 func testLargeJob(t *testing.T, a, b, _ *rig.Mount) {

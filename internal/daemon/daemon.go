@@ -142,6 +142,9 @@ func (d *daemon) mount() error {
 		return errors.Join(err, fusedev.Unmount(d.Mountpoint, true))
 	}
 	d.locks.Attach(d.server)
+	if d.member != nil {
+		d.member.OnProbe(d.server.Settle)
+	}
 	d.store.OnChange(d.server.Change)
 	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log}
 	return nil

@@ -52,6 +52,7 @@ type Member interface {
 	TableID() string
 	TokenPrefix() string
 	Start(context.Context, *dataset.Store, func(dataset.Job), *slog.Logger) error
+	OnProbe(settle func())
 	Status() [][2]string
 	Close()
 }

@@ -156,6 +156,7 @@ func (h *Hold) contend() error {
 		a.Pins = nil // it will not wait, so it must make no one a victim
 		h.relate(a)
 		h.awaitJudgements()
+		s.table.Settle(h.entry)
 		if err := h.busy("is busy"); s.table.Withdraw(h.entry) {
 			s.metrics.refusals.Add(1)
 			return err

@@ -18,9 +18,9 @@ type batch struct {
 	applied chan struct{}
 }
 
-// send appends an op to the log, and waits until this host has applied it or
+// send appends ops to the log, and waits until this host has applied them or
 // the lease is lost.
-func (s *session) send(op replica.Op) error {
+func (s *session) send(ops ...replica.Op) error {
 	if err := s.lease.Err(); err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func (s *session) send(op replica.Op) error {
 		s.next = &batch{applied: make(chan struct{})}
 	}
 	b := s.next
-	b.ops = append(b.ops, op)
+	b.ops = append(b.ops, ops...)
 	s.mu.Unlock()
 	s.queued.raise()
 	select {

@@ -131,6 +131,7 @@ func (s *session) apply(m message) error {
 	}
 	for _, op := range ops {
 		s.replica.Apply(op)
+		s.hear(op)
 	}
 	return nil
 }

@@ -62,6 +62,7 @@ type Member struct {
 	current atomic.Pointer[session]
 	// obstacle is why the last attempt to join again failed.
 	obstacle atomic.Pointer[error]
+	settle   atomic.Pointer[func()]
 	losses   atomic.Int64
 }
 

@@ -29,6 +29,8 @@ type session struct {
 	advanced chan struct{}
 	backlog  backlog
 	next     *batch
+	// probes has those that await an answer.
+	probes map[probe]chan struct{}
 	// ready is set once requests may be submitted.
 	ready bool
 }
@@ -51,6 +53,7 @@ func (m *Member) begin() (*session, error) {
 	}
 	s := &session{
 		Member: m, lease: l, replica: replica.New(&m.manager), advanced: make(chan struct{}), appended: 1,
+		probes: map[probe]chan struct{}{},
 		queued: make(signal, 1), changed: make(signal, 1), stalled: make(signal, 1),
 	}
 	s.workers.Go(func() { l.keep(m.etcd) })

@@ -40,6 +40,21 @@ func TestFirstComeFirstServed(t *testing.T) {
 	require.ErrorIs(t, b.Cancel(late.Token()), syscall.EBUSY)
 }
 
+func TestSettleWaitsForAnotherHostsCloses(t *testing.T) {
+	etcd := etcdtest.Options{}.Start(t)
+	a, b := join(t, etcd, "a"), join(t, etcd, "b")
+	closed := a.hold(old("f"))
+	a.OnProbe(func() { a.Release(closed) })
+	waiter := b.queue(old("f"))
+	b.Settle(waiter)
+	require.True(t, waiter.Held())
+
+	refused := a.queue(old("f"))
+	b.Cut()
+	a.Settle(refused)
+	require.True(t, a.Withdraw(refused))
+}
+
 func TestWritesToEtcd(t *testing.T) {
 	etcd := etcdtest.Options{}.Start(t)
 	a := join(t, etcd, "a")

@@ -10,7 +10,7 @@ import (
 // A Verb is what an Op does.
 type Verb string
 
-// The verbs. All but Purge are the manager's calls of the same names.
+// The verbs. The first five are the manager's calls of the same names.
 const (
 	Submit   Verb = "submit"
 	Relate   Verb = "relate"
@@ -19,6 +19,9 @@ const (
 	Release  Verb = "release"
 	// Purge releases every request of Owner.System.
 	Purge Verb = "purge"
+	// Probe and Answer change nothing. Hosts use them to hear from each other.
+	Probe  Verb = "probe"
+	Answer Verb = "answer"
 )
 
 // An Op is one change to the table. It sets only the fields that its verb needs.
