@@ -34,6 +34,9 @@ linters:
       - linters: [revive]
         text: "exported method"
         path: ^fs/
+      # What is passed to Modes is a test's body, not a helper.
+      - linters: [thelper]
+        source: 'Modes\('
 formatters:
   enable: [gofmt, goimports]
   settings:
