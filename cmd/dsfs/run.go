@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -46,7 +47,7 @@ refused. If this process or the daemon is killed, so is the command.`,
 			shr := flags.StringArray("shr", nil, "hold `PATH` shared; repeatable")
 			old := flags.StringArray("old", nil, "hold `PATH` exclusively; repeatable")
 			dds := flags.StringArray("dd", nil, "give the command a dataset, as `NAME:DISP=PATH`; repeatable")
-			maxRC := flags.Uint8("max-rc", 0, "an exit status up to `N` is a normal end")
+			maxRC := flags.Uint("max-rc", 0, "an exit status up to `N` is a normal end")
 			var spec ctl.JobSpec
 			checkWait := waitFlags(flags, &spec)
 			mount := ctl.MountFlag(flags)
@@ -64,7 +65,7 @@ refused. If this process or the daemon is killed, so is the command.`,
 					return err
 				}
 				spec.Name = ctl.Text(cmp.Or(*name, filepath.Base(args.Command[0])))
-				return supervise.Run(ctx, m, spec, args.Command, int(*maxRC))
+				return supervise.Run(ctx, m, spec, args.Command, int(min(*maxRC, math.MaxUint8)))
 			}
 		},
 	}

@@ -106,7 +106,7 @@ func TestMaxRC(t *testing.T) {
 		maxRC, end string
 		status     int
 		want       string
-	}{{"4", "exit 4", 4, "new"}, {"4", "exit 5", 5, "old"}, {"255", "exit 143", 143, "new"}, {"255", "kill $$", 143, "old"}} {
+	}{{"4", "exit 4", 4, "new"}, {"4", "exit 5", 5, "old"}, {"4095", "exit 143", 143, "new"}, {"255", "kill $$", 143, "old"}} {
 		m.Write("f", "old")
 		m.Run(job("printf new >f; "+c.end, "--max-rc", c.maxRC, "--dd", "F:old,keep,restore=f")...).Exits(c.status)
 		assert.Equal(t, c.want, m.Read("f"), "%+v", c)

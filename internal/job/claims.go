@@ -35,7 +35,8 @@ func (m *Manager) Claims(u dataset.User, spec *ctl.JobSpec) ([]enq.Claim, error)
 		resource, err := m.Locks.Named(e.Scope, string(e.QName), string(e.RName))
 		if err != nil {
 			return nil, err
-		} else if resource.QName == enq.DatasetQName {
+		}
+		if resource.QName == enq.DatasetQName {
 			names[mode] = append(names[mode], e.RName)
 		} else {
 			claims = append(claims, enq.Claim{Resource: resource, Mode: mode})
