@@ -60,7 +60,7 @@ func TestBadEnqueueNames(t *testing.T) {
 		"system/Q/a/b":                         unix.ENOTDIR,
 		"system/SYSDSN/..%2Fescape":            unix.EINVAL,
 	} {
-		assert.ErrorIs(t, try(m, name, os.O_WRONLY), want, name)
+		require.ErrorIs(t, try(m, name, os.O_WRONLY), want, name)
 	}
 	assert.Empty(t, m.Locks())
 }
@@ -80,7 +80,7 @@ func TestBadCommandsChangeNothing(t *testing.T) {
 		"frobnicate " + waiter:       unix.EINVAL,
 		"\x00\xff\x1b garbage":       unix.EINVAL,
 	} {
-		assert.ErrorIs(t, m.Ctl.Command(line), want, "%q", line)
+		require.ErrorIs(t, m.Ctl.Command(line), want, "%q", line)
 	}
 	for _, filler := range []string{"x", " "} {
 		require.Error(t, m.Ctl.Command("cancel "+waiter+strings.Repeat(filler, 1<<20)))
@@ -104,12 +104,12 @@ func TestGarbageInTheJobFileIsRefused(t *testing.T) {
 		f, err := os.OpenFile(m.Ctl.Control(ctl.JobFile), os.O_RDWR, 0)
 		require.NoError(t, err)
 		_, err = f.WriteString(text)
-		assert.Error(t, err, "%.20s", text)
+		require.Error(t, err, "%.20s", text)
 		f.Close()
 	}
 	for _, name := range []ctl.Text{"", "../escape", "/absolute", "a//b", "a/../b", "nul\x00"} {
 		_, err := m.Ctl.Submit(ctl.JobSpec{OLD: []ctl.Text{name}})
-		assert.ErrorIs(t, err, unix.EINVAL, "%q", name)
+		require.ErrorIs(t, err, unix.EINVAL, "%q", name)
 	}
 	assert.Empty(t, m.Locks())
 }

@@ -2,6 +2,7 @@ package jobs_test
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -197,7 +198,7 @@ func TestCommandRunsAsItWouldAlone(t *testing.T) {
 	sh := m.In(m.Path("d")).Env("WORD=two words").Input("input\n")
 	const probe = `printf '[%s]' "$@"; cat; pwd; echo "$WORD" >&2; ls /proc/$$/fd; ulimit -n; umask; grep -E '^Sig(Blk|Ign)' /proc/self/status`
 	observe := func(wrapper ...string) string {
-		argv := append(wrapper, "bash", "-c", probe, "bash", "--old", "", "$(x) \xff\n")
+		argv := slices.Concat(wrapper, []string{"bash", "-c", probe, "bash", "--old", "", "$(x) \xff\n"})
 		return sh.Sh(`ulimit -Sn 512; trap '' HUP; "$@" 7</dev/null`, argv...).Exits(0, "two words").Stdout
 	}
 	assert.Equal(t, observe(), observe(dsfs("run --old f --")...))

@@ -44,7 +44,7 @@ func TestCronScriptsLoseNoUpdateUnderADescriptor(t *testing.T) {
 }
 
 func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Write("f", "old\n")
 		var readers []*rig.Process
 		for range 4 {

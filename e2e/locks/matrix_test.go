@@ -31,7 +31,7 @@ func (p pair) check(t *testing.T, m *rig.Mount) {
 		return
 	}
 	waiter, holder := m.AwaitWaiters(p.name(), 1)[0], m.AwaitHolders(p.name(), 1)[0]
-	assert.Equal(t, p, pair{holder.Mode, waiter.Mode})
+	assert.Equal(t, p.name(), holder.Mode+"-"+waiter.Mode)
 	assert.Equal(t, []string{holder.Token}, waiter.BlockedBy)
 	assert.NotEqual(t, holder.TID, waiter.TID)
 }
