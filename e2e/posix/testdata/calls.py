@@ -5,6 +5,7 @@ The transcript has its value or errno, and then every change to the tree. It
 holds nothing that differs between two correct filesystems. The process has one
 thread, so it may open a dataset many times over.
 """
+import collections
 import ctypes
 import errno
 import mmap
@@ -23,6 +24,7 @@ NOW, OMIT = 2**30 - 1, 2**30 - 2
 AT_FDCWD, CLOCK_REALTIME_COARSE = -100, 5
 libc = ctypes.CDLL(None, use_errno=True)
 identity = None
+Entry = collections.namedtuple("Entry", "text inode mtime ctime", defaults=(0, 0, 0))
 
 
 def user(uid, *groups):
@@ -94,7 +96,7 @@ def poke(fd, offset, data, flags=mmap.MAP_SHARED):
 def run(*argv):
     """Returns a program's exit status and output."""
     import subprocess
-    done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, close_fds=False)
     return done.returncode, done.stdout
 
 
@@ -119,14 +121,14 @@ def xattrs(path):
 
 
 def survey(known):
-    """Returns the description, mtime and ctime of every path."""
+    """Returns an Entry for every path."""
     # Listing a directory would refresh the attributes that the kernel has cached.
     cached = {path: attempt(os.lstat, path) for path in known}
     tree, first_name, paths = {}, {}, ["."]
     for path in paths:
         st = cached.pop(path, None) or attempt(os.lstat, path)
         if isinstance(st, str):
-            tree[path] = st, 0, 0
+            tree[path] = Entry(st)
             continue
         text = f"{describe(st)} {attempt(xattrs, path) or ''}"
         if first_name.setdefault(st.st_ino, path) != path:
@@ -137,10 +139,10 @@ def survey(known):
             text += f" -> {digest(os.readlink(path.encode()))}"
         elif stat.S_ISDIR(st.st_mode) and isinstance(names := attempt(os.listdir, path), list):
             paths += [f"{path}/{name}" for name in sorted(names)]
-        tree[path] = text, st.st_mtime_ns, st.st_ctime_ns
+        tree[path] = Entry(text, st.st_ino, st.st_mtime_ns, st.st_ctime_ns)
     for path, st in cached.items():
         if not isinstance(st, str) and os.path.realpath(path) == os.path.abspath(path):
-            tree[path] = "found, but not listed", 0, 0
+            tree[path] = Entry("found, but not listed")
     return tree
 
 
@@ -153,8 +155,11 @@ def report(before):
     for path in sorted(before.keys() - after.keys()):
         print(f"    {path!a} is gone")
     for path, now in sorted(after.items()):
-        if (was := before.get(path, (None, *now[1:]))) != now:
-            print(f"    {path!a} {now[0]}", *[name for i, name in ((1, "+mtime"), (2, "+ctime")) if was[i] != now[i]])
+        was = before.get(path)
+        if not was or was.inode != now.inode:
+            print(f"    {path!a} is new: {now.text}")
+        elif was != now:
+            print(f"    {path!a} {now.text}" + " +mtime" * (was.mtime != now.mtime) + " +ctime" * (was.ctime != now.ctime))
     # Let the clock that stamps files move on, so that the next change shows.
     surveyed = time.time_ns()
     while time.clock_gettime_ns(CLOCK_REALTIME_COARSE) <= surveyed:
