@@ -37,7 +37,12 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 	}
 	flags, user := int(in.Flags), op.user()
 	claims := func(mode enq.Mode) []enq.Claim { return f.claim(nil, f.nodes.name(op.at), fileID{}, 0, mode) }
-	op.plan = func() (locks.Request, error) { return f.openRequest(flags, claims(enq.Exclusive)), nil }
+	op.plan = func() (locks.Request, error) {
+		if op.stale {
+			return f.openRequest(flags, f.claimOccupant(op.at, enq.Exclusive)), nil
+		}
+		return f.openRequest(flags, claims(enq.Exclusive)), nil
+	}
 	op.act = func(hold **locks.Hold) error {
 		var fd int
 		err := f.inDirectory(op.at, func(dir int) error {

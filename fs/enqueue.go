@@ -28,6 +28,9 @@ type operation struct {
 	// waitsAt has the nodes in whose GETATTR the call can wait. If it is empty,
 	// the kernel holds no lock and the call waits where it is.
 	waitsAt []*node
+	// stale is set once the call is bound to be retried. Its plan is then for
+	// whatever the retry will find at its place, since a retry cannot be retried.
+	stale bool
 	// parked is what the thread's last call left, or nil.
 	parked *parked
 }
@@ -56,6 +59,10 @@ func (f *fileSystem) run(op *operation) error {
 	for {
 		r, acted, err := f.attempt(op, &hold)
 		if acted && err == errRewalk {
+			if !op.stale {
+				op.stale = true
+				continue
+			}
 			f.parking.park(op, hold)
 			hold = nil
 			return unix.ESTALE
@@ -131,6 +138,7 @@ func (f *fileSystem) resume(c call, id uint64) error {
 	}
 	hold := p.hold
 	defer func() { release(hold) }()
+	p.op.stale = true
 	for {
 		if hold != nil {
 			if err := hold.Wait(c); err != nil {
@@ -157,6 +165,13 @@ func release(hold *locks.Hold) {
 	if hold != nil {
 		hold.Release()
 	}
+}
+
+// claimOccupant returns the claims on a place and on the file that is there now.
+func (f *fileSystem) claimOccupant(at place, mode enq.Mode) []enq.Claim {
+	t := target{place: at}
+	_ = f.inspect(&t) // then the name alone; the call itself will meet the error
+	return f.claim(nil, t.name, idOf(&t.st), links(&t.st), mode)
 }
 
 // claim appends the claims on a dataset, unless it is exempt. links counts the

@@ -14,31 +14,33 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 	if err != nil {
 		return f.status(err)
 	}
-	n, err := f.nodes.get(in.Oldnodeid)
+	op, err := f.onNode(f.call(interrupted, &in.InHeader), in.Oldnodeid)
 	if err != nil {
 		return f.status(err)
 	}
-	op := &operation{call: f.call(interrupted, &in.InHeader), at: at, waitsAt: []*node{at.dir}}
-	source := f.nodes.placeOf(n, op.caller.TID)
-	if source.dir != nil {
+	n, source := op.node, &target{place: op.at}
+	if op.at, op.waitsAt = at, []*node{at.dir}; source.dir != nil {
 		op.waitsAt = append(op.waitsAt, source.dir)
 	}
 	op.plan = func() (locks.Request, error) {
 		claims := f.claim(nil, f.nodes.name(at), fileID{}, 0, enq.Exclusive)
 		if source.dir != nil {
-			const severalNames = 2
-			claims = f.claim(claims, f.nodes.name(source), n.file, severalNames, enq.Exclusive)
+			_ = f.inspect(source) // then it does not exist
+			claims = f.claim(claims, source.name, idOf(&source.st), links(&source.st)+1, enq.Exclusive)
 		}
 		return locks.Request{Kind: locks.FileCall, Claims: claims, Writes: true}, nil
 	}
 	op.act = func(hold **locks.Hold) error {
+		if source.dir != nil && f.nodes.find(&source.st) != n {
+			return errRewalk
+		}
 		return f.inDirectory(at, func(dir int) error {
 			if err := f.link(n, dir, base); err != nil {
 				return err
 			}
 			inode := f.nodes.inode(n.file)
 			if source.dir != nil {
-				f.Locks.Linked(locks.File{Name: f.nodes.name(source), Inode: inode})
+				f.Locks.Linked(locks.File{Name: source.name, Inode: inode})
 			} else if n.bequeath(*hold, inode) {
 				*hold = nil
 			}

@@ -44,7 +44,7 @@ func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
 	// If a second walk leads to the same node, no name led there: it is a file
 	// that is open, reached through /proc/self/fd.
 	if op.parked != nil && op.parked.op.node == n || c.caller.TID == 0 {
-		op.at = f.nodes.presentPlace(n)
+		op.at = f.nodes.presentPlace(n, op.at)
 	}
 	return op, nil
 }
@@ -55,6 +55,9 @@ func (f *fileSystem) claimNode(op *operation, mode enq.Mode) []enq.Claim {
 	if op.at.dir == nil {
 		unnamed := locks.File{Name: f.nodes.name(f.nodes.placeOf(n, 0)), Inode: f.nodes.inode(n.file)}
 		return []enq.Claim{f.Locks.InodeClaim(unnamed, mode)}
+	}
+	if op.stale {
+		return f.claimOccupant(op.at, mode)
 	}
 	return f.claim(nil, f.nodes.name(op.at), n.file, uint64(f.nodes.attr(n).Nlink), mode)
 }
@@ -77,6 +80,10 @@ func (f *fileSystem) openNode(op *operation, flags int, st *unix.Stat_t) (int, e
 	fd, err := f.openAs(n, name, backingFlags(flags), st)
 	if err == unix.EWOULDBLOCK { // a lease on the backing file is being broken
 		fd, err = f.openAs(n, name, backingFlags(flags)&^unix.O_NONBLOCK, st)
+	}
+	if err == nil && f.nodes.find(st) != n { // a new file, with the number of the one removed
+		_ = unix.Close(fd)
+		err = unix.ENOENT
 	}
 	if err == unix.ENOENT {
 		return -1, errRewalk
@@ -218,6 +225,8 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 		return err
 	}
 	defer release(h.hold)
+	// The next holder may get in before the kernel has had the answer.
+	defer f.conn.ExpireAttributes(in.NodeId)
 	defer unix.Close(h.fd)
 	return h.truncate(size)
 }

@@ -29,19 +29,23 @@ func links(st *unix.Stat_t) uint64 {
 
 func (t *target) is(kind uint32) bool { return t.exists && t.st.Mode&unix.S_IFMT == kind }
 
+// inspect finds out what is at a target's place.
+func (f *fileSystem) inspect(t *target) error {
+	*t = target{place: t.place, name: f.nodes.name(t.place)}
+	return f.inDirectory(t.place, func(dir int) error {
+		err := unix.Fstatat(dir, t.base, &t.st, unix.AT_SYMLINK_NOFOLLOW)
+		if t.exists = err == nil; err == unix.ENOENT {
+			return nil
+		}
+		return err
+	})
+}
+
 // survey looks at the targets, and returns the request that holds them all.
 func (f *fileSystem) survey(targets ...*target) (locks.Request, error) {
 	r := locks.Request{Kind: locks.FileCall, Writes: true}
 	for _, t := range targets {
-		t.name, t.st = f.nodes.name(t.place), unix.Stat_t{}
-		err := f.inDirectory(t.place, func(dir int) error {
-			err := unix.Fstatat(dir, t.base, &t.st, unix.AT_SYMLINK_NOFOLLOW)
-			if t.exists = err == nil; err == unix.ENOENT {
-				return nil
-			}
-			return err
-		})
-		if err != nil {
+		if err := f.inspect(t); err != nil {
 			return r, err
 		}
 		if t.is(unix.S_IFDIR) {

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -61,9 +62,12 @@ func (t *nodeTable) placeOf(n *node, tid int) place {
 }
 
 // presentPlace returns a place where the node still is, or zero.
-func (t *nodeTable) presentPlace(n *node) place {
+func (t *nodeTable) presentPlace(n *node, preferred place) place {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if slices.Contains(n.places, preferred) {
+		return preferred
+	}
 	if len(n.places) == 0 {
 		return place{}
 	}

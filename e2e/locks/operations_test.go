@@ -236,3 +236,35 @@ else:
 		assert.Equal(t, "refused\n", out)
 	})
 }
+
+// The kernel repeats a call only once, so its wait must be for all that the
+// second try will need.
+func TestWaiterOutlastsAReplacementByABusyLink(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		for name, c := range map[string]struct {
+			argv  []string
+			after string
+		}{
+			"open":     {[]string{"sh", "-c", "printf er >>f"}, "f=laster"},
+			"truncate": {python(`os.truncate("f", 2)`), "f=la"},
+			"link":     {[]string{"ln", "f", "h"}, "f=last h=last"},
+		} {
+			m.Write(name+"/f", "old")
+			m.Write(name+"/g", "linked")
+			sh := m.In(m.Path(name))
+			job := sh.Start("dsfs", "run", "--old", "f", "--", "sh", "-ec", "echo held; read l; ln -f g f; echo replaced; cat")
+			job.AwaitOutput("held")
+			waiter := sh.Start(c.argv...)
+			token := m.AwaitWaiting(waiter).Token
+			job.Proceed()
+			job.AwaitOutput("replaced")
+			holder := sh.StartSh(`exec 9>g; echo held; read -r; printf last >&9; rm g`)
+			holder.AwaitOutput("held")
+			job.Release()
+			rig.Eventually(t, "a wait for the new file", func() bool { return m.AwaitWaiting(waiter).Token != token })
+			holder.Proceed()
+			waiter.Wait().OK()
+			assert.Equal(t, c.after, stored(t, m, name))
+		}
+	})
+}
