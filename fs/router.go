@@ -50,10 +50,12 @@ func (r *router) Statx(interrupted <-chan struct{}, in *fuse.StatxIn, out *fuse.
 	return status
 }
 
-// SetAttr lets a control file be truncated or touched, to no effect.
+// SetAttr lets a writable control file be truncated or touched, to no effect.
 func (r *router) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if isControl(in.NodeId) && in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) == 0 {
-		return r.control.getAttr(&in.InHeader, out)
+		if status := r.control.getAttr(&in.InHeader, out); out.Mode&0o222 != 0 {
+			return status
+		}
 	}
 	return r.fileSystem.SetAttr(interrupted, in, out)
 }
