@@ -103,6 +103,8 @@ func (j *job) enqueue(policy locks.Policy) error {
 	if j.hold, err = j.m.Locks.Submit(r); err != nil || !j.hold.Waiting() {
 		return err
 	}
+	j.waiter.Store(new(j.hold.Token()))
+	defer j.waiter.Store(nil)
 	if !j.waited {
 		j.waited = true
 		j.reply(ctl.Reply{State: ctl.Waiting, Token: string(j.hold.Token())}, nil)

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
+	"dsfs/enq"
 	"dsfs/internal/ctl"
 	"dsfs/internal/locks"
 	"dsfs/internal/proc"
@@ -28,6 +30,8 @@ type session struct {
 	news chan struct{}
 	// ended is closed once the job's goroutine is done.
 	ended chan struct{}
+	// waiter is the job's token while it waits.
+	waiter atomic.Pointer[enq.Token]
 	// views is settled by the time of the grant.
 	views map[string]view
 	// anchor and origin are guarded by the manager's mu. origin is the client's
@@ -48,7 +52,14 @@ var errClosed = errors.New("the job was closed before its end")
 
 func (*session) Stream() {}
 
-func (s *session) Close() { s.abandon(errClosed) }
+// Close takes a waiting job out of its queues before it returns, so that the job
+// of a process that has exited is the cause of no refusal.
+func (s *session) Close() {
+	s.abandon(errClosed)
+	if token := s.waiter.Load(); token != nil {
+		_ = s.m.Locks.Cancel(vfile.Caller{}, *token) // it may have been granted
+	}
+}
 
 func (s *session) Write(call vfile.Call, p []byte) error {
 	s.mu.Lock()
