@@ -103,7 +103,10 @@ func (a *analysis) examine() {
 		}
 	}
 	for other := range a.overlapping {
-		follows := r.Kind == DirectoryCall && !other.request.Kind.isJob() && other.request.Kind != DirectoryCall
+		// Only a file that is open already follows its directory. Another hold
+		// would be left on a name to which a second hold could be moved.
+		follows := r.Kind == DirectoryCall && other.file.inode != 0
+		a.unsure = a.unsure || r.Kind == DirectoryCall && other.request.Kind == Open && !follows
 		if follows || other.closed && other.request.Party.Process() == r.Party.Process() {
 			a.Inside = append(a.Inside, other.token)
 		}
