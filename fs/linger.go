@@ -55,17 +55,18 @@ func (f *fileSystem) lingers(h *handle) bool {
 	return true
 }
 
-// writable reports whether anyone has the backing file open for writing, which
-// is when Linux refuses a read lease.
 func (o *opens) writable() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.handles) == 0 {
-		return false
-	}
-	_, err := unix.FcntlInt(uintptr(o.guard), unix.F_SETLEASE, unix.F_RDLCK)
+	return len(o.handles) > 0 && openForWriting(o.guard)
+}
+
+// openForWriting reports whether anyone has the file that fd reads open for
+// writing, which is when Linux refuses a read lease.
+func openForWriting(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
-		_, _ = unix.FcntlInt(uintptr(o.guard), unix.F_SETLEASE, unix.F_UNLCK)
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
 	}
 	return err == unix.EAGAIN
 }

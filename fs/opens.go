@@ -23,6 +23,8 @@ type opens struct {
 	guard int
 	// lock is the flock on guard, or 0.
 	lock int
+	// These are set once someone else's flock has proved to be no such survivor's.
+	noWriterSurvives, noneSurvives bool
 	// backing is guard's passthrough id, or 0. The kernel allows a file only
 	// one, and no mixing of opens with it and without.
 	backing int32

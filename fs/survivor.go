@@ -6,19 +6,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/dataset"
 	"dsfs/enq"
+	"dsfs/internal/proc"
 )
 
 // A survivor is a process that an earlier daemon let in and that, through
-// passthrough, can still read or write. It shows only as that daemon's flock.
+// passthrough, can still read or write. That daemon's flock shows that there may
+// be one. It is no proof: the kernel keeps the flock until the last use of the
+// dead mount ends, be that only a shell's working directory.
 
 const (
-	survivorPoll = 20 * time.Millisecond
-	survivorName = "(survivor of an earlier daemon)"
+	survivorPoll = 100 * time.Millisecond
+	survivorName = "survivor of an earlier daemon"
 )
 
-// setLock reports false only if someone else has the file locked. The caller
-// has the node's mu.
+// setLock reports false only if a survivor may be in the way. The caller has the
+// node's mu.
 func (o *opens) setLock(how int) bool {
 	if unix.Flock(o.guard, how|unix.LOCK_NB) != unix.EWOULDBLOCK {
 		o.lock = how
@@ -27,7 +31,13 @@ func (o *opens) setLock(how int) bool {
 	if o.lock == unix.LOCK_SH { // a failed conversion drops the old lock
 		_ = unix.Flock(o.guard, unix.LOCK_SH|unix.LOCK_NB)
 	}
-	return false
+	return o.ruledOut(how)
+}
+
+// ruledOut reports whether no survivor is in the way of a lock, whatever flock
+// says. The caller has the node's mu.
+func (o *opens) ruledOut(how int) bool {
+	return o.noneSurvives || o.noWriterSurvives && how == unix.LOCK_SH
 }
 
 func (o *opens) raiseLock(exclusive bool) bool {
@@ -50,7 +60,7 @@ func (o *opens) couldLock(fd, how int) bool {
 	}
 	err := unix.Flock(fd, how|unix.LOCK_NB)
 	_ = unix.Flock(fd, unix.LOCK_UN)
-	return err != unix.EWOULDBLOCK
+	return err != unix.EWOULDBLOCK || o.ruledOut(how)
 }
 
 // checkSurvivor fails with errReplan, after awaitSurvivor, if there is one.
@@ -63,18 +73,22 @@ func (f *fileSystem) checkSurvivor(n *node, fd int, claims []enq.Claim) error {
 
 // awaitSurvivor puts a hold in the table on a survivor's behalf, until it has
 // closed the file. It returns errReplan, so that the caller queues behind that.
+// The caller can then only close fd.
 func (f *fileSystem) awaitSurvivor(n *node, fd int, claims []enq.Claim) error {
-	mode, barred := enq.Exclusive, unix.LOCK_SH
-	if n.couldLock(fd, unix.LOCK_SH) {
-		mode, barred = enq.Shared, unix.LOCK_EX
+	probe, err := unix.Open(dataset.FDPath(fd), backingFlags(unix.O_RDONLY)|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	// If fd is open for writing, it would pass for a survivor's.
+	_ = unix.Dup3(probe, fd, unix.O_CLOEXEC)
+	mode, found := f.survivor(n, probe)
+	if !found {
+		_ = unix.Close(probe)
+		return errReplan
 	}
 	claims = slices.Clone(claims)
 	for i := range claims {
 		claims[i].Mode = mode
-	}
-	probe, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return err
 	}
 	hold, err := f.Locks.Impose(claims, survivorName)
 	if err != nil {
@@ -84,10 +98,21 @@ func (f *fileSystem) awaitSurvivor(n *node, fd int, claims []enq.Claim) error {
 	go func() {
 		defer hold.Release()
 		defer unix.Close(probe)
-		// A blocking flock would also wait for this daemon's own readers.
-		for !n.couldLock(probe, barred) {
+		for now := mode; found && now == mode; now, found = f.survivor(n, probe) {
 			time.Sleep(survivorPoll)
 		}
 	}()
 	return errReplan
+}
+
+// survivor returns how a survivor has the file that probe reads, if one does.
+func (f *fileSystem) survivor(n *node, probe int) (mode enq.Mode, found bool) {
+	if !n.couldLock(probe, unix.LOCK_SH) && openForWriting(probe) {
+		return enq.Exclusive, true
+	}
+	found = !n.couldLock(probe, unix.LOCK_EX) && proc.OpenOnDeadMount(f.nodes.inode(n.file), f.device)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.noWriterSurvives, n.noneSurvives = true, !found
+	return enq.Shared, found
 }

@@ -59,16 +59,15 @@ const slowWriter = `exec 9>f; echo first >&9; echo held; read -r; echo second >&
 
 func TestPassthroughSurvivorsStillExclude(t *testing.T) {
 	m := rig.New(t)
-	m.AllowLog("surviv")
 	m.Write("read", "data")
 	writer, reader := m.StartSh(slowWriter), m.Hold(rig.SHR, "read")
 	writer.AwaitOutput("held")
+	m.Start("cat") // its working directory keeps the dead mount, and all its flocks
 	for range 2 {
 		m.KillDaemon()
 		m.Remount()
 	}
-	m.Run("dsfs", "run", "--nowait", "--shr", "f", "--", "true").Exits(75)
-	m.Run("dsfs", "run", "--nowait", "--old", ".", "--", "true").Exits(75)
+	m.Run("dsfs", "run", "--nowait", "--old", "f", "--", "cat", "f").Exits(1, "temporarily unavailable")
 	assert.Equal(t, "data", m.Sh(`: >neighbour; cat read`).OK())
 
 	waiters := []*rig.Process{m.Queue("cat", "f"), m.Queue("mv", "f", "g"), m.QueueSh(`: >read`)}
@@ -79,6 +78,7 @@ func TestPassthroughSurvivorsStillExclude(t *testing.T) {
 	assert.Equal(t, "data", m.Stored("read"))
 	reader.Release()
 	waiters[2].Wait().OK()
+	m.Sh(`echo again >g; echo again >read; rm g read`).OK()
 }
 
 func TestWithoutPassthroughAWriterDiesWithTheDaemon(t *testing.T) {

@@ -100,7 +100,7 @@ func TestCommandTakesALineAsPeopleWriteIt(t *testing.T) {
 
 func TestGarbageInTheJobFileIsRefused(t *testing.T) {
 	m := rig.New(t)
-	for _, text := range []string{"garbage\n", "{}\n", `{"start":7}` + "\n", strings.Repeat("x", ctl.MaxMessage+1)} {
+	for _, text := range []string{"garbage\n", "{}\n", `{"start":7}` + "\n", strings.Repeat("x", ctl.MaxMessage+1) + "\n"} {
 		f, err := os.OpenFile(m.Ctl.Control(ctl.JobFile), os.O_RDWR, 0)
 		require.NoError(t, err)
 		_, err = f.WriteString(text)

@@ -56,8 +56,20 @@ func sameOpen(tid int, a, b Open) bool {
 	return order == 0
 }
 
-// statOn describes what a link in /proc leads to, if that is on dev. It takes
-// the kernel's cached word for it, so no filesystem is asked.
+// OpenOnDeadMount reports whether any process has an inode open on a FUSE mount
+// whose daemon has gone. It asks nothing of the filesystem on the device own.
+func OpenOnDeadMount(inode, own uint64) bool {
+	return slices.ContainsFunc(All(), func(pid int) bool {
+		return slices.ContainsFunc(numbered(path(pid, "fd"), 0), func(fd int) bool {
+			link := path(pid, "fd/"+strconv.Itoa(fd))
+			st, isOwn := statOn(own, link)
+			return !isOwn && st.Ino == inode && unix.Statfs(link, new(unix.Statfs_t)) == unix.ENOTCONN
+		})
+	})
+}
+
+// statOn describes what a link in /proc leads to, and whether that is on dev. It
+// takes the kernel's cached word for it, so no filesystem is asked.
 func statOn(dev uint64, link string) (unix.Statx_t, bool) {
 	var st unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_INO, &st)
