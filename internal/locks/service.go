@@ -94,7 +94,7 @@ func New(opts Options) *Service {
 		byAnchor: index[proc.ID]{}, byOpener: index[proc.ID]{}, byInode: index[uint64]{}, byLease: index[Lease]{},
 	}
 	if s.table == nil {
-		s.table, s.scope = &localTable{}, enq.System
+		s.table, s.scope = NewLocalTable(), enq.System
 	}
 	return s
 }

@@ -35,6 +35,9 @@ type Lease interface {
 // Forever is the lease of an enqueue that no other host can be granted.
 var Forever Lease = context.Background()
 
+// NewLocalTable returns the table of a single host.
+func NewLocalTable() Table { return new(localTable) }
+
 type localTable struct{ manager enq.Manager }
 
 func (t *localTable) Manager() *enq.Manager { return &t.manager }
