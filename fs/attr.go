@@ -8,7 +8,7 @@ import (
 )
 
 func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if err := f.resume(f.call(interrupted, &in.InHeader), in.NodeId); err != nil {
+	if err := f.awaitParked(f.call(interrupted, &in.InHeader), in.NodeId); err != nil {
 		return f.status(err)
 	}
 	n, err := f.nodes.get(in.NodeId)

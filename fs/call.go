@@ -17,14 +17,17 @@ type call struct {
 	f           *fileSystem
 	caller      vfile.Caller
 	opcode      uint32
+	unique      uint64
 	interrupted <-chan struct{}
+	// resumed is set if the request has been suspended.
+	resumed *suspension
 	// restartable is set where any signal may end the wait, since the call
 	// loses no place in a queue.
 	restartable bool
 }
 
 func (f *fileSystem) call(interrupted <-chan struct{}, h *fuse.InHeader) call {
-	return call{f: f, caller: callerOf(h), opcode: h.Opcode, interrupted: interrupted}
+	return call{f: f, caller: callerOf(h), opcode: h.Opcode, unique: h.Unique, interrupted: interrupted, resumed: f.suspensions.get(h.Unique)}
 }
 
 func callerOf(h *fuse.InHeader) vfile.Caller {
@@ -37,12 +40,23 @@ func (c call) Caller() vfile.Caller { return c.caller }
 const signalPoll = 100 * time.Millisecond
 
 func (c call) Wait(done <-chan struct{}) error {
-	c.f.conn.Yield()
+	var earlier, later <-chan struct{}
+	if s := c.resumed; s != nil {
+		earlier, later = s.call.interrupted, s.interrupt
+	} else {
+		c.f.conn.Yield()
+	}
 	select {
 	case <-done:
 		return nil
 	case <-c.interrupted:
+	case <-earlier:
+	case <-later:
 	}
+	return c.waitInterrupted(done)
+}
+
+func (c call) waitInterrupted(done <-chan struct{}) error {
 	// The kernel interrupts a request only once. If that was for a harmless
 	// signal, /proc is the only place where a later one shows.
 	for pause := time.Millisecond; !c.restartable && !proc.Interrupted(c.caller.TID); pause = min(2*pause, signalPoll) {
@@ -61,6 +75,8 @@ func (c call) user() dataset.User { return c.caller.User() }
 func (f *fileSystem) status(err error) fuse.Status {
 	if err == nil {
 		return fuse.OK
+	} else if err == errSuspended {
+		return fuse.EAGAIN // which is not sent
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		if errno == syscall.ENOSYS { // the kernel would never send the request again

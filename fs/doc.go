@@ -3,7 +3,7 @@
 //
 // # Where a call may wait
 //
-// OPEN arrives with no kernel lock held, so it waits in its handler. CREATE,
+// OPEN arrives with no kernel lock held, so it simply waits. CREATE,
 // UNLINK, RENAME, LINK and SETATTR arrive with inodes locked, and a wait there
 // would freeze the holder and the whole directory. Such a call is parked
 // instead: it is queued under its thread's id and answered ESTALE, which makes

@@ -47,10 +47,15 @@ var (
 func (f *fileSystem) run(op *operation) error {
 	var hold *locks.Hold
 	defer func() { release(hold) }()
-	if op.parked == nil {
+	if op.parked == nil && op.resumed == nil {
 		op.parked = f.parking.claim(op.caller.TID)
 	}
-	if p := op.parked; p != nil {
+	if op.resumed != nil {
+		var err error
+		if hold, err = op.resumed.take(); err != nil {
+			return err
+		}
+	} else if p := op.parked; p != nil {
 		if hold = p.hold; hold != nil && hold.Waiting() {
 			release(hold)
 			hold = nil
@@ -81,7 +86,7 @@ func (f *fileSystem) run(op *operation) error {
 			continue
 		}
 		if len(op.waitsAt) == 0 {
-			if err := hold.Wait(op.call); err != nil {
+			if err := f.await(op.call, op, &hold); err != nil {
 				return err
 			}
 			continue
@@ -130,35 +135,35 @@ func (f *fileSystem) submit(op *operation, r locks.Request) (*locks.Hold, error)
 	return f.Locks.Submit(r)
 }
 
-// resume waits, in a GETATTR, for the grant of the thread's parked call.
-func (f *fileSystem) resume(c call, id uint64) error {
-	p := f.parking.arrive(c.caller.TID, id)
-	if p == nil {
-		return nil
-	}
-	hold := p.hold
+// awaitParked waits, in a GETATTR, for the grant of the thread's parked call.
+func (f *fileSystem) awaitParked(c call, id uint64) error {
+	var op *operation
+	var hold *locks.Hold
+	var err error
 	defer func() { release(hold) }()
-	p.op.stale = true
-	for {
-		if hold != nil {
-			if err := hold.Wait(c); err != nil {
-				return err
-			}
-		}
+	if c.resumed != nil {
+		op = c.resumed.op
+		hold, err = c.resumed.take()
+	} else if p := f.parking.arrive(c.caller.TID, id); p != nil {
+		op, hold = p.op, p.hold
+		op.stale = true
+		err = f.await(c, op, &hold)
+	}
+	for op != nil && err == nil {
 		// The names may have moved meanwhile, and the retry cannot wait.
 		var r locks.Request
-		var err error
-		f.reading(func() { r, err = p.op.plan() })
+		f.reading(func() { r, err = op.plan() })
 		if err != nil || suffices(hold, r.Claims) {
-			f.parking.repark(p, hold)
+			f.parking.park(op, hold)
 			hold = nil
 			return nil //nolint:nilerr // the retry will meet the same error
 		}
 		release(hold)
-		if hold, err = f.submit(p.op, r); err != nil {
-			return err
+		if hold, err = f.submit(op, r); err == nil {
+			err = f.await(c, op, &hold)
 		}
 	}
+	return err
 }
 
 func release(hold *locks.Hold) {

@@ -36,6 +36,10 @@ func (f *fileSystem) openRequest(flags int, claims []enq.Claim) locks.Request {
 // onNode returns an operation on the file that a thread has reached. Its act
 // must open the file with openNode.
 func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
+	if s := c.resumed; s != nil {
+		s.op.call = c
+		return s.op, nil
+	}
 	n, err := f.nodes.get(id)
 	if err != nil {
 		return nil, err

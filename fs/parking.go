@@ -61,7 +61,7 @@ func (k *parking) park(op *operation, hold *locks.Hold) {
 	}
 	op.parked = nil
 	waits := hold != nil && hold.Waiting()
-	k.repark(&parked{op: op, parking: k, inTransit: waits}, hold)
+	release(k.add(&parked{op: op, hold: hold, parking: k, inTransit: waits, lastSeen: time.Now()}))
 	if waits {
 		for _, n := range op.waitsAt {
 			k.conn.ExpireAttributes(n.id)
@@ -69,9 +69,8 @@ func (k *parking) park(op *operation, hold *locks.Hold) {
 	}
 }
 
-func (k *parking) repark(p *parked, hold *locks.Hold) {
-	var displaced *locks.Hold
-	defer func() { release(displaced) }()
+// add returns the hold of any call that the thread had parked before.
+func (k *parking) add(p *parked) (displaced *locks.Hold) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.calls == nil {
@@ -80,13 +79,13 @@ func (k *parking) repark(p *parked, hold *locks.Hold) {
 	if old := k.calls[p.op.caller.TID]; k.remove(old) {
 		displaced = old.hold
 	}
-	p.hold, p.lastSeen, p.asleep = hold, time.Now(), false
 	k.calls[p.op.caller.TID] = p
 	k.count.Add(1)
 	if p.inTransit {
 		k.inTransit.Add(1)
 	}
 	p.timer = time.AfterFunc(parkingTick, func() { k.look(p, true) })
+	return displaced
 }
 
 // remove reports whether p was still parked. The caller has mu.

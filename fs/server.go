@@ -50,14 +50,15 @@ type fileSystem struct {
 	noPassthrough func() string
 
 	// names is locked to change what a path leads to, and read-locked to rely on it.
-	names     sync.RWMutex
-	nodes     *nodeTable
-	handles   handleTable[*handle]
-	listings  handleTable[*listing]
-	temps     temps
-	parking   parking
-	rewrites  rewrites
-	lingering lingering
+	names       sync.RWMutex
+	nodes       *nodeTable
+	handles     handleTable[*handle]
+	listings    handleTable[*listing]
+	temps       temps
+	suspensions suspensions
+	parking     parking
+	rewrites    rewrites
+	lingering   lingering
 }
 
 // New returns a server for a connection to the mount with the given device number.
@@ -139,17 +140,26 @@ type dispatcher struct {
 	ready    func()
 }
 
-func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) int {
+func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait func()) {
 	if !proc.Usable() {
 		h.TID = 0
 	}
+	suspensions := &d.f.suspensions
+	if h.Opcode == fusedev.OpInterrupt && suspensions.interrupt(fusedev.Interrupted(in)) {
+		return 0, nil
+	}
+	resumed := suspensions.get(h.Unique)
 	defer d.f.parking.visit(int(h.TID)).leave()
 	defer d.f.rewrites.kept.visit(int(h.TID)).leave()
 	n, _ := d.protocol.HandleRequest([][]byte{in}, [][]byte{out}) // it fails only on a buffer that is too short
-	if h.Opcode == fusedev.OpInit {
+	if resumed != nil {
+		suspensions.end(h.Unique, resumed)
+	} else if s := suspensions.get(h.Unique); s != nil {
+		return 0, s.wait
+	} else if h.Opcode == fusedev.OpInit {
 		d.ready()
 	}
-	return n
+	return n, nil
 }
 
 func (d *dispatcher) Settles(h *fusedev.Header) bool {

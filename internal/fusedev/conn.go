@@ -12,7 +12,6 @@ package fusedev
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,9 +24,6 @@ import (
 const (
 	// MaxWrite is the most data that one request may carry.
 	MaxWrite = 1 << 20
-	// spinWindow is how long the leader looks for a busy client's next request
-	// before it sleeps. Waking it costs the client about half as much.
-	spinWindow = 50 * time.Microsecond
 	// slowRequest is what a request must take to be worth a change of leader.
 	slowRequest = 100 * time.Microsecond
 	// watchdogTick is how long a slow request may hold up the others.
@@ -37,7 +33,9 @@ const (
 // A Handler answers requests, several at a time.
 type Handler interface {
 	// Handle writes the reply into out and returns its length, or 0 for none.
-	Handle(h *Header, in, out []byte) int
+	// If it returns wait, the request, which must be small, is handled again
+	// once that has returned.
+	Handle(h *Header, in, out []byte) (length int, wait func())
 	// Settles reports whether Settle must wait for the request.
 	Settles(h *Header) bool
 }
@@ -47,9 +45,12 @@ type Conn struct {
 	// fd is the device, and wake an eventfd that Close signals.
 	fd, wake int
 	handler  Handler
-	spins    bool
 	ended    chan error
 	closed   atomic.Bool
+
+	// buffer and spinner pass with the lead.
+	buffer  *[]byte
+	spinner spinner
 
 	// busy is the number of the request that the leader is handling, or 0.
 	// Whoever swaps a number for 0 has the lead, and must use or pass it.
@@ -72,7 +73,7 @@ func newConn(fd int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{fd: fd, wake: wake, spins: runtime.NumCPU() > 1, ended: make(chan error, 1), unsettled: map[uint64]chan struct{}{}}, nil
+	return &Conn{fd: fd, wake: wake, ended: make(chan error, 1), unsettled: map[uint64]chan struct{}{}}, nil
 }
 
 // Serve answers requests until the filesystem is unmounted or c is closed.
@@ -100,24 +101,23 @@ func (c *Conn) Yield() {
 }
 
 func (c *Conn) lead() {
-	var idle time.Duration
 	for leading := true; leading; {
-		start, buffer := time.Now(), getBuffer(MaxWrite)
-		in, err := c.receive(*buffer, start, c.spins && idle < spinWindow)
+		if c.buffer == nil {
+			c.buffer = getBuffer(MaxWrite)
+		}
+		in, err := c.receive(*c.buffer)
 		if err != nil {
 			c.end(err)
 			return
 		}
-		idle = time.Since(start)
-		if len(in) > smallRequest {
-			leading = c.serve(in)
-			putBuffer(buffer)
+		if len(in) <= smallRequest { // it may wait for hours, so it keeps no more than it needs
+			leading = c.serve(slices.Clone(in))
 			continue
 		}
-		// A request may wait for hours, so it keeps no more than it needs.
-		in = slices.Clone(in)
-		putBuffer(buffer)
+		buffer := c.buffer
+		c.buffer = nil
 		leading = c.serve(in)
+		putBuffer(buffer)
 	}
 }
 
@@ -129,22 +129,33 @@ func (c *Conn) serve(in []byte) bool {
 	c.busy.Store(n)
 	if slow.Load() {
 		c.Yield()
-	} else if !c.watching.Load() && !c.watching.Swap(true) {
+	} else if h.Opcode != OpInit && !c.watching.Load() && !c.watching.Swap(true) { // nothing may run beside INIT
 		go c.watch()
 	}
 
-	start, out := time.Now(), getBuffer(replySize(h, in))
-	length := c.handler.Handle(h, in, *out)
-	slow.Store(time.Since(start) > slowRequest)
-	if length > 0 {
-		// This fails only if the caller or the mount has gone.
-		_, _ = unix.Write(c.fd, (*out)[:length])
-	}
-	putBuffer(out)
+	slow.Store(c.answer(in) > slowRequest)
 	if c.handler.Settles(h) {
 		c.settled(h)
 	}
 	return c.busy.CompareAndSwap(n, 0)
+}
+
+// answer returns how long the handler took.
+func (c *Conn) answer(in []byte) time.Duration {
+	start, out := time.Now(), getBuffer(replySize(header(in), in))
+	defer putBuffer(out)
+	length, wait := c.handler.Handle(header(in), in, *out)
+	took := time.Since(start)
+	if wait != nil {
+		go func() {
+			wait()
+			c.answer(in)
+		}()
+	} else if length > 0 {
+		// This fails only if the caller or the mount has gone.
+		_, _ = unix.Write(c.fd, (*out)[:length])
+	}
+	return took
 }
 
 func (c *Conn) end(err error) {
@@ -156,17 +167,18 @@ func (c *Conn) end(err error) {
 }
 
 // receive waits for a request.
-func (c *Conn) receive(buffer []byte, since time.Time, spin bool) ([]byte, error) {
+func (c *Conn) receive(buffer []byte) ([]byte, error) {
+	c.spinner.begin()
 	for !c.closed.Load() {
 		n, errno := c.take(buffer)
 		switch {
 		case errno == 0 && n >= headerSize:
+			c.spinner.end()
 			return buffer[:n], nil
 		case errno == 0, errno == unix.EINTR, errno == unix.ENOENT:
 		case errno != unix.EAGAIN:
 			return nil, errno
-		case spin && time.Since(since) < spinWindow:
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		case c.spinner.spin():
 		default:
 			// If this fails, so will the read.
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}, {Fd: int32(c.wake), Events: unix.POLLIN}}, -1)

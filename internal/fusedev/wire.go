@@ -21,9 +21,10 @@ const headerSize = int(unsafe.Sizeof(Header{}))
 
 // The opcodes that are told apart before a request is decoded.
 const (
-	OpInit    = 26
-	OpRead    = 15
-	OpRelease = 18
+	OpInit      = 26
+	OpRead      = 15
+	OpRelease   = 18
+	OpInterrupt = 36
 
 	opReadlink    = 5
 	opGetxattr    = 22
@@ -34,6 +35,9 @@ const (
 )
 
 func header(in []byte) *Header { return (*Header)(unsafe.Pointer(&in[0])) }
+
+// Interrupted returns the request that an INTERRUPT is about.
+func Interrupted(in []byte) uint64 { return binary.NativeEndian.Uint64(in[headerSize:]) }
 
 // replySize returns how much data the reply to a request may carry.
 func replySize(h *Header, in []byte) int {

@@ -48,8 +48,10 @@ func parseStat(pid int, data []byte) (Stat, error) {
 		return Stat{}, fmt.Errorf("/proc/%d/stat: %w", pid, unix.ESRCH)
 	}
 	st := Stat{ID: ID{PID: pid}, Name: string(data[open+1 : shut])}
-	index := 3 // fields are numbered as in proc_pid_stat(5)
-	for field := range bytes.FieldsSeq(data[shut+1:]) {
+	// Fields are numbered as in proc_pid_stat(5).
+	for index, rest := 3, bytes.TrimSpace(data[shut+1:]); len(rest) > 0; index++ {
+		var field []byte
+		field, rest, _ = bytes.Cut(rest, []byte(" "))
 		switch index {
 		case 3:
 			st.State = field[0]
@@ -63,7 +65,6 @@ func parseStat(pid int, data []byte) (Stat, error) {
 			st.Image = number(field, 10) // the stack's address
 			return st, nil
 		}
-		index++
 	}
 	return st, nil
 }
@@ -165,7 +166,9 @@ func numbered(dir string, limit int) []int {
 
 // value returns what follows "key:" on a line of a status or fdinfo file.
 func value(data []byte, key string) []byte {
-	for line := range bytes.Lines(data) {
+	for len(data) > 0 {
+		var line []byte
+		line, data, _ = bytes.Cut(data, []byte("\n"))
 		if len(line) > len(key) && line[len(key)] == ':' && string(line[:len(key)]) == key {
 			return bytes.TrimSpace(line[len(key)+1:])
 		}
@@ -176,4 +179,13 @@ func value(data []byte, key string) []byte {
 func number(field []byte, base int) uint64 {
 	n, _ := strconv.ParseUint(string(field), base, 64) // an absent field counts as 0
 	return n
+}
+
+// Runnable returns how many threads on the machine are running or want to.
+func Runnable() int {
+	var load float64
+	var runnable int
+	data, _ := os.ReadFile("/proc/loadavg") // an unknown load counts as none
+	_, _ = fmt.Sscanf(string(data), "%f %f %f %d/", &load, &load, &load, &runnable)
+	return runnable
 }

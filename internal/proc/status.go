@@ -30,7 +30,7 @@ func ReadStatus(tid int) (Status, error) {
 		UID:     uint32(number(uid, 10)),
 		Pending: (mask("SigPnd") | mask("ShdPnd")) &^ mask("SigBlk"),
 	}
-	for group := range bytes.FieldsSeq(value(data, "Groups")) {
+	for _, group := range bytes.Fields(value(data, "Groups")) {
 		st.Groups = append(st.Groups, int(number(group, 10)))
 	}
 	return st, nil
