@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -15,8 +16,11 @@ import (
 const (
 	// parkingTick is how often a parked call's thread is looked at.
 	parkingTick = 5 * time.Millisecond
-	// parkingLife is how long a grant is kept for a thread that runs on.
-	parkingLife = time.Second
+	// parkingRun is how long a thread may run on before its grant is dropped. It
+	// is processor time, since on a busy machine a retry can be seconds in coming.
+	parkingRun = 200 * time.Millisecond
+	// parkingLife is how long a grant is kept for a thread that is held up.
+	parkingLife = 10 * time.Second
 )
 
 // A parked call is one that was answered ESTALE, and whose retry is expected.
@@ -36,6 +40,8 @@ type parked struct {
 	// asleep is set if the thread was idle at the last look.
 	asleep bool
 	timer  *time.Timer
+	// runLimit is the thread's processor time at the first look, plus parkingRun.
+	runLimit time.Duration
 }
 
 // isOf reports whether op is this call's retry.
@@ -168,7 +174,9 @@ func (k *parking) sweep() {
 func (k *parking) look(p *parked, timed bool) {
 	st, err := proc.ReadStat(p.op.caller.TID)
 	gone := err != nil || st.State == 'Z' || st.State == 'X'
-	asleep := timed && st.State == 'S' && k.conn.Idle()
+	// The answer that sends it on its way may itself be yet to go out.
+	asleep := timed && (st.State == 'T' || st.State == 'S' && k.conn.Idle() && !proc.AwaitsFUSE(st.PID))
+	ran := proc.RunTime(p.op.caller.TID)
 
 	k.mu.Lock()
 	if k.calls[p.op.caller.TID] != p {
@@ -180,7 +188,8 @@ func (k *parking) look(p *parked, timed bool) {
 		if st.State == 'D' {
 			p.lastSeen = time.Now()
 		}
-		drop = gone || p.visits == 0 && (asleep && p.asleep || time.Since(p.lastSeen) > parkingLife)
+		p.runLimit = cmp.Or(p.runLimit, ran+parkingRun)
+		drop = gone || ran > p.runLimit || p.visits == 0 && (asleep && p.asleep || time.Since(p.lastSeen) > parkingLife)
 		p.asleep = asleep && p.visits == 0
 		p.timer.Reset(parkingTick)
 	}

@@ -15,6 +15,16 @@ type router struct {
 	control *controlFS
 }
 
+// controlCall begins a call that may wait without end. Whatever was kept for the
+// thread's last call, it has not come back for.
+func (r *router) controlCall(interrupted <-chan struct{}, in *fuse.InHeader) call {
+	if p := r.parking.claim(int(in.Pid)); p != nil {
+		release(p.hold)
+	}
+	release(r.rewrites.take(int(in.Pid)))
+	return r.call(interrupted, in)
+}
+
 func (r *router) Lookup(interrupted <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
 	switch {
 	case isControl(in.NodeId):
@@ -84,7 +94,7 @@ func (r *router) ListXAttr(interrupted <-chan struct{}, in *fuse.InHeader, list 
 
 func (r *router) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	if isControl(in.NodeId) {
-		return r.status(r.control.open(r.call(interrupted, &in.InHeader), in, out))
+		return r.status(r.control.open(r.controlCall(interrupted, &in.InHeader), in, out))
 	}
 	return r.fileSystem.Open(interrupted, in, out)
 }
@@ -94,7 +104,7 @@ func (r *router) Read(interrupted <-chan struct{}, in *fuse.ReadIn, buffer []byt
 		return r.fileSystem.Read(interrupted, in, buffer)
 	}
 	// A signal's handler cannot run until the read returns.
-	c := r.call(interrupted, &in.InHeader)
+	c := r.controlCall(interrupted, &in.InHeader)
 	c.restartable = true
 	n, err := r.control.files.get(in.Fh).file.Read(c, buffer, int64(in.Offset))
 	return fuse.ReadResultData(buffer[:n]), r.status(err)
@@ -104,7 +114,7 @@ func (r *router) Write(interrupted <-chan struct{}, in *fuse.WriteIn, data []byt
 	if !isControl(in.NodeId) {
 		return r.fileSystem.Write(interrupted, in, data)
 	}
-	return uint32(len(data)), r.status(r.control.files.get(in.Fh).file.Write(r.call(interrupted, &in.InHeader), data))
+	return uint32(len(data)), r.status(r.control.files.get(in.Fh).file.Write(r.controlCall(interrupted, &in.InHeader), data))
 }
 
 func (r *router) Flush(interrupted <-chan struct{}, in *fuse.FlushIn) fuse.Status {

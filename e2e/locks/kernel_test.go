@@ -271,3 +271,19 @@ func TestDaemonHasNoChildrenAndKeepsOutOfItsMount(t *testing.T) {
 		assert.NotContains(t, strings.Fields(used), strings.TrimSpace(device))
 	})
 }
+
+// The file has gone by the time of the grant, so the kernel never repeats the call.
+func TestGrantThatNobodyClaimsExpires(t *testing.T) {
+	m := rig.New(t)
+	m.Hold(rig.OLD, ".ctl/enq/system/Q/r")
+	for _, afterwards := range []string{`input()`, `while True: pass`, `while True: os.listdir()`, `open(".ctl/enq/system/Q/r")`} {
+		holder := m.StartSh(`exec 9>f; echo held; read -r; exec rm f`)
+		holder.AwaitOutput("held")
+		remover := m.Queue(python("try: os.unlink('f')\nexcept FileNotFoundError: print('gone')\n" + afterwards)...)
+		creator := m.QueueSh(`: >f`)
+		holder.Proceed()
+		remover.AwaitOutput("gone")
+		creator.Wait().OK()
+		remover.Kill()
+	}
+}

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"bytes"
 	"strconv"
 	"sync"
 	"time"
@@ -107,4 +108,20 @@ func (s *threadSlot) read() (Thread, bool) {
 		}
 	}
 	return Thread{TID: s.tid, Process: s.leader.ID, Name: s.leader.Name, Threads: st.Threads, Image: st.Image}, true
+}
+
+// RunTime returns the processor time that a thread has used, or 0 if the kernel
+// does not say.
+func RunTime(tid int) time.Duration {
+	var buf [128]byte
+	data, _ := read(tid, "schedstat", buf[:0])
+	nanoseconds, _, _ := bytes.Cut(data, []byte(" "))
+	return time.Duration(number(nanoseconds, 10))
+}
+
+// AwaitsFUSE reports whether a thread is seen to sleep on a FUSE request.
+func AwaitsFUSE(tid int) bool {
+	var buf [128]byte
+	function, _ := read(tid, "wchan", buf[:0])
+	return bytes.HasPrefix(function, []byte("request_wait_answer")) || bytes.Contains(function, []byte("fuse_"))
 }
