@@ -145,7 +145,7 @@ func (h *Hold) Admit(anchor proc.ID) {
 func (h *Hold) Release() {
 	s, r := h.s, h.request
 	s.mu.Lock()
-	was := h.state
+	was, opened := h.state, h.file.inode != 0
 	if was == released {
 		s.mu.Unlock()
 		return
@@ -171,7 +171,9 @@ func (h *Hold) Release() {
 	} else if was == waiting {
 		s.events.publish(EventCancel, h.eventRows())
 	}
-	if h.entry != nil {
+	if opened {
+		s.table.ReleaseClosed(h.entry)
+	} else if h.entry != nil {
 		s.table.Release(h.entry)
 	}
 	s.mu.Lock()

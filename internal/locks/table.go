@@ -18,6 +18,9 @@ type Table interface {
 	Rebind(*enq.Enqueue, []enq.Claim) error
 	Withdraw(*enq.Enqueue) bool
 	Release(*enq.Enqueue)
+	// ReleaseClosed is Release for a file that its program has closed and is not
+	// waiting on, so it may take a little longer.
+	ReleaseClosed(*enq.Enqueue)
 	// Settle is Mount.Settle for the other hosts that are in a waiter's way.
 	Settle(*enq.Enqueue)
 	// Cancel ends the wait of another host's request.
@@ -51,5 +54,6 @@ func (*localTable) Relate(e *enq.Enqueue, r enq.Relations)     { e.Relate(r) }
 func (*localTable) Rebind(e *enq.Enqueue, c []enq.Claim) error { return e.Rebind(c) }
 func (*localTable) Withdraw(e *enq.Enqueue) bool               { return e.Withdraw() }
 func (*localTable) Release(e *enq.Enqueue)                     { e.Release() }
+func (*localTable) ReleaseClosed(e *enq.Enqueue)               { e.Release() }
 func (*localTable) Settle(*enq.Enqueue)                        {}
 func (*localTable) Cancel(enq.Token) error                     { return syscall.ENOENT }

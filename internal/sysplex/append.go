@@ -9,8 +9,13 @@ import (
 	"dsfs/internal/sysplex/replica"
 )
 
-// maxEntry is well below the 1.5 MiB that etcd takes in a request by default.
-const maxEntry = 256 << 10
+const (
+	// maxEntry is well below the 1.5 MiB that etcd takes in a request by default.
+	maxEntry = 256 << 10
+	// closeDelay is how long the release of a closed file waits to share an
+	// append. A program that goes from file to file then costs one for each, not two.
+	closeDelay = 2 * time.Millisecond
+)
 
 // A batch is the ops that gathered while the last append was under way.
 type batch struct {
@@ -20,7 +25,10 @@ type batch struct {
 
 // send appends ops to the log, and waits until this host has applied them or
 // the lease is lost.
-func (s *session) send(ops ...replica.Op) error {
+func (s *session) send(ops ...replica.Op) error { return s.sendWithin(0, ops...) }
+
+// sendWithin is send for ops that may wait for others, unless a request waits.
+func (s *session) sendWithin(delay time.Duration, ops ...replica.Op) error {
 	if err := s.lease.Err(); err != nil {
 		return err
 	}
@@ -30,8 +38,12 @@ func (s *session) send(ops ...replica.Op) error {
 	}
 	b := s.next
 	b.ops = append(b.ops, ops...)
+	if delay > 0 && !s.replica.Contended() {
+		defer time.AfterFunc(delay, s.queued.raise).Stop()
+	} else {
+		s.queued.raise()
+	}
 	s.mu.Unlock()
-	s.queued.raise()
 	select {
 	case <-b.applied:
 	case <-s.lease.Done():

@@ -4,7 +4,7 @@
 // A daemon changes the table by appending ops to the log. Every daemon watches
 // the log, and applies it in revision order to its own enqueue manager. Grants
 // depend only on that order, so they are never written down: an uncontended open
-// and close is two appends, and a release wakes only those whom it grants.
+// and close is at most two appends, and a release wakes only those whom it grants.
 //
 // # Keys
 //

@@ -152,11 +152,16 @@ func (s *session) withdraw(e *replica.Entry) (bool, error) {
 }
 
 // Release implements locks.Table.
-func (m *Member) Release(e *enq.Enqueue) {
+func (m *Member) Release(e *enq.Enqueue) { m.release(e, 0) }
+
+// ReleaseClosed implements locks.Table.
+func (m *Member) ReleaseClosed(e *enq.Enqueue) { m.release(e, closeDelay) }
+
+func (m *Member) release(e *enq.Enqueue, delay time.Duration) {
 	if s, global := m.find(e.Token()); global == nil {
 		e.Release()
 	} else {
-		_ = s.send(replica.NewOp(replica.Release, enq.Request{Token: e.Token()})) // if the lease is lost, it is purged
+		_ = s.sendWithin(delay, replica.NewOp(replica.Release, enq.Request{Token: e.Token()})) // if the lease is lost, it is purged
 	}
 }
 

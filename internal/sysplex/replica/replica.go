@@ -19,6 +19,8 @@ type Replica struct {
 	manager  *enq.Manager
 	entries  map[enq.Token]*Entry
 	arrivals uint64
+	// waited has the waiters, and some that have since been granted.
+	waited map[*Entry]bool
 }
 
 // An Entry is a request in the table.
@@ -40,7 +42,7 @@ func (e *Entry) Related(r enq.Relations) bool {
 
 // New returns an empty replica.
 func New(manager *enq.Manager) *Replica {
-	return &Replica{manager: manager, entries: map[enq.Token]*Entry{}}
+	return &Replica{manager: manager, entries: map[enq.Token]*Entry{}, waited: map[*Entry]bool{}}
 }
 
 // Find returns the request that has the token, or nil.
@@ -53,6 +55,17 @@ func (r *Replica) Systems() map[string]bool {
 		systems[e.Owner().System] = true
 	}
 	return systems
+}
+
+// Contended reports whether any request waits.
+func (r *Replica) Contended() bool {
+	for e := range r.waited {
+		if !e.Held() {
+			return true
+		}
+		delete(r.waited, e)
+	}
+	return false
 }
 
 // Apply makes one change. An op that is malformed, or that comes too late for
@@ -78,7 +91,10 @@ func (r *Replica) add(submit func(enq.Request) (*enq.Enqueue, error), request en
 	request.Relations = r.effective(request.Relations)
 	if e, err := submit(request); err == nil {
 		r.arrivals++
-		r.entries[e.Token()] = &Entry{Enqueue: e, arrival: r.arrivals, relations: request.Relations}
+		entry := &Entry{Enqueue: e, arrival: r.arrivals, relations: request.Relations}
+		if r.entries[e.Token()] = entry; !e.Held() {
+			r.waited[entry] = true
+		}
 	}
 }
 
@@ -101,6 +117,7 @@ func (r *Replica) remove(e *Entry) {
 	e.withdrawn = !e.Held()
 	e.Release()
 	delete(r.entries, e.Token())
+	delete(r.waited, e)
 }
 
 // purge goes from the newest, so as to grant few of the requests that it is
