@@ -1,6 +1,7 @@
 package sysplex_test
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -88,5 +89,17 @@ func TestNamesAreCoherent(t *testing.T) {
 		job.Wait().OK()
 		appender.Wait().OK()
 		assert.Equal(t, want, c.Read("f"), change)
+	}
+}
+
+func TestNamesChangingUnderWaiters(t *testing.T) {
+	t.Parallel()
+	a, b, c := newPlex(t, etcdtest.Options{}).trio(longLease)
+	var workers []*rig.Process
+	for seed, h := range []*host{a, a, b, b, c, c} {
+		workers = append(workers, h.Within(3*rig.Patience).Start("python3", "-IS", rig.Source("e2e/sysplex/testdata/names.py"), strconv.Itoa(seed), "200"))
+	}
+	for _, w := range workers {
+		w.Wait().OK()
 	}
 }
