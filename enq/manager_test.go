@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -112,9 +113,10 @@ func TestConcurrentJobsExcludeEachOther(t *testing.T) {
 			random := rand.New(rand.NewPCG(1, uint64(job)))
 			for range runs {
 				two := random.Perm(len(counters))[:2]
-				claims := append(dataset(strconv.Itoa(two[0]), Exclusive).Claims, dataset(strconv.Itoa(two[1]), Shared).Claims...)
+				claims := slices.Concat(dataset(strconv.Itoa(two[0]), Exclusive).Claims, dataset(strconv.Itoa(two[1]), Shared).Claims)
 				e, err := m.Obtain(ctx, Request{Claims: claims})
-				if !assert.NoError(t, err) {
+				if err != nil {
+					t.Error(err)
 					return
 				}
 				counters[two[0]]++

@@ -60,9 +60,9 @@ func (s Scope) String() string {
 type Mode uint8
 
 const (
-	// Shared, or SHR, admits other shared holds.
+	// Shared (SHR) admits other shared holds.
 	Shared Mode = iota
-	// Exclusive, or OLD, admits no other hold.
+	// Exclusive (OLD) admits no other hold.
 	Exclusive
 )
 

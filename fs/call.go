@@ -73,9 +73,10 @@ func (c call) user() dataset.User { return c.caller.User() }
 
 // status is the one place where errors become errnos.
 func (f *fileSystem) status(err error) fuse.Status {
-	if err == nil {
+	switch err {
+	case nil:
 		return fuse.OK
-	} else if err == errSuspended {
+	case errSuspended:
 		return fuse.EAGAIN // which is not sent
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"errors"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -103,7 +102,7 @@ func (f *fileSystem) run(op *operation) error {
 
 // attempt acts if the hold is enough, and otherwise returns what would be.
 func (f *fileSystem) attempt(op *operation, hold **locks.Hold) (r locks.Request, acted bool, err error) {
-	var lock sync.Locker = f.names.RLocker()
+	lock := f.names.RLocker()
 	if op.renames {
 		lock = &f.names
 	}
@@ -156,7 +155,7 @@ func (f *fileSystem) awaitParked(c call, id uint64) error {
 		if err != nil || suffices(hold, r.Claims) {
 			f.parking.park(op, hold)
 			hold = nil
-			return nil //nolint:nilerr // the retry will meet the same error
+			return nil // the retry will meet any error again
 		}
 		release(hold)
 		if hold, err = f.submit(op, r); err == nil {

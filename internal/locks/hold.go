@@ -166,9 +166,10 @@ func (h *Hold) Release() {
 	}
 	s.mu.Unlock()
 
-	if was == held {
+	switch was {
+	case held:
 		s.events.publish(EventRelease, h.eventRows())
-	} else if was == waiting {
+	case waiting:
 		s.events.publish(EventCancel, h.eventRows())
 	}
 	if opened {

@@ -127,9 +127,11 @@ func All() []int { return numbered("/proc", 0) }
 
 func path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
-// read appends a file of /proc/PID to buf, in a third of os.ReadFile's system calls.
-func read(pid int, name string, buf []byte) ([]byte, error) {
-	fd, err := unix.Open(path(pid, name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func read(pid int, name string, buf []byte) ([]byte, error) { return readFile(path(pid, name), buf) }
+
+// readFile appends a file to buf, in a third of os.ReadFile's system calls.
+func readFile(name string, buf []byte) ([]byte, error) {
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -183,9 +185,8 @@ func number(field []byte, base int) uint64 {
 
 // Runnable returns how many threads on the machine are running or want to.
 func Runnable() int {
-	var load float64
-	var runnable int
-	data, _ := os.ReadFile("/proc/loadavg") // an unknown load counts as none
-	_, _ = fmt.Sscanf(string(data), "%f %f %f %d/", &load, &load, &load, &runnable)
-	return runnable
+	var buf [128]byte
+	data, _ := readFile("/proc/loadavg", buf[:0]) // an unknown load counts as none
+	before, _, _ := bytes.Cut(data, []byte("/"))
+	return int(number(before[bytes.LastIndexByte(before, ' ')+1:], 10))
 }
