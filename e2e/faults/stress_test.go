@@ -54,13 +54,19 @@ func (p player) job() []string {
 
 // command returns a command line, and what its failure may say if nobody signals it.
 func (p player) command() (argv []string, excuse string) {
-	switch p.IntN(8) {
+	switch p.IntN(10) {
 	case 0, 1:
 		return slices.Concat([]string{"dsfs", "run"}, p.job()), "cancel"
 	case 2:
 		return slices.Concat([]string{"dsfs", "run", "--timeout", "20ms"}, p.job()), "cancel|timed out|busy"
 	case 3:
 		return []string{"sh", "-ec", "cat .ctl/locks .ctl/contention .ctl/metrics .ctl/peek/bank/0 >/dev/null"}, "^$"
+	case 4:
+		const script = `q=$(dsfs work new -j 2 --owner $$); dsfs work queue $q "$@"; dsfs work queue $q "$@"; dsfs work sync $q`
+		return slices.Concat([]string{"sh", "-ec", script, "sh"}, p.job()), "cancel"
+	case 5:
+		// It replaces each file with a copy, which leaves every checksum right.
+		return []string{"dsfs", "map", "-j", "2", "--in-place", "bank/0", "bank/1", "--", "cat"}, "cancel"
 	default:
 		return p.actor(), "^$"
 	}

@@ -134,6 +134,7 @@ func TestReadsWritesAndRenamesAreLinearizable(t *testing.T) {
 			}
 			return nil
 		})
+		require.False(t, t.Failed(), "the history is incomplete")
 		require.Equal(t, porcupine.Ok, porcupine.CheckOperationsTimeout(filesModel, slices.Concat(histories...), time.Minute))
 	})
 }
