@@ -15,6 +15,8 @@ type operation struct {
 	// at is the place that the call is about, and node the file if it names one.
 	at   place
 	node *node
+	// via is the last element of the name by which the thread reached node.
+	via string
 	// size is the file's, as the kernel knew it when it made the call.
 	size uint64
 	// plan says what the call needs, as things stand. It runs under the names lock.

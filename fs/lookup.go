@@ -111,6 +111,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 	if err != nil {
 		return fuse.ENOENT
 	}
+	f.parking.lookedUp(int(in.Pid), base)
 	f.names.RLock()
 	defer f.names.RUnlock()
 	return f.status(f.inDirectory(at, func(dir int) error {
@@ -139,6 +140,11 @@ func (f *fileSystem) enter(at place, st *unix.Stat_t, tid int, out *fuse.EntryOu
 	n, cacheable, err := f.nodes.enter(at, st, tid)
 	if err != nil {
 		return nil, err
+	}
+	// The node whose trail the rename began may have been forgotten since.
+	if cacheable && f.parking.isRenaming(tid) {
+		f.nodes.aboutToMove(at, st)
+		cacheable = false
 	}
 	out.NodeId, out.Attr = n.id, f.nodes.describe(n, st)
 	out.SetAttrTimeout(f.attrLife())

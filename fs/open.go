@@ -45,11 +45,12 @@ func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
 		return nil, err
 	}
 	op := &operation{call: c, node: n, size: f.nodes.attr(n).Size, at: f.nodes.placeOf(n, c.caller.TID), parked: f.parking.claim(c.caller.TID)}
-	// If a second walk leads to the same node, no name led there: it is a file
+	// If a second walk leads to the same node, and not by its name, it is a file
 	// that is open, reached through /proc/self/fd.
-	if op.parked != nil && op.parked.op.node == n || c.caller.TID == 0 {
+	if p := op.parked; p != nil && p.op.node == n && !p.walked || c.caller.TID == 0 {
 		op.at = f.nodes.presentPlace(n, op.at)
 	}
+	op.via = op.at.base
 	return op, nil
 }
 

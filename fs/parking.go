@@ -34,6 +34,8 @@ type parked struct {
 	// The rest is guarded by the parking's mu.
 	// inTransit is set until the call has reached the GETATTR where it waits.
 	inTransit bool
+	// walked is set once the thread has looked up the name of the call's node.
+	walked bool
 	// visits counts the thread's requests in hand, and lastSeen is when one ended.
 	visits   int
 	lastSeen time.Time
@@ -131,6 +133,29 @@ func (k *parking) take(tid int, wanted func(*parked) bool) *parked {
 		return p
 	}
 	return nil
+}
+
+// lookedUp notes a thread's lookup of a name.
+func (k *parking) lookedUp(tid int, base string) {
+	if k.count.Load() == 0 {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if p := k.calls[tid]; p != nil && p.op.via == base {
+		p.walked = true
+	}
+}
+
+// isRenaming reports whether a thread is on its way back to a rename or removal.
+func (k *parking) isRenaming(tid int) bool {
+	if k.count.Load() == 0 {
+		return false
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	p := k.calls[tid]
+	return p != nil && p.op.renames
 }
 
 // visit notes that a request from a thread is in hand, until leave.
