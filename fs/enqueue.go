@@ -110,7 +110,7 @@ func (f *fileSystem) attempt(op *operation, hold **locks.Hold) (r locks.Request,
 	}
 	lock.Lock()
 	defer lock.Unlock()
-	if r, err = op.plan(); err != nil || !suffices(*hold, r.Claims) {
+	if r, err = op.plan(); err != nil || !suffices(*hold, r) {
 		return r, false, err
 	}
 	if err := (*hold).Check(); err != nil {
@@ -119,8 +119,10 @@ func (f *fileSystem) attempt(op *operation, hold **locks.Hold) (r locks.Request,
 	return r, true, op.act(hold)
 }
 
-func suffices(hold *locks.Hold, claims []enq.Claim) bool {
-	return len(claims) == 0 || hold != nil && hold.Covers(claims)
+// suffices is false for a hold of another kind, such as a thread's last call may
+// have left: a rename is let inside holds that an open must wait for.
+func suffices(hold *locks.Hold, r locks.Request) bool {
+	return len(r.Claims) == 0 || hold != nil && hold.Kind() == r.Kind && hold.Covers(r.Claims)
 }
 
 func (f *fileSystem) submit(op *operation, r locks.Request) (*locks.Hold, error) {
@@ -154,7 +156,7 @@ func (f *fileSystem) awaitParked(c call, id uint64) error {
 		// The names may have moved meanwhile, and the retry cannot wait.
 		var r locks.Request
 		f.reading(func() { r, err = op.plan() })
-		if err != nil || suffices(hold, r.Claims) {
+		if err != nil || suffices(hold, r) {
 			f.parking.park(op, hold)
 			hold = nil
 			return nil // the retry will meet any error again

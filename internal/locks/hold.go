@@ -61,6 +61,9 @@ type openFile struct {
 // Token names the hold in the tables.
 func (h *Hold) Token() enq.Token { return h.token }
 
+// Kind returns what the hold was requested for.
+func (h *Hold) Kind() Kind { return h.request.Kind }
+
 // Lease returns this host's right to the hold.
 func (h *Hold) Lease() Lease { return h.lease }
 
