@@ -112,11 +112,14 @@ func (a *analysis) attribute(file openFile, descriptors []proc.Open) []ownedHold
 	}
 	slices.SortFunc(like, func(x, y *Hold) int { return cmp.Or(kinship(x)-kinship(y), cmp.Compare(x.seq, y.seq)) })
 	firm := len(like) <= len(descriptors) || kin == len(descriptors)
+	const stderr = 2
+	// A standard descriptor counts as inherited even if the program opened it,
+	// but only if no other program's hold could account for it.
+	foreign := func(h *Hold) bool { return !a.h.request.Party.sameProgram(h.request.Party) }
+	standard := !slices.ContainsFunc(like, func(h *Hold) bool { return foreign(h) && (kinship(h) < len(a.lineage) || exclusive(h.request.Claims)) })
 	var owned []ownedHold
 	for i, h := range like[:min(len(like), len(descriptors))] {
-		const stderr = 2
-		inherited := !a.h.request.Party.sameProgram(h.request.Party) || descriptors[i].FD <= stderr
-		owned = append(owned, ownedHold{hold: h, firm: firm, inherited: inherited})
+		owned = append(owned, ownedHold{hold: h, firm: firm, inherited: foreign(h) || standard && descriptors[i].FD <= stderr})
 	}
 	return owned
 }
