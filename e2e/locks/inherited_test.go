@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"dsfs/e2e/internal/rig"
+	"dsfs/internal/ctl"
 )
 
 // As when cron appends a program's output to the log that its threads write.
@@ -18,6 +19,44 @@ input()
 os.write(first, b"first\n")
 os.close(first)`)...)
 	m.AwaitWaiters("f", 1)
+	p.Proceed()
+	p.Wait().OK()
+	assert.Equal(t, "first\nsecond\n", m.Read("f"))
+}
+
+// A thread's hold is granted before its descriptor exists, and outlasts it.
+func TestBusyThreadsStayInsideTheirInheritedHold(t *testing.T) {
+	m := rig.New(t)
+	for _, redirection := range []string{`9>>f`, `>>f`} {
+		m.Sh(`exec `+redirection+`; "$@"; :`, python(`import threading
+def work():
+    for _ in range(300):
+        os.close(os.open("f", os.O_WRONLY))
+for _ in range(4):
+    threading.Thread(target=work).start()`)...).OK()
+	}
+}
+
+func TestInheritedHoldsNest(t *testing.T) {
+	m := rig.New(t)
+	for _, script := range []string{
+		`exec >>f; sh -c 'exec >>f; echo inner >>f'; :`,
+		`exec 9>>f; bash -c '{ sh -c "echo inner >>f"; :; } 9>>f'; :`,
+		`exec 9>>f; sh -c 'exec 9<f; echo inner >>f'; :`,
+		`exec 9>>f; sh -c 'exec 9>>f; sh -c "exec 9>>f; echo inner >>f"; :'; :`,
+	} {
+		m.Write("f", "")
+		m.Sh(script).OK()
+		assert.Equal(t, "inner\n", m.Read("f"), script)
+	}
+}
+
+// The shell opened the inner hold, but the descriptor that it has is the outer's.
+func TestProcessWaitsForAnInnerHoldThatItGaveAway(t *testing.T) {
+	m := rig.New(t)
+	p := m.StartSh(`exec 9>>f 3<&0
+		bash -c 'exec 8>>f; { read -r <&3; echo first >&8; } & exec 8>&-; echo second >>f'; :`)
+	m.Await("a wait", func(rows []ctl.Lock) bool { return len(rows) == 3 && rows[2].State == ctl.StateWait })
 	p.Proceed()
 	p.Wait().OK()
 	assert.Equal(t, "first\nsecond\n", m.Read("f"))

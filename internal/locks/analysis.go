@@ -99,8 +99,8 @@ func (a *analysis) examine() {
 		a.pin(o.hold, sequential && o.firm)
 		if a.overlapping[o.hold] && (sequential || o.inherited || r.Kind == FileCall) {
 			a.Inside = append(a.Inside, o.hold.token)
-			a.unsure = a.unsure || !o.firm
 		}
+		a.unsure = a.unsure || a.overlapping[o.hold] && !o.firm
 	}
 	for other := range a.overlapping {
 		// Only a file that is open already follows its directory. Another hold

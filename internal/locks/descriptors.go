@@ -67,7 +67,7 @@ func (a *analysis) ownedHolds(sequential bool) []ownedHold {
 			}
 		}
 	}
-	return owned
+	return a.withEnclosing(owned, from, opens)
 }
 
 // isOpen reports whether any hold is that of an open of the inode.

@@ -39,17 +39,18 @@ func Opens(tid int, dev uint64, limit int, wanted func(inode uint64) bool) []Ope
 			continue
 		}
 		o := Open{FD: fd, Inode: st.Ino, Access: int(flags & unix.O_ACCMODE), flags: flags, position: number(value(info, "pos"), 10)}
-		if !slices.ContainsFunc(byInode[o.Inode], func(other Open) bool { return sameOpen(tid, o, other) }) {
+		if !slices.ContainsFunc(byInode[o.Inode], func(other Open) bool { return SameOpen(tid, o, tid, other) }) {
 			opens, byInode[o.Inode] = append(opens, o), append(byInode[o.Inode], o)
 		}
 	}
 	return opens
 }
 
-// sameOpen errs towards yes where kcmp(2) is not allowed.
-func sameOpen(tid int, a, b Open) bool {
+// SameOpen reports whether two threads' descriptors share one open. It errs
+// towards yes where kcmp(2) is not allowed.
+func SameOpen(aTID int, a Open, bTID int, b Open) bool {
 	const kcmpFile = 0
-	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(tid), uintptr(tid), kcmpFile, uintptr(a.FD), uintptr(b.FD), 0)
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(aTID), uintptr(bTID), kcmpFile, uintptr(a.FD), uintptr(b.FD), 0)
 	if errno != 0 {
 		return a.flags == b.flags && a.position == b.position
 	}
