@@ -192,3 +192,19 @@ func TestGoroutinesNeverGetEDEADLK(t *testing.T) {
 		assert.Equal(t, strings.Repeat("x", 200), m.Read("f"))
 	})
 }
+
+// Until it is seen to be inside the hold on a, the rename seems to wait for that,
+// with the other process's open of b behind it.
+func TestNoFalseDeadlockThroughARequestThatIsYetToBeJudged(t *testing.T) {
+	const program = `import os
+child = os.fork()
+for _ in range(600):
+    os.close(os.open("b", os.O_CREAT|os.O_WRONLY))
+    if child:
+        os.rename("b", "a")
+if child:
+    assert os.wait()[1] == 0`
+	m := rig.New(t)
+	m.Run(dsfs("run --old a -- python3 -ISc", program)...).OK()
+	m.Sh(`exec 9>>a; python3 -ISc "$1"; :`, program).OK()
+}

@@ -36,6 +36,9 @@ type Hold struct {
 	// bereft is set if the hold's name no longer leads to its file. It is
 	// guarded by s.rebinding.
 	bereft bool
+	// examined is set once the table knows all that the request is inside. It is
+	// guarded by s.judging.
+	examined bool
 
 	// The rest is guarded by s.mu.
 	state  state

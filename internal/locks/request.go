@@ -220,9 +220,20 @@ func (h *Hold) judge(a *analysis) error {
 	s.judging.Lock()
 	defer s.judging.Unlock()
 	h.relate(a)
+	h.examined = true
 	cycle := h.entry.Deadlock()
-	if cycle == nil || !cycle.Certain || slices.ContainsFunc(cycle.Tokens, func(t enq.Token) bool { return s.find(t) == nil }) {
+	if cycle == nil || !cycle.Certain {
 		return nil
+	}
+	for i, token := range cycle.Tokens {
+		other, next := s.find(token), s.find(cycle.Tokens[(i+1)%len(cycle.Tokens)])
+		if other == nil || next == nil {
+			return nil
+		}
+		if !other.examined && !next.pins(token) {
+			a.unsure = true // it may prove to be inside the hold that it seems to wait for
+			return nil
+		}
 	}
 	logged, told := s.viewAsRoot().cycle(*cycle), s.View(h.request.Party.Caller).cycle(*cycle)
 	err := refusal(syscall.EDEADLK, "deadlock: "+told.Description+"; "+declareRemedy)
@@ -232,6 +243,12 @@ func (h *Hold) judge(a *analysis) error {
 	s.metrics.deadlocks.Add(1)
 	s.opts.Log.Warn("deadlock broken", "victim", h.token, "cycle", logged.Description)
 	return err
+}
+
+// pins reports whether h waits, and certainly pins a hold.
+func (h *Hold) pins(hold enq.Token) bool {
+	rows := h.entry.Rows()
+	return len(rows) > 0 && slices.Contains(rows[0].Pins, enq.Pin{Hold: hold, Certain: true})
 }
 
 // busy returns EAGAIN, for a job with a message that names who is in its way.
