@@ -1,9 +1,12 @@
 package locks_test
 
 import (
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
 	"dsfs/internal/ctl"
@@ -60,4 +63,25 @@ func TestProcessWaitsForAnInnerHoldThatItGaveAway(t *testing.T) {
 	p.Proceed()
 	p.Wait().OK()
 	assert.Equal(t, "first\nsecond\n", m.Read("f"))
+}
+
+// A search of /proc for each of these holds would outlast the rig's patience.
+func TestTableNamesTheHeirOfManyHolds(t *testing.T) {
+	const holds = 5000
+	m := rig.New(t)
+	opener := m.Start(python(`import resource, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+for i in range(int(sys.argv[1])):
+    os.open(str(i), os.O_CREAT|os.O_WRONLY)
+heir = os.fork()
+if heir:
+    print(heir)
+else:
+    os.closerange(0, 3)
+    time.sleep(600)`, strconv.Itoa(holds))...)
+	heir := strings.TrimSpace(opener.Wait().OK())
+	m.Run("cat", ".ctl/locks").OK()
+	rows := m.Locks()
+	require.Len(t, rows, holds)
+	assert.Equal(t, heir, strconv.Itoa(rows[0].PID))
 }

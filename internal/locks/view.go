@@ -19,6 +19,8 @@ type View struct {
 	viewer    vfile.Caller
 	maySee    func(name string) bool
 	processes map[proc.ID]process
+	// users has the pids that have each held file open, once an heir is sought.
+	users map[openFile][]int
 }
 
 // process is what a View has learned of one.
@@ -173,11 +175,7 @@ func (v *View) heir(h *Hold) proc.Stat {
 		return heir
 	}
 	heir = proc.Stat{}
-	for _, pid := range proc.All() {
-		opens := proc.Opens(pid, s.mount.Device(), inheritable, func(inode uint64) bool { return inode == file.inode })
-		if !slices.ContainsFunc(opens, func(o proc.Open) bool { return o.Access == file.access }) {
-			continue
-		}
+	for _, pid := range v.usersOf(file) {
 		st, err := proc.ReadStat(pid)
 		s.mu.Lock()
 		opener := false // of a like hold, which would explain its descriptor
@@ -194,4 +192,18 @@ func (v *View) heir(h *Hold) proc.Stat {
 	h.heir = heir
 	s.mu.Unlock()
 	return heir
+}
+
+// usersOf searches /proc only once, however many holds have lost their opener.
+func (v *View) usersOf(file openFile) []int {
+	if v.users == nil {
+		v.users = map[openFile][]int{}
+		for _, pid := range proc.All() {
+			for _, o := range proc.Opens(pid, v.s.mount.Device(), inheritable, v.s.isOpen) {
+				used := openFile{o.Inode, o.Access}
+				v.users[used] = append(v.users[used], pid)
+			}
+		}
+	}
+	return v.users[file]
 }
