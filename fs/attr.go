@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"slices"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -63,6 +65,9 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 		}
 	}
 	return f.status(f.withNode(in.NodeId, func(n *node, fd int, st *unix.Stat_t) error {
+		if isEmpty(in) && !mayDropPrivileges(callerOf(&in.InHeader).UID, n, st) {
+			return unix.EPERM
+		}
 		if err := setAttr(fd, in); err != nil {
 			return err
 		}
@@ -75,14 +80,30 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 	}))
 }
 
+// isEmpty reports whether a request only clears the set-id bits. The kernel sends
+// one for a write, and also for chown(-1, -1), without checking the caller.
+func isEmpty(in *fuse.SetAttrIn) bool {
+	return in.Valid&^(fuse.FATTR_FH|fuse.FATTR_LOCKOWNER|fuse.FATTR_KILL_SUIDGID) == 0
+}
+
+// mayDropPrivileges is false if a user is neither the owner of a set-id file nor
+// could be writing it.
+func mayDropPrivileges(uid uint32, n *node, st *unix.Stat_t) bool {
+	const setGID = unix.S_ISGID | unix.S_IXGRP
+	if uid == 0 || uid == st.Uid || n.kind == unix.S_IFDIR || st.Mode&unix.S_ISUID == 0 && st.Mode&setGID != setGID {
+		return true
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.ContainsFunc(n.handles, func(h *handle) bool { return writes(h.flags) })
+}
+
 // setAttr makes every change but that of size. The kernel has checked that the
 // caller may.
 func setAttr(fd int, in *fuse.SetAttrIn) error {
 	uid, setUID := in.GetUID()
 	gid, setGID := in.GetGID()
-	// The kernel sends an empty request when a write should clear the
-	// set-user-id bit, as it does for chown(-1, -1).
-	if setUID || setGID || in.Valid&^(fuse.FATTR_FH|fuse.FATTR_LOCKOWNER|fuse.FATTR_KILL_SUIDGID) == 0 {
+	if setUID || setGID || isEmpty(in) {
 		err := unix.Fchownat(fd, "", int(int32(uid)), int(int32(gid)), unix.AT_EMPTY_PATH)
 		if err != nil && (setUID || setGID) {
 			return err
