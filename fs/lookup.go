@@ -112,14 +112,18 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 		return fuse.ENOENT
 	}
 	f.parking.lookedUp(int(in.Pid), base)
-	f.names.RLock()
-	defer f.names.RUnlock()
-	return f.status(f.inDirectory(at, func(dir int) error {
-		if f.Shared {
-			refresh(dir, base)
-		}
-		return f.lookUp(dir, at, int(in.Pid), out)
-	}))
+	f.reading(func() {
+		err = f.inDirectory(at, func(dir int) error {
+			if f.Shared {
+				refresh(dir, base)
+			}
+			return f.lookUp(dir, at, int(in.Pid), out)
+		})
+	})
+	if err == unix.ENOENT {
+		f.parking.missed(int(in.Pid))
+	}
+	return f.status(err)
 }
 
 // lookUp tells the kernel of what is at a place, whose directory dir has open.

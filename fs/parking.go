@@ -21,6 +21,8 @@ const (
 	parkingRun = 200 * time.Millisecond
 	// parkingLife is how long a grant is kept for a thread that is held up.
 	parkingLife = 10 * time.Second
+	// maxMisses is more failed lookups than any one call makes.
+	maxMisses = 8
 )
 
 // A parked call is one that was answered ESTALE, and whose retry is expected.
@@ -44,6 +46,8 @@ type parked struct {
 	timer  *time.Timer
 	// runLimit is the thread's processor time at the first look, plus parkingRun.
 	runLimit time.Duration
+	// misses counts the thread's failed lookups.
+	misses int
 }
 
 // isOf reports whether op is this call's retry.
@@ -144,6 +148,14 @@ func (k *parking) lookedUp(tid int, base string) {
 	defer k.mu.Unlock()
 	if p := k.calls[tid]; p != nil && p.op.via == base {
 		p.walked = true
+	}
+}
+
+// missed notes a failed lookup. A thread that polls for the file that it found
+// gone seems to be on its way, and would keep out whoever is to make it again.
+func (k *parking) missed(tid int) {
+	if p := k.take(tid, func(p *parked) bool { p.misses++; return p.misses > maxMisses }); p != nil {
+		release(p.hold)
 	}
 }
 

@@ -273,6 +273,22 @@ func TestDaemonHasNoChildrenAndKeepsOutOfItsMount(t *testing.T) {
 }
 
 // The file has gone by the time of the grant, so the kernel never repeats the call.
+func TestPollingForARemovedFileDoesNotHoldIt(t *testing.T) {
+	m := rig.New(t)
+	holder := m.StartSh(`exec 9>f; echo held; read -r; exec rm f`)
+	holder.AwaitOutput("held")
+	poller := m.Queue(python(`import itertools, time
+for tries in itertools.count():
+    try: os.open("f", os.O_RDONLY); break
+    except FileNotFoundError: time.sleep(0.001)
+    if tries == 10: print("polling")`)...)
+	holder.Proceed()
+	holder.Wait().OK()
+	poller.AwaitOutput("polling")
+	m.Sh(`dsfs run --nowait --old f -- touch f`).OK()
+	poller.Wait().OK()
+}
+
 func TestGrantThatNobodyClaimsExpires(t *testing.T) {
 	m := rig.New(t)
 	m.Hold(rig.OLD, ".ctl/enq/system/Q/r")
