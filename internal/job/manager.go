@@ -32,6 +32,8 @@ type Manager struct {
 	Log   *slog.Logger
 
 	running sync.WaitGroup
+	// workers adopt one job after another.
+	workers proc.Lineages
 
 	mu       sync.Mutex
 	stopped  bool

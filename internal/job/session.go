@@ -111,7 +111,7 @@ func (s *session) adopt(c vfile.Caller, mark uint64) error {
 	if s.adoptable == nil {
 		return syscall.EINVAL
 	}
-	lineage := proc.Lineage(s.m.Locks.Describe(c).Process().PID)
+	lineage := s.m.workers.Of(s.m.Locks.Describe(c).Process())
 	if !slices.Contains(lineage, s.party.Process()) {
 		return syscall.EPERM
 	}
