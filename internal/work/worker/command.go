@@ -90,7 +90,6 @@ func (c *command) start() error {
 		if err != nil {
 			return err
 		}
-		defer unix.Close(p.theirs)
 		c.pipes, attr.Files = append(c.pipes, p), append(attr.Files, uintptr(p.theirs))
 	}
 	if !c.piece {
@@ -128,6 +127,7 @@ func (c *command) follow(ctx context.Context) (cutShort bool, err error) {
 		now := time.Now()
 		if fds[2].Revents != 0 {
 			fds[2].Fd, exited = -1, now
+			c.letGo()
 		}
 		if fds[2].Revents != 0 || now.Sub(reaped) >= tick {
 			c.children.reap()
@@ -175,7 +175,19 @@ func (c *command) judgeLeftovers(cutShort bool) error {
 	return err
 }
 
+// letGo closes the worker's copies of the pipes' writing ends. Keeping them
+// until the command has exited saves being woken as it closes each of its own.
+func (c *command) letGo() {
+	for _, p := range c.pipes {
+		if p.theirs >= 0 {
+			_ = unix.Close(p.theirs)
+			p.theirs = -1
+		}
+	}
+}
+
 func (c *command) closePipes() {
+	c.letGo()
 	c.guard.Lock()
 	defer c.guard.Unlock()
 	for _, p := range c.pipes {

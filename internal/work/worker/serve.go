@@ -45,7 +45,14 @@ func Serve() error {
 	if err := w.start(); err != nil {
 		return err
 	}
+	// One goroutine runs them all, so that its stack grows only once.
+	tasks := make(chan func(), 1)
 	var running sync.WaitGroup
+	running.Go(func() {
+		for task := range tasks {
+			task()
+		}
+	})
 	var recipe *wire.Recipe
 	stop := func(error) {}
 	for {
@@ -57,6 +64,7 @@ func Serve() error {
 		switch {
 		case err != nil || o == order{}:
 			stop(errStopped)
+			close(tasks)
 			running.Wait()
 			w.children.killAll()
 			if err != nil {
@@ -68,7 +76,7 @@ func Serve() error {
 				recipe = o.Task.Recipe
 			}
 			o.Task.Recipe = recipe
-			stop = w.begin(&running, o.Task, files)
+			stop = w.begin(tasks, o.Task, files)
 		case o.Stop:
 			stop(errStopped)
 		case o.Flush:
@@ -108,7 +116,7 @@ func (w *worker) start() error {
 }
 
 // begin starts a task, and returns what stops it.
-func (w *worker) begin(running *sync.WaitGroup, t *Task, files []*os.File) context.CancelCauseFunc {
+func (w *worker) begin(tasks chan<- func(), t *Task, files []*os.File) context.CancelCauseFunc {
 	for len(w.lanes) > 0 {
 		<-w.lanes // lent too late for the last task, and since taken back
 	}
@@ -117,7 +125,7 @@ func (w *worker) begin(running *sync.WaitGroup, t *Task, files []*os.File) conte
 	if len(files) > 0 {
 		r.job = ctl.AttachJob(files[0])
 	}
-	running.Go(func() { r.perform(ctx) })
+	tasks <- func() { r.perform(ctx) }
 	return stop
 }
 
