@@ -80,6 +80,7 @@ func TestAFullDiskFailsTheItemAndPublishesNothing(t *testing.T) {
 	// The command ignores its own errors, as many do.
 	const flood = `if [ $0 = big ]; then head -c 8M /dev/zero; fi; cat; exit 0`
 	rig.Options{Backing: rig.Tmpfs(t, "2m")}.Modes(t, func(t *testing.T, m *rig.Mount) {
+		t.Helper()
 		s := onMount(t, m)
 		for _, name := range []string{"big", "small", "big.out"} {
 			s.Write(name, name+"\n")

@@ -17,6 +17,7 @@ import (
 
 func TestMapPublishesQuietlyAndMakesDirectories(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		t.Helper()
 		s := onMount(t, m)
 		s.Write("in/a.txt", "alpha\n")
 		s.Write("in/empty.txt", "")
@@ -217,7 +218,7 @@ func TestOnATerminalMapShowsProgressAndCtrlCStopsIt(t *testing.T) {
 	terminal, tty, err := pty.Open()
 	require.NoError(t, err)
 	defer terminal.Close()
-	cmd := s.Env("TERM=xterm").Command(slices.Concat(strings.Fields("dsfs map -j 2 --out {}.out 1 2 3 4 -- sh -c"), []string{"gate $0; [ $0 != 2 ]", "{}"})...)
+	cmd := s.Env("TERM=xterm").Command(slices.Concat(strings.Fields("dsfs map -j 2 --out {}.out 1 2 3 4 -- sh -c"), []string{"gate $0; [ $0 != 2 ] || read answer </dev/tty", "{}"})...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = tty, tty, tty
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	run := s.StartCommand(cmd)

@@ -92,6 +92,8 @@ func TestEmptyInputsStillRunTheCommand(t *testing.T) {
 	s.Write("empty", "")
 	s.Write("bare", "header\n")
 	assert.Equal(t, "<>header\n<>", s.pieces("--split", "1k", "--header", "1", "empty", "bare"))
+	s.Write("mac", "header\rrow\r")
+	s.mapCommand("--split", "1k", "--csv", "--header", "1", "mac", "--", "cat").Exits(1, "carriage returns")
 }
 
 func TestPiecesOfAllInputsShareTheWorkers(t *testing.T) {

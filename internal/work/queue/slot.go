@@ -68,7 +68,10 @@ func (q *Queue) anySlot(is func(*slot) bool) bool {
 func (s *slot) serve() {
 	q := s.q
 	err := s.setUp()
-	for err == nil && s.runNext() {
+	if err == nil {
+		for it := s.next(); it != nil; it = s.next() {
+			s.perform(it)
+		}
 	}
 	if s.process != nil {
 		s.process.Close()
@@ -85,12 +88,8 @@ func (s *slot) serve() {
 	q.settle()
 }
 
-// runNext waits for an item and runs it. It reports whether there was one.
-func (s *slot) runNext() bool {
-	it := s.next()
-	if it == nil {
-		return false
-	}
+// perform runs an item, and ends it.
+func (s *slot) perform(it *item) {
 	verdict, output, err := s.run(it)
 	if it.job != nil {
 		it.job.Close()
@@ -116,7 +115,6 @@ func (s *slot) runNext() bool {
 	default:
 		q.end(it, wire.Succeeded, verdict.Ending)
 	}
-	return true
 }
 
 // next returns the slot's next item, or nil if it is to have no more.
@@ -140,7 +138,7 @@ func (s *slot) next() *item {
 		q.share.keep()
 		// A long run of busy items must not keep everyone else out.
 		q.mu.Unlock()
-		q.mu.Lock() //nolint:staticcheck // the point is to let go
+		q.mu.Lock()
 	}
 	q.share.releaseSpare()
 	return nil

@@ -109,10 +109,20 @@ func (w *worker) start() error {
 	if w.null, err = os.Open(os.DevNull); err != nil {
 		return err
 	}
+	leaveTerminal()
 	if w.mark, err = proc.Mark(); err != nil {
 		return err
 	}
 	return w.link.send(event{Mark: w.mark})
+}
+
+// leaveTerminal makes a command that prompts on /dev/tty fail. Being outside the
+// foreground, it would otherwise be stopped, with nothing to say why.
+func leaveTerminal() {
+	if tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.IoctlSetInt(tty, unix.TIOCNOTTY, 0) // it is ours, since it opened
+		_ = unix.Close(tty)
+	}
 }
 
 // begin starts a task, and returns what stops it.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,20 @@ func (s *split) open(size int64) (*record.Splitter, error) {
 	if err == nil && s.Recipe.Transform.Header > 0 {
 		s.header, err = splitter.Take(s.Recipe.Transform.Header)
 	}
+	if err == nil && s.header.Length == size && !s.format.Fixed() && !s.format.Variable() {
+		err = s.checkLineEnds()
+	}
 	return splitter, err
+}
+
+// checkLineEnds refuses a text that is all header only because it has the line
+// ends of old Macs. It would otherwise be copied through untransformed.
+func (s *split) checkLineEnds() error {
+	start, err := io.ReadAll(io.NewSectionReader(s.input, 0, bufferSize))
+	if bytes.Contains(bytes.TrimRight(start, "\r"), []byte("\r")) && !bytes.Contains(start, []byte("\r\n")) {
+		return errors.New(`its lines end in carriage returns, so it is all header; convert it with tr '\r' '\n'`)
+	}
+	return err
 }
 
 // deal starts each piece when there is a lane for it. An input with no records

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -85,6 +86,9 @@ func (r *run) publish(in journal.Stamp, out *draft) error {
 func openInput(path string) (*os.File, journal.Stamp, error) {
 	// A named pipe must not make the open wait.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err == unix.ENOENT && strings.TrimSpace(path) != path {
+		err = fmt.Errorf("%w; its name ends in white space", err)
+	}
 	if err != nil {
 		return nil, journal.Stamp{}, fmt.Errorf("cannot open the input: %w", err)
 	}
