@@ -241,6 +241,6 @@ func TestOnATerminalMapShowsProgressAndCtrlCStopsIt(t *testing.T) {
 	_, err = terminal.WriteString("\x03")
 	require.NoError(t, err)
 	run.Wait().Exits(130)
-	assert.Contains(t, shown("--resume"), "\x1b[Kdsfs map: item 2 (2) failed")
+	assert.Regexp(t, `\x1b\[K[^[]*cannot open /dev/tty.*\ndsfs map: item 2 \(2\) failed`, shown("--resume"))
 	holder.Release()
 }
