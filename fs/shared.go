@@ -31,6 +31,7 @@ func (f *fileSystem) check(h *handle) error {
 // resized reports whether another host changed the size of a file after the
 // kernel looked it up. The kernel would cut mappings and copies to the old size.
 func (f *fileSystem) resized(op *operation, flags int, st *unix.Stat_t) bool {
-	canRewalk := op.parked == nil && op.caller.TID != 0
+	// What is parked may be an earlier call, whose retry found its name gone.
+	canRewalk := (op.parked == nil || op.parked.op.at != op.at) && op.caller.TID != 0
 	return f.Shared && canRewalk && flags&unix.O_TRUNC == 0 && uint64(st.Size) != op.size
 }
