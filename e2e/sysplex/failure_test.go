@@ -35,6 +35,7 @@ func eachFault(t *testing.T, test func(t *testing.T, f fault, a, b, c *host)) {
 func TestFailedHostIsFenced(t *testing.T) {
 	t.Parallel()
 	eachFault(t, func(t *testing.T, f fault, a, b, c *host) {
+		t.Helper()
 		const stale = `exec 9<>"$1"; echo held; read -r _; echo writing; printf STALE >&9`
 		pending, later := a.StartSh(stale, "f"), a.StartSh(stale, "g")
 		pending.AwaitOutput("held")
@@ -62,6 +63,7 @@ func TestFailedHostIsFenced(t *testing.T) {
 func TestFailedHostsDispositionsComeBeforeTheNextGrant(t *testing.T) {
 	t.Parallel()
 	eachFault(t, func(t *testing.T, f fault, a, b, _ *host) {
+		t.Helper()
 		a.Write("ledger", "sound")
 		job := a.Start("dsfs", "run", "--dd", "L:old,keep,restore=ledger", "--dd", "O:new=out", "--",
 			"sh", "-c", `printf damaged >ledger; echo held; exec cat`)

@@ -24,13 +24,11 @@ type assembler map[string][]byte
 
 func (a assembler) add(entry *mvccpb.KeyValue) (m message, whole bool) {
 	writer, of := parseEntry(entry.Key)
-	data := append(a[writer], entry.Value...)
-	if of == kindPart {
-		a[writer] = data
+	if a[writer] = append(a[writer], entry.Value...); of == kindPart {
 		return message{}, false
 	}
-	delete(a, writer)
-	return message{of, data, entry}, true
+	defer delete(a, writer)
+	return message{of, a[writer], entry}, true
 }
 
 // follow keeps the table up to date until it fails or the lease is lost.

@@ -180,7 +180,8 @@ func TestRandomHistories(t *testing.T) {
 		for !stop.Load() {
 			i, mode := random.IntN(len(inUse)), enq.Mode(random.IntN(2))
 			e, _, err := h.try(append(claims(mode, fmt.Sprint(i)), shr(strings.Repeat("x", 1+random.IntN(4000)))...))
-			if !assert.NoError(t, err) {
+			if err != nil {
+				t.Error(err)
 				return
 			}
 			if random.IntN(4) == 0 {
