@@ -26,10 +26,12 @@ func (s *Store) Recover(system string, stop func(Job), fence func() error) error
 		return fmt.Errorf("%w: %w", ErrUnfinished, err)
 	}
 	// No daemon serves alone beside a sysplex, so a job of no system is dead too.
-	dead := func(a *Allocation) bool { return a.system == system || a.system == "" || s.state.system == "" }
-	all = slices.DeleteFunc(all, func(a *Allocation) bool {
-		return !dead(a) && !strings.HasPrefix(a.dir, systemDir(system)+"/")
-	})
+	// So is one that this system took over at an earlier attempt.
+	begun := func(a *Allocation) bool { return strings.HasPrefix(a.dir, systemDir(system)+"/") }
+	dead := func(a *Allocation) bool {
+		return a.system == system || a.system == "" || s.state.system == "" || begun(a) && a.system == s.state.system
+	}
+	all = slices.DeleteFunc(all, func(a *Allocation) bool { return !dead(a) && !begun(a) })
 	for _, a := range all {
 		if dead(a) {
 			stop(a.intent.Job)

@@ -124,3 +124,17 @@ func TestAFencedSystemLeavesItsJobsToAnother(t *testing.T) {
 	require.NoError(t, b.Recover("a", func(Job) {}, nil))
 	assert.Equal(t, "before the job", b.read("f"))
 }
+
+func TestAStandInTriesAgainWhatItCouldNotFinish(t *testing.T) {
+	a, b, _ := sysplex(t)
+	a.write("f", "old")
+	a.allocate(restored("f"))
+	require.NoError(t, os.Remove(a.path("f")))
+	a.write("f/now a directory", "")
+	a.write(".dsfs/"+keptDir, "in the way")
+	require.ErrorIs(t, b.Recover("a", func(Job) {}, nil), ErrUnfinished)
+
+	require.NoError(t, os.Remove(a.path(".dsfs/"+keptDir)))
+	require.NotErrorIs(t, b.Recover("a", func(Job) {}, nil), ErrUnfinished)
+	assert.Len(t, b.list(".dsfs/"+keptDir), 1)
+}
