@@ -35,7 +35,8 @@ func (f failure) Unwrap() error { return f.errno }
 // Allocate readies a job's datasets: it checks them all, saves those that may
 // be restored, journals what the job's end must do, and creates the new ones.
 // The caller holds the datasets from now until End has returned.
-// If Allocate fails it leaves nothing behind.
+// If Allocate fails it leaves nothing behind, unless the error wraps
+// ErrUnfinished. It then also returns the Allocation, to be ended as Unstarted.
 func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, error) {
 	a := &Allocation{intent: intent{Job: job}, store: s, system: s.state.system}
 	for _, dd := range dds {
@@ -51,22 +52,31 @@ func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, e
 		return a, nil
 	}
 	if err := a.begin(ctx); err != nil {
-		return nil, errors.Join(err, a.forget())
+		a.intent.Entries = nil
+		return a.refuse(err, a.forget())
 	}
 	for i, e := range a.intent.Entries {
 		if !e.Created {
 			continue
 		}
 		if err := a.fenced(); err != nil {
-			return nil, errors.Join(err, a.End(Unstarted))
+			return a.refuse(err, a.End(Unstarted))
 		}
 		if err := s.create(job, e); err != nil {
 			// What this name and the later ones now lead to is not the job's.
 			a.intent.Entries = a.intent.Entries[:i]
-			return nil, errors.Join(e.wrap("create", err), a.End(Unstarted))
+			return a.refuse(e.wrap("create", err), a.End(Unstarted))
 		}
 	}
 	return a, nil
+}
+
+// refuse returns what Allocate does when it has failed, and has tried to undo its work.
+func (a *Allocation) refuse(cause, undoing error) (*Allocation, error) {
+	if errors.Is(undoing, ErrUnfinished) {
+		return a, errors.Join(cause, undoing)
+	}
+	return nil, errors.Join(cause, undoing)
 }
 
 // plan checks a DD, and adds it to the intent.

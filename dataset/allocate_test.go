@@ -150,3 +150,20 @@ func TestContentThatCannotBeRestoredIsKept(t *testing.T) {
 	assert.Equal(t, absent, b.read("out"))
 	assert.Empty(t, b.list(journal))
 }
+
+// Were its holds released, the next mount would undo the jobs that came after.
+func TestARefusedJobThatIsStuckInTheJournalCanStillBeEnded(t *testing.T) {
+	b := newBed(t)
+	var obstacle string
+	b.OnChange(func(string, func() error) error {
+		obstacle = b.path(journal + "/" + b.list(journal)[0] + "/unstarted@")
+		require.NoError(t, os.Mkdir(obstacle, 0o700))
+		return unix.ENOSPC
+	})
+	a, err := b.Allocate(t.Context(), job, []DD{created("out")})
+	require.ErrorIs(t, err, ErrUnfinished)
+	require.NotNil(t, a)
+	require.NoError(t, os.Remove(obstacle))
+	require.NoError(t, a.End(Unstarted))
+	assert.Empty(t, b.list(journal))
+}

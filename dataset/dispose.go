@@ -21,8 +21,8 @@ const (
 	running Outcome = "running"
 )
 
-// ErrUnfinished is wrapped by the error from End or Recover if a job is still
-// in the journal. Keep its datasets from use, and try again.
+// ErrUnfinished is wrapped by the error from Allocate, End or Recover if a job
+// is still in the journal. Keep its datasets from use, and try again.
 var ErrUnfinished = errors.New("the job's dispositions are not yet complete")
 
 var errTaken = errors.New("another system has taken over the job's dispositions")
