@@ -46,6 +46,9 @@ func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, e
 		if err := a.plan(dd); err != nil {
 			return nil, dd.wrap(err)
 		}
+		if dd.Exclusive() && dd.Normal == Keep {
+			a.outputs = append(a.outputs, entry{DD: dd.Name, Dataset: escaped(dd.Dataset)})
+		}
 	}
 	a.intent.Entries = slices.DeleteFunc(a.intent.Entries, func(e entry) bool { return !e.Created && !e.disposes() })
 	if len(a.intent.Entries) == 0 {

@@ -167,3 +167,25 @@ func TestARefusedJobThatIsStuckInTheJournalCanStillBeEnded(t *testing.T) {
 	require.NoError(t, a.End(Unstarted))
 	assert.Empty(t, b.list(journal))
 }
+
+func TestEveryOutputIsFlushedBeforeAnInputIsDeleted(t *testing.T) {
+	b := newBed(t)
+	b.write("in", "the only copy")
+	b.write("archive", "")
+	a := b.allocate(DD{"IN", "in", OLD, Delete, Keep}, DD{"OUT", "archive", Mod, Keep, Keep})
+	b.write("archive", "the only copy")
+
+	// An fsync leaves no trace on every filesystem, but the open for it does.
+	opens, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	require.NoError(t, err)
+	defer unix.Close(opens)
+	_, err = unix.InotifyAddWatch(opens, b.path("archive"), unix.IN_OPEN)
+	require.NoError(t, err)
+	b.OnChange(func(_ string, step func() error) error {
+		_, err := unix.Read(opens, make([]byte, 4096))
+		assert.NoError(t, err, "the archive is not yet flushed")
+		return step()
+	})
+	require.NoError(t, a.End(Normal))
+	assert.Equal(t, absent, b.read("in"))
+}

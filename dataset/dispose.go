@@ -32,6 +32,8 @@ var errTaken = errors.New("another system has taken over the job's dispositions"
 type Allocation struct {
 	intent intent
 	store  *Store
+	// outputs has all that the job may write and keep, journalled or not.
+	outputs []entry
 	// dir is its place in StateDir, or empty if it is not in the journal.
 	dir string
 
@@ -110,11 +112,12 @@ func (a *Allocation) fenced() error {
 
 // flush makes the job's work durable, before the journal says to trust it.
 func (a *Allocation) flush() error {
-	for _, e := range a.intent.Entries {
-		if e.Normal != Keep {
-			continue
-		}
+	for _, e := range a.outputs {
 		err := a.store.inParent(a.intent.Job.User, string(e.Dataset), func(dir int, base string) error {
+			var st unix.Stat_t
+			if err := unix.Fstatat(dir, base, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+				return err
+			}
 			fd, err := openBeneath(dir, base, unix.O_RDONLY|unix.O_NONBLOCK, 0)
 			if err == unix.ENOENT {
 				return err
@@ -124,7 +127,7 @@ func (a *Allocation) flush() error {
 			defer unix.Close(fd)
 			return unix.Fsync(fd)
 		})
-		if err != nil && err != unix.EINVAL { // EINVAL: not a file that has data
+		if err != nil && err != unix.EINVAL { // EINVAL: the filesystem has no fsync
 			return fmt.Errorf("%w; the abnormal dispositions were applied", e.wrap("write out", err))
 		}
 	}
