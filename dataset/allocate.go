@@ -23,6 +23,14 @@ type Job struct {
 	Fence func() error `json:"-"`
 }
 
+// fenced returns why the datasets must be left to another system, or nil.
+func (j Job) fenced() error {
+	if j.Fence == nil {
+		return nil
+	}
+	return j.Fence()
+}
+
 // A failure is an errno with a message that does better than the errno's own.
 type failure struct {
 	errno   unix.Errno
@@ -61,9 +69,6 @@ func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, e
 	for i, e := range a.intent.Entries {
 		if !e.Created {
 			continue
-		}
-		if err := a.fenced(); err != nil {
-			return a.refuse(err, a.End(Unstarted))
 		}
 		if err := s.create(job, e); err != nil {
 			// What this name and the later ones now lead to is not the job's.
@@ -157,7 +162,7 @@ func (s *Store) mayUnlink(u User, name string, file unix.Stat_t) error {
 
 // create makes an empty dataset. A generation takes its group's record format.
 func (s *Store) create(job Job, e entry) error {
-	return s.change(job.User, string(e.Dataset), func() error {
+	return s.change(job, string(e.Dataset), func() error {
 		dir, base, err := s.OpenParent(string(e.Dataset))
 		if err != nil {
 			return err

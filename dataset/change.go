@@ -18,13 +18,19 @@ func (s *Store) commit(name string, step func() error) error {
 	return step()
 }
 
-// change runs a step as the user, through commit.
-func (s *Store) change(u User, name string, step func() error) error {
+// change runs a step as the job's user, through commit. That can wait, so the
+// fence is checked inside it.
+func (s *Store) change(job Job, name string, step func() error) error {
 	// Freeing a large file takes a while, so put that off until after the step.
 	if old, err := s.OpenAt(name, unix.O_PATH, 0); err == nil {
 		defer unix.Close(old)
 	}
-	return s.commit(name, func() error { return u.Do(step) })
+	return s.commit(name, func() error {
+		if err := job.fenced(); err != nil {
+			return err
+		}
+		return job.User.Do(step)
+	})
 }
 
 // inParent runs f in the directory that holds name, if the user can reach it, and
@@ -49,8 +55,8 @@ func (s *Store) inParent(u User, name string, f func(dir int, base string) error
 	return syncParent(dir, s.state.anyFile())
 }
 
-func (s *Store) remove(u User, name string) error {
-	return s.inParent(u, name, func(dir int, base string) error {
-		return s.change(u, name, func() error { return unix.Unlinkat(dir, base, 0) })
+func (s *Store) remove(job Job, name string) error {
+	return s.inParent(job.User, name, func(dir int, base string) error {
+		return s.change(job, name, func() error { return unix.Unlinkat(dir, base, 0) })
 	})
 }

@@ -102,13 +102,7 @@ func (a *Allocation) end(outcome Outcome) (err error) {
 	return errors.Join(err, a.forget())
 }
 
-// fenced returns why the datasets must be left to another system, or nil.
-func (a *Allocation) fenced() error {
-	if a.intent.Job.Fence == nil {
-		return nil
-	}
-	return a.intent.Job.Fence()
-}
+func (a *Allocation) fenced() error { return a.intent.Job.fenced() }
 
 // flush makes the job's work durable, before the journal says to trust it.
 func (a *Allocation) flush() error {
@@ -147,9 +141,9 @@ func (a *Allocation) dispose(e entry) error {
 	}
 	switch {
 	case remove:
-		return e.wrap("delete", a.store.remove(a.intent.Job.User, string(e.Dataset)))
+		return e.wrap("delete", a.store.remove(a.intent.Job, string(e.Dataset)))
 	case e.Generation && a.outcome != Normal:
-		return e.wrap("set aside", a.store.setAside(a.intent.Job.User, string(e.Dataset)))
+		return e.wrap("set aside", a.store.setAside(a.intent.Job, string(e.Dataset)))
 	}
 	return nil
 }

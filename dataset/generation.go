@@ -147,7 +147,7 @@ func (s *Store) RollOff(u User, group string, ifFree func(name string, remove fu
 	}
 	for _, n := range g.rolledIn[:max(len(g.rolledIn)-g.limit, 0)] {
 		name := generationName(group, n)
-		if failed := ifFree(name, func() error { return s.remove(u, name) }); failed != nil {
+		if failed := ifFree(name, func() error { return s.remove(Job{User: u}, name) }); failed != nil {
 			err = errors.Join(err, fmt.Errorf("roll off %q: %w", name, failed))
 		}
 	}
@@ -156,13 +156,13 @@ func (s *Store) RollOff(u User, group string, ifFree func(name string, remove fu
 
 // setAside keeps a generation that is not to roll in, under a name that is not
 // a generation's.
-func (s *Store) setAside(u User, name string) error {
-	return s.inParent(u, name, func(dir int, base string) error {
+func (s *Store) setAside(job Job, name string) error {
+	return s.inParent(job.User, name, func(dir int, base string) error {
 		// RENAME_NOREPLACE would do, but NFS lacks it.
 		aside := base + ".failed"
 		for n := 2; unix.Fstatat(dir, aside, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil; n++ {
 			aside = base + ".failed." + strconv.Itoa(n)
 		}
-		return s.change(u, name, func() error { return unix.Renameat(dir, base, dir, aside) })
+		return s.change(job, name, func() error { return unix.Renameat(dir, base, dir, aside) })
 	})
 }

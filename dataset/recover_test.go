@@ -138,3 +138,20 @@ func TestAStandInTriesAgainWhatItCouldNotFinish(t *testing.T) {
 	require.NotErrorIs(t, b.Recover("a", func(Job) {}, nil), ErrUnfinished)
 	assert.Len(t, b.list(".dsfs/"+keptDir), 1)
 }
+
+func TestALeaseLostWhileAStepAwaitsItsTurnStopsTheStep(t *testing.T) {
+	a, b, _ := sysplex(t)
+	var lost error
+	fenced := job
+	fenced.Fence = func() error { return lost }
+	running, err := a.Allocate(t.Context(), fenced, []DD{created("out")})
+	require.NoError(t, err)
+	a.OnChange(func(_ string, step func() error) error {
+		lost = os.ErrDeadlineExceeded
+		require.NoError(t, b.Recover("a", func(Job) {}, nil))
+		b.write("out", "the next job's")
+		return step()
+	})
+	require.ErrorIs(t, running.End(Abnormal), os.ErrDeadlineExceeded)
+	assert.Equal(t, "the next job's", b.read("out"))
+}

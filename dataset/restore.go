@@ -128,8 +128,7 @@ func (a *Allocation) renameBack(saved *os.Root, copyName, name string) error {
 	}
 	defer from.Close()
 	var dir int
-	u := a.intent.Job.User
-	err = u.Do(func() (err error) {
+	err = a.intent.Job.User.Do(func() (err error) {
 		dir, err = a.makeDir(path.Dir(name))
 		return err
 	})
@@ -137,7 +136,7 @@ func (a *Allocation) renameBack(saved *os.Root, copyName, name string) error {
 		return err
 	}
 	defer unix.Close(dir)
-	err = a.store.change(u, name, func() error { return unix.Renameat(int(from.Fd()), copyName, dir, path.Base(name)) })
+	err = a.store.change(a.intent.Job, name, func() error { return unix.Renameat(int(from.Fd()), copyName, dir, path.Base(name)) })
 	if err != nil {
 		return err
 	}
