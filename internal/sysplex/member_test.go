@@ -1,6 +1,7 @@
 package sysplex_test
 
 import (
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -157,4 +158,38 @@ func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 	leader.Signal(syscall.SIGCONT)
 	handOver()
 	require.True(t, kept.Held())
+}
+
+// stalled returns a journal whose recoveries, once slow is set, report that they
+// have begun and then wait for finish.
+func stalled(slow *atomic.Bool) (journal backing, begun *atomic.Bool, finish func()) {
+	begun, finished := new(atomic.Bool), make(chan struct{})
+	journal.recover = func(string) error {
+		if slow.Load() {
+			begun.Store(true)
+			<-finished
+		}
+		return nil
+	}
+	return journal, begun, sync.OnceFunc(func() { close(finished) })
+}
+
+func TestLateReleaseOfALostHoldDoesNotForestallRecovery(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	var slow atomic.Bool
+	journal, begun, finish := stalled(&slow)
+	defer finish()
+	a := options{lease: 2 * shortLease, backing: journal}.join(t, etcd, "a")
+	held := a.hold(old("f"))
+	slow.Store(true)
+	a.Cut()
+	a.awaitStatus("lease", "lost")
+	a.Mend()
+	eventually(t, "a to recover its own jobs", begun.Load)
+
+	a.Release(held)
+	heir := join(t, etcd, "b").queue(old("f"))
+	finish()
+	require.True(t, granted(t, heir))
 }

@@ -29,7 +29,7 @@ func (m *Member) OnProbe(settle func()) { m.settle.Store(&settle) }
 
 // Settle implements locks.Table.
 func (m *Member) Settle(e *enq.Enqueue) {
-	s, global := m.find(e.Token())
+	s, global := m.entryOf(e)
 	if global == nil {
 		return
 	}

@@ -28,13 +28,23 @@ func isGlobal(claims []enq.Claim) (bool, error) {
 	return global, nil
 }
 
-// find returns a global request that is still in the table, or nil. Any other
-// enqueue is local or released, and is safe to change directly.
+// find returns a global request that is still in the table, or nil.
 func (m *Member) find(token enq.Token) (*session, *replica.Entry) {
 	s := m.current.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s, s.replica.Find(token)
+}
+
+// entryOf returns nil if e is local or released, and so safe to change directly.
+// A hold that was lost comes back under the next lease with the same token, and
+// must then stay until its job's dispositions are complete.
+func (m *Member) entryOf(e *enq.Enqueue) (*session, *replica.Entry) {
+	s, entry := m.find(e.Token())
+	if entry == nil || entry.Enqueue != e {
+		return s, nil
+	}
+	return s, entry
 }
 
 // Manager implements locks.Table.
@@ -77,7 +87,7 @@ func (m *Member) portable(r enq.Relations) enq.Relations {
 
 // Relate implements locks.Table.
 func (m *Member) Relate(e *enq.Enqueue, r enq.Relations) {
-	s, global := m.find(e.Token())
+	s, global := m.entryOf(e)
 	if global == nil {
 		e.Relate(r)
 		return
@@ -93,7 +103,7 @@ func (m *Member) Relate(e *enq.Enqueue, r enq.Relations) {
 
 // Rebind implements locks.Table.
 func (m *Member) Rebind(e *enq.Enqueue, claims []enq.Claim) error {
-	s, entry := m.find(e.Token())
+	s, entry := m.entryOf(e)
 	switch global, err := isGlobal(claims); {
 	case err != nil:
 		return err
@@ -115,7 +125,7 @@ func (m *Member) Rebind(e *enq.Enqueue, claims []enq.Claim) error {
 
 // Withdraw implements locks.Table.
 func (m *Member) Withdraw(e *enq.Enqueue) bool {
-	s, global := m.find(e.Token())
+	s, global := m.entryOf(e)
 	if global == nil {
 		return e.Withdraw()
 	}
@@ -158,7 +168,7 @@ func (m *Member) Release(e *enq.Enqueue) { m.release(e, 0) }
 func (m *Member) ReleaseClosed(e *enq.Enqueue) { m.release(e, closeDelay) }
 
 func (m *Member) release(e *enq.Enqueue, delay time.Duration) {
-	if s, global := m.find(e.Token()); global == nil {
+	if s, global := m.entryOf(e); global == nil {
 		e.Release()
 	} else {
 		_ = s.sendWithin(delay, replica.NewOp(replica.Release, enq.Request{Token: e.Token()})) // if the lease is lost, it is purged
