@@ -75,9 +75,10 @@ func (x *executor) sweep() (safe, done bool) {
 			settled = !x.inherited
 			safe = safe && settled
 		case system == "": // a job from before the sysplex, which any recovery completes
+			settled = false // another's may have taken it, so look again
 		case !seated || taken.lease == x.lease.id:
 			settled = x.standIn(system)
-		case taken.Executor != "":
+		case !taken.Ready: // a stand-in, or a daemon that may still be recovering
 			settled = false
 		}
 		safe = safe && (settled || holding[system] || !slices.Contains(journalled, system))

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -192,4 +193,30 @@ func TestLateReleaseOfALostHoldDoesNotForestallRecovery(t *testing.T) {
 	heir := join(t, etcd, "b").queue(old("f"))
 	finish()
 	require.True(t, granted(t, heir))
+}
+
+func TestNoOneJoinsWhileAnotherCompletesAJournalOlderThanTheTable(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	var unfinished atomic.Bool
+	unfinished.Store(true)
+	journal, begun, finish := stalled(&unfinished)
+	var joining sync.WaitGroup
+	defer joining.Wait()
+	defer finish()
+	joining.Go(func() {
+		_, err := options{backing: journal}.try(t, etcd, "a")
+		assert.NoError(t, err)
+	})
+	eventually(t, "a to recover its own jobs", begun.Load)
+
+	var looks atomic.Int32
+	options{backing: backing{unfinished: func() []string {
+		if looks.Add(1) == 3 {
+			unfinished.Store(false)
+			finish()
+		}
+		return []string{"a"} // later a live job, which keeps no one out
+	}}}.join(t, etcd, "b")
+	require.False(t, unfinished.Load(), "b could grant what a is restoring")
 }

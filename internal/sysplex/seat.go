@@ -19,6 +19,8 @@ type seat struct {
 	Executor string `json:"executor,omitempty"`
 	// Directory identifies the backing directory, once the daemon has opened it.
 	Directory string `json:"directory,omitempty"`
+	// Ready is set once the daemon has seen that no journal lacks its holds.
+	Ready bool `json:"ready,omitempty"`
 
 	lease clientv3.LeaseID
 }
@@ -32,7 +34,7 @@ func parseSeat(kv *mvccpb.KeyValue) (seat, error) {
 }
 
 func (s *session) putSeat(system string, value seat) clientv3.Op {
-	data, _ := json.Marshal(value) // it has only strings
+	data, _ := json.Marshal(value) // it has only strings and a flag
 	return clientv3.OpPut(s.keys.member(system), string(data), clientv3.WithLease(s.lease.id))
 }
 
@@ -105,9 +107,9 @@ func (r *rival) observe(ctx context.Context, c *client, id clientv3.LeaseID) err
 	return nil
 }
 
-// announce tells the others which directory this member serves.
-func (s *session) announce() error {
-	_, err := s.txn(s.hasSeat(s.config.System), s.putSeat(s.config.System, seat{Directory: s.backing.ID()}))
+// announce tells the others which directory this member serves, and whether it is ready.
+func (s *session) announce(ready bool) error {
+	_, err := s.txn(s.hasSeat(s.config.System), s.putSeat(s.config.System, seat{Directory: s.backing.ID(), Ready: ready}))
 	return err
 }
 

@@ -71,7 +71,7 @@ func (m *Member) begin() (*session, error) {
 
 // start reads the table, and returns once requests may be submitted.
 func (s *session) start() error {
-	if err := s.announce(); err != nil {
+	if err := s.announce(false); err != nil {
 		return err
 	}
 	log, err := s.load()
@@ -84,7 +84,12 @@ func (s *session) start() error {
 	recovered := make(chan struct{})
 	s.workers.Go(func() { s.lease.lose(s.follow(log)) })
 	s.workers.Go(func() { s.lease.lose(s.write()) })
-	s.workers.Go(func() { s.execute(sync.OnceFunc(func() { close(recovered) })) })
+	s.workers.Go(func() {
+		s.execute(sync.OnceFunc(func() {
+			_ = s.announce(true) // or else the lease is lost
+			close(recovered)
+		}))
+	})
 	select {
 	case <-recovered:
 	case <-s.lease.Done():
