@@ -67,6 +67,8 @@ func TestWrongRequestsGetClearErrors(t *testing.T) {
 		"queue q -0 -- true":               {2, "-0 needs --from"},
 		"queue q --from missing -- true":   {1, "missing: no such file"},
 		"queue q --old /etc/hosts -- true": {1, "not in a dsfs mount"},
+		"queue q --from - --old {#} -- ls": {2, "before it has a number"},
+		"queue q --from - --shr {%} -- ls": {2, "before it has a number"},
 		"wait nope":                        {1, "there is no queue nope"},
 		"status nope":                      {1, "there is no queue nope"},
 		"sync ''":                          {1, "not a valid name"},

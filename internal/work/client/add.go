@@ -2,7 +2,9 @@ package client
 
 import (
 	"slices"
+	"strings"
 
+	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/work/template"
 	"dsfs/internal/work/wire"
@@ -45,10 +47,24 @@ func (h Holds) Fixed(templates bool) []string {
 	return slices.DeleteFunc(slices.Concat(h.SHR, h.OLD), func(path string) bool { return templates && template.Has(path) })
 }
 
+// checkTemplates refuses a placeholder that would be held as it is spelled.
+func (h Holds) checkTemplates() error {
+	for _, path := range slices.Concat(h.SHR, h.OLD) {
+		if strings.Contains(path, template.Number) || strings.Contains(path, template.Worker) {
+			return cli.Usagef("cannot hold %s: an item's datasets are named before it has a number or a worker; make the name from its input, with {} or {/}",
+				ctl.Quote(path))
+		}
+	}
+	return nil
+}
+
 // Add adds one item or, if there is a list, one for each of its entries. The
 // command and the holds then have placeholders, and a command with none gets
 // the entry as its last argument.
 func (q Queue) Add(recipe wire.Recipe, holds Holds, list *InputList) error {
+	if err := holds.checkTemplates(); err != nil && list != nil {
+		return err
+	}
 	if recipe.Template = list != nil; recipe.Template && !template.Has(wire.Strings(recipe.Command)...) {
 		recipe.Command = append(recipe.Command, "{}")
 	}

@@ -16,10 +16,14 @@ type Values struct {
 	Number, Worker int
 }
 
-// Worker is the one placeholder that has no value until an item starts.
-const Worker = "{%}"
+const (
+	// Number has no value until an item is queued.
+	Number = "{#}"
+	// Worker has no value until an item starts.
+	Worker = "{%}"
+)
 
-var placeholders = []string{"{}", "{.}", "{/}", "{//}", "{/.}", "{#}", Worker}
+var placeholders = []string{"{}", "{.}", "{/}", "{//}", "{/.}", Number, Worker}
 
 // Has reports whether any of words has a placeholder.
 func Has(words ...string) bool {
@@ -64,7 +68,7 @@ func (v Values) value(placeholder string) string {
 		return dir(v.Input)
 	case placeholder == "{/.}":
 		return stem(base(v.Input))
-	case placeholder == "{#}" && v.Number != 0:
+	case placeholder == Number && v.Number != 0:
 		return strconv.Itoa(v.Number)
 	case placeholder == Worker && v.Worker != 0:
 		return strconv.Itoa(v.Worker)
