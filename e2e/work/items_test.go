@@ -265,3 +265,12 @@ func TestAQueueIsItsUsersAlone(t *testing.T) {
 	alice.Sh(`dsfs map --in-place roots -- tr x y`).Exits(1, "permission denied")
 	assert.Equal(t, "x\n", s.Read("roots"))
 }
+
+func TestTheResultOfAKilledWorkersItemGoesToNoOther(t *testing.T) {
+	q := newSite(t).newQueue("-j", "1")
+	q.add(`echo stale >"$DSFS_RESULT"; kill -KILL $PPID; sleep 600`)
+	q.add("true")
+	q.do("wait-one").Exits(1, "its worker")
+	assert.Empty(t, decode[collected](t, q.do("wait-one", "--json").OK()).Result)
+	q.do("sync").OK()
+}

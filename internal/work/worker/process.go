@@ -24,6 +24,7 @@ type Process struct {
 	cmd            *exec.Cmd
 	link           *link[event, order]
 	mark           uint64
+	dir            string
 	stdout, stderr *spool.File
 	recipe         *wire.Recipe
 }
@@ -47,7 +48,7 @@ func Start(m *ctl.Mount, dir string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{stdout: &spool.File{File: stdout}, stderr: &spool.File{File: stderr}}
+	p := &Process{dir: dir, stdout: &spool.File{File: stdout}, stderr: &spool.File{File: stderr}}
 	if err := p.spawn(); err != nil {
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
@@ -154,6 +155,7 @@ func (p *Process) Lend(lane int) { p.tell(order{Lane: lane}) }
 // bury cleans up after a worker that has died, and says how it did.
 func (p *Process) bury() error {
 	p.Close()
+	_ = os.RemoveAll(p.dir + resultFile) // or the next item would be given it
 	return fmt.Errorf("its worker (pid %d) died: %v", p.cmd.Process.Pid, p.cmd.ProcessState)
 }
 

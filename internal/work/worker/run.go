@@ -23,6 +23,9 @@ import (
 // MaxResult is the size limit of an item's result.
 const MaxResult = 16 << 20
 
+// resultFile is $DSFS_RESULT, within a worker's directory.
+const resultFile = "/result"
+
 var errLost = errors.New("its holds were lost")
 
 // A run is one task in progress.
@@ -103,7 +106,7 @@ func (r *run) spooled(w *spool.Writer) io.Writer {
 	return w
 }
 
-func (r *run) resultPath() string { return r.dir + "/result" }
+func (r *run) resultPath() string { return r.dir + resultFile }
 
 func (r *run) command(stdin *os.File, stdout io.Writer) *command {
 	settings := wire.Strings(r.Env)
