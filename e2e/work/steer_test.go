@@ -3,6 +3,7 @@ package work_test
 import (
 	"fmt"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -217,4 +218,13 @@ func TestAFailingHookIsReported(t *testing.T) {
 	s.newQueue("-j", "1", "--setup", `echo export A=1 >"$DSFS_ENV"`).do("sync").Exits(1, "line 1 of $DSFS_ENV is not KEY=value")
 	s.newQueue("-j", "1", "--teardown", "exit 3", "--cleanup", "exit 4").do("sync").
 		Exits(1, "teardown hook of worker 1 failed: exit status 3", "cleanup hook failed: exit status 4")
+}
+
+func TestCtrlCStopsTheScriptThatRunsAMap(t *testing.T) {
+	s := newSite(t)
+	s.Write("f", "")
+	script := s.Start("env", "--default-signal=INT", "bash", "-c", "dsfs map f -- gate item; echo went on")
+	s.awaitStarted("item")
+	require.NoError(t, syscall.Kill(-script.PID, syscall.SIGINT))
+	assert.Empty(t, script.Wait().Exits(130, "--resume").Stdout)
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"runtime"
 	"syscall"
 )
 
@@ -19,6 +21,7 @@ type exitError struct {
 	status int
 	cause  error
 	usage  bool
+	signal syscall.Signal
 }
 
 func (e *exitError) Unwrap() error { return e.cause }
@@ -34,6 +37,12 @@ func (e *exitError) Error() string {
 // cause unless that is nil.
 func Exit(status int, cause error) error {
 	return &exitError{status: status, cause: cause}
+}
+
+// Interrupted is Exit for a command that has caught sig and cleaned up. After
+// SIGINT the program dies of it, since only then does a shell stop its script.
+func Interrupted(sig syscall.Signal, cause error) error {
+	return &exitError{status: 128 + int(sig), cause: cause, signal: sig}
 }
 
 // Usagef returns the error for a wrong command line.
@@ -55,5 +64,17 @@ func report(path string, err error) int {
 	if exit.usage {
 		fmt.Fprintf(os.Stderr, "Try '%s --help'.\n", path)
 	}
+	if exit.signal == syscall.SIGINT {
+		raise(exit.signal)
+	}
 	return exit.status
+}
+
+// raise returns only if the program was started with sig ignored.
+func raise(sig syscall.Signal) {
+	signal.Reset(sig)
+	// Sent to this thread, it arrives before the call returns.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	_ = syscall.Tgkill(os.Getpid(), syscall.Gettid(), sig) // the status says the same
 }

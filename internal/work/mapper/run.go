@@ -68,7 +68,7 @@ func (p *Plan) Run(ctx context.Context) error {
 		return fmt.Errorf("%w; then %s", err, howToResume)
 	}
 	if done := q.Status().Succeeded + p.skipped; len(interrupt) > 0 && done < len(p.Inputs) {
-		return cli.Exit(wire.ExitSignal+int(<-interrupt),
+		return cli.Interrupted(<-interrupt,
 			fmt.Errorf("interrupted, with %d of %s done; %s", done, wire.Count(len(p.Inputs), "item"), howToResume))
 	}
 	if err := printer.Summary(outcome); err != nil {
