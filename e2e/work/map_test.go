@@ -244,3 +244,17 @@ func TestOnATerminalMapShowsProgressAndCtrlCStopsIt(t *testing.T) {
 	assert.Regexp(t, `\x1b\[K[^[]*cannot open /dev/tty.*\ndsfs map: item 2 \(2\) failed`, shown("--resume"))
 	holder.Release()
 }
+
+func TestWhatACommandWritesToItsOutputByNameIsNotReplaced(t *testing.T) {
+	rig.Options{}.Modes(t, func(t *testing.T, m *rig.Mount) {
+		t.Helper()
+		s := onMount(t, m)
+		for _, name := range []string{"a", "b", "c"} {
+			s.Write(name, "old\n")
+		}
+		s.mapCommand("--out", "{}.gz", "a", "--", "gzip", "{}").Exits(1, "the command changed a.gz itself")
+		s.mapCommand("--in-place", "b", "--", "sed", "-i", "s/old/new/", "{}").Exits(1, "the command changed b itself")
+		s.mapCommand("--in-place", "c", "--", "sh", "-c", "echo NEW >$0", "{}").Exits(1, "the command changed c itself")
+		assert.Equal(t, "old\nnew\nNEW\n", s.Sh("zcat a.gz; cat b c").OK())
+	})
+}

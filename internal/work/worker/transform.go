@@ -22,6 +22,7 @@ func (r *run) transform(ctx context.Context) error {
 	var in journal.Stamp
 	var out *draft
 	defer func() { out.close() }()
+	before := r.outputVersion()
 	attempt := func(ctx context.Context) (err error) {
 		var input *os.File
 		if input, in, err = openInput(r.Recipe.Path(r.Item.Input)); err != nil {
@@ -50,11 +51,33 @@ func (r *run) transform(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
+	case out != nil && r.outputVersion() != before:
+		return fmt.Errorf("the command changed %s itself, so what it printed was not put in its place; "+
+			"make it read standard input and write standard output", ctl.Quote(out.name))
 	case out != nil:
 		return r.publish(in, out)
 	}
 	r.recordPrinted(journal.EntryFor(r.Recipe, r.Item, in, journal.Stamp{}))
 	return nil
+}
+
+// A version tells whether a file has been written, replaced or removed. It is
+// zero if there is no file.
+type version struct {
+	inode, size uint64
+	modified    unix.StatxTimestamp
+}
+
+// outputVersion returns that of the output dataset, which is held OLD, so that
+// only the command can change it. One that does, like "gzip {}" or "sed -i",
+// prints nothing, and publishing that would destroy the only copy of the data.
+func (r *run) outputVersion() version {
+	var st unix.Statx_t
+	if r.Item.Output == "" ||
+		unix.Statx(unix.AT_FDCWD, r.mount.Path(string(r.Item.Output)), unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &st) != nil {
+		return version{}
+	}
+	return version{inode: st.Ino, size: st.Size, modified: st.Mtime}
 }
 
 // recordPrinted notes an item whose output is to be printed. Until that has
