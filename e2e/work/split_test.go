@@ -168,3 +168,14 @@ func TestRecordsAreSplitByTheDatasetsAttributes(t *testing.T) {
 		})
 	}
 }
+
+func TestPiecesThatRunTogetherHaveTheirOwnDirectories(t *testing.T) {
+	s := newSite(t)
+	s.Write("f", "a\nb\n")
+	run := s.Start("dsfs", "map", "-j", "2", "--split", "1", "f", "--",
+		"sh", "-c", `cd "$DSFS_WORKER_DIR" && cat >scratch && gate $0 && cat scratch`, "{#}")
+	s.awaitStarted("1", "2")
+	s.open("all")
+	assert.Equal(t, "a\nb\n", run.Wait().OK())
+	s.awaitNoTemporaries()
+}

@@ -137,6 +137,11 @@ func (s *split) transformPiece(ctx context.Context, p *piece, lane int) {
 }
 
 func (s *split) attempt(ctx context.Context, p *piece, lane int) error {
+	// The pieces run at the same time, so each lane is a worker of its own.
+	dir := s.dir + "/lane-" + strconv.Itoa(lane)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return spool.Explain(err)
+	}
 	stdin, feed, err := os.Pipe()
 	if err != nil {
 		return err
@@ -151,7 +156,7 @@ func (s *split) attempt(ctx context.Context, p *piece, lane int) error {
 	c := s.command(stdin, p.stdout)
 	c.piece, c.stderr = true, p.stderr
 	c.argv = s.Recipe.Args(template.Values{Input: string(s.Item.Input), Number: p.number, Worker: lane})
-	c.env = override(c.env, EnvWorker+"="+strconv.Itoa(lane))
+	c.env = override(c.env, EnvWorker+"="+strconv.Itoa(lane), EnvWorkerDir+"="+dir)
 	err = c.execute(ctx)
 	_ = errors.Join(feed.Close(), stdin.Close()) // this ends a feed that nothing reads
 	return errors.Join(<-fed, err)
