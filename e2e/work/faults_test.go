@@ -166,3 +166,16 @@ func TestKillsAtRandomNeverTransformAFileTwice(t *testing.T) {
 	assert.Equal(t, strings.Repeat("x+\n", files), s.Sh("cat *").OK())
 	assert.Len(t, s.stored(), files)
 }
+
+func TestAWorkerThatIsKilledWhileIdleFailsNoItem(t *testing.T) {
+	q := newSite(t).newQueue("-j", "1")
+	q.add("echo $PPID")
+	worker := decode[int](t, q.do("wait").OK())
+	require.NoError(t, syscall.Kill(worker, syscall.SIGKILL))
+	rig.Eventually(t, "the end of the worker's threads", func() bool {
+		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", worker))
+		return !rig.Alive(worker) && len(threads) <= 1
+	})
+	q.add("echo ran", "--old", "f")
+	assert.Equal(t, "ran\n", q.do("sync").OK())
+}

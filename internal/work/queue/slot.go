@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -90,11 +91,17 @@ func (s *slot) serve() {
 
 // perform runs an item, and ends it.
 func (s *slot) perform(it *item) {
+	q := s.q
 	verdict, output, err := s.run(it)
+	if errors.Is(err, worker.ErrIdleDeath) {
+		q.mu.Lock()
+		s.process = nil
+		q.mu.Unlock()
+		verdict, output, err = s.run(it)
+	}
 	if it.job != nil {
 		it.job.Close()
 	}
-	q := s.q
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if err != nil {

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,9 @@ import (
 
 // stopTime is how long a worker has to stop its task before it is killed too.
 const stopTime = 5 * time.Second
+
+// ErrIdleDeath says that a worker died before it was given the task.
+var ErrIdleDeath = errors.New("before it was given the task")
 
 // A Process is a worker, as its runner sees it.
 type Process struct {
@@ -105,7 +109,7 @@ func (p *Process) Run(ctx context.Context, task Task, job *ctl.Job, listener Lis
 		files = append(files, job.File())
 	}
 	if p.link.send(order{Task: &task, Files: len(files)}, files...) != nil {
-		return Verdict{}, Output{}, p.bury()
+		return Verdict{}, Output{}, fmt.Errorf("%w, %w", p.bury(), ErrIdleDeath)
 	}
 	defer p.stopWith(ctx)()
 	for {
