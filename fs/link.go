@@ -22,16 +22,23 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 	if op.at, op.waitsAt = at, []*node{at.dir}; source.dir != nil {
 		op.waitsAt = append(op.waitsAt, source.dir)
 	}
+	var cached bool
 	op.plan = func() (locks.Request, error) {
 		claims := f.claim(nil, f.nodes.name(at), fileID{}, 0, enq.Exclusive)
 		if source.dir != nil {
 			_ = f.inspect(source) // then it does not exist
+			cached = f.nodes.aboutToMove(source.place, &source.st)
 			claims = f.claim(claims, source.name, idOf(&source.st), links(&source.st)+1, enq.Exclusive)
 		}
 		return locks.Request{Kind: locks.FileCall, Claims: claims, Writes: true}, nil
 	}
 	op.act = func(hold **locks.Hold) error {
 		if source.dir != nil && f.nodes.find(&source.st) != n {
+			return errRewalk
+		}
+		// While the kernel has the old name cached, a thread that came by it could
+		// be taken to have come by the new. A second walk drops it.
+		if cached && op.caller.TID != 0 && !op.parked.isOf(op) {
 			return errRewalk
 		}
 		return f.inDirectory(at, func(dir int) error {
