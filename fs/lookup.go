@@ -168,6 +168,9 @@ func (f *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fus
 		return err
 	})
 	if err == unix.ENOENT { // replaced since it was looked up
+		if former := f.nodes.formerTarget(in.NodeId); former != nil {
+			return former, fuse.OK
+		}
 		err = unix.ESTALE
 	}
 	return target, f.status(err)

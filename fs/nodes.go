@@ -38,6 +38,8 @@ type node struct {
 	// attr is what the kernel was last told.
 	attr  fuse.Attr
 	trail trail
+	// target is where a symbolic link pointed, once it is to be removed.
+	target []byte
 }
 
 func (n *node) is(st *unix.Stat_t) bool { return idOf(st) == n.file && st.Mode&unix.S_IFMT == n.kind }

@@ -68,6 +68,9 @@ func (p *pinned) close() {
 
 // pin also checks that no survivor of an earlier daemon has the target open.
 func (f *fileSystem) pin(p *pinned, dir int, t *target) error {
+	if t.is(unix.S_IFLNK) {
+		f.nodes.keepTarget(dir, t)
+	}
 	if !t.is(unix.S_IFREG) || f.remote {
 		return nil
 	}

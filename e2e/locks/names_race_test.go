@@ -1,6 +1,7 @@
 package locks_test
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,4 +21,23 @@ input()`)...)
 	if assert.Len(t, rows, 1) {
 		assert.Equal(t, "f", rows[0].RName)
 	}
+}
+
+// As when a release is switched under those who read it.
+func TestSymlinkThatIsReplacedAlwaysLeadsSomewhere(t *testing.T) {
+	m := rig.New(t)
+	m.Write("release/f", "")
+	m.Sh(`ln -s release current`).OK()
+	switcher := m.Start(python(`while True:
+    os.symlink("release", "next")
+    os.rename("next", "current")`)...)
+	rig.Together(t, 3, func(int) error {
+		for range 4000 {
+			if _, err := os.Stat(m.Path("current/f")); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	switcher.Kill()
 }
