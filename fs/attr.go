@@ -64,7 +64,7 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 			return f.status(err)
 		}
 	}
-	return f.status(f.withNode(in.NodeId, func(n *node, fd int, st *unix.Stat_t) error {
+	err := f.withNode(in.NodeId, func(n *node, fd int, st *unix.Stat_t) error {
 		if isEmpty(in) && !mayDropPrivileges(callerOf(&in.InHeader).UID, n, st) {
 			return unix.EPERM
 		}
@@ -77,7 +77,16 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 		out.Attr = f.nodes.describe(n, st)
 		out.SetTimeout(f.attrLife())
 		return nil
-	}))
+	})
+	if err != unix.ENOENT {
+		return f.status(err)
+	}
+	// A change to a file that was replaced since it was looked up goes with it.
+	if n, _ := f.nodes.get(in.NodeId); n != nil && f.nodes.attr(n).Nlink == 0 {
+		out.Attr = f.nodes.attr(n)
+		return fuse.OK
+	}
+	return fuse.ENOENT
 }
 
 // isEmpty reports whether a request only clears the set-id bits. The kernel sends

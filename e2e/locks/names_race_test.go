@@ -41,3 +41,20 @@ func TestSymlinkThatIsReplacedAlwaysLeadsSomewhere(t *testing.T) {
 	})
 	switcher.Kill()
 }
+
+func TestChmodOfAFileThatIsReplacedAlwaysFindsOne(t *testing.T) {
+	m := rig.New(t)
+	m.Write("f", "")
+	replacer := m.Start(python(`while True:
+    open("next", "w").close()
+    os.rename("next", "f")`)...)
+	rig.Together(t, 2, func(int) error {
+		for range 2000 {
+			if err := os.Chmod(m.Path("f"), 0o644); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	replacer.Kill()
+}
