@@ -90,6 +90,7 @@ func (q Queue) Add(recipe wire.Recipe, holds Holds, list *InputList) error {
 		return names, nil
 	}
 	add := func(inputs []string) (err error) {
+		paths = Paths{} // a pipe may have been silent for hours
 		items := make([]wire.Item, len(inputs))
 		for i, input := range inputs {
 			item := &items[i]

@@ -1,6 +1,8 @@
 package client
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,28 +15,64 @@ import (
 	"dsfs/internal/work/worker"
 )
 
-// Paths makes many paths canonical, and looks at each of their directories once.
-type Paths struct{ dirs map[string]string }
+// Paths makes many paths canonical, with few calls to the mount. It does not
+// see later changes to their directories.
+type Paths struct{ dirs map[string]*directory }
+
+type directory struct {
+	canonical string
+	visits    int
+	// links has the names of its symbolic links, once it has been listed.
+	links map[string]bool
+}
 
 // Canonical is ctl.Canonical.
 func (p *Paths) Canonical(path string) (string, error) {
-	dir, base := filepath.Split(path)
-	var st unix.Stat_t
-	if base == "" || base == "." || base == ".." || unix.Lstat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFLNK {
+	parent, base := filepath.Split(path)
+	if base == "" || base == "." || base == ".." {
 		return ctl.Canonical(path)
 	}
-	canonical, known := p.dirs[dir]
-	if !known {
-		var err error
-		if canonical, err = ctl.Canonical(dir + "."); err != nil {
+	dir := p.dirs[parent]
+	if dir == nil {
+		canonical, err := ctl.Canonical(parent + ".")
+		if err != nil {
 			return "", err
 		}
 		if p.dirs == nil {
-			p.dirs = map[string]string{}
+			p.dirs = map[string]*directory{}
 		}
-		p.dirs[dir] = canonical
+		dir = &directory{canonical: canonical}
+		p.dirs[parent] = dir
 	}
-	return filepath.Join(canonical, base), nil
+	if dir.hasLink(base) {
+		return ctl.Canonical(path)
+	}
+	return filepath.Join(dir.canonical, base), nil
+}
+
+func (d *directory) hasLink(name string) bool {
+	const worthListing = 100
+	if d.visits++; d.visits == worthListing {
+		d.list()
+	}
+	if d.links != nil {
+		return d.links[name]
+	}
+	var st unix.Stat_t
+	return unix.Lstat(d.canonical+"/"+name, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFLNK
+}
+
+func (d *directory) list() {
+	entries, err := os.ReadDir(d.canonical)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return // it may still be searched
+	}
+	d.links = map[string]bool{}
+	for _, entry := range entries {
+		if entry.Type() == fs.ModeSymlink {
+			d.links[entry.Name()] = true
+		}
+	}
 }
 
 // Resolve is m.Resolve.

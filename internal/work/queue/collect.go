@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
@@ -17,6 +18,7 @@ const (
 	MaxHandful = 256
 	// maxHistory is how many collected items stay in items.json.
 	maxHistory = 1000
+	gatherTime = 10 * time.Millisecond
 )
 
 // results are what has ended.
@@ -127,6 +129,16 @@ func (q *Queue) Collect(ctx context.Context, op wire.Op, whole bool, collect Col
 			return wire.Outcome{}, err
 		}
 		backlog -= len(handful)
+		q.gather()
+	}
+}
+
+// gather lets brief items pile up, as waking for each would slow them.
+func (q *Queue) gather() {
+	if q.done.ready.len() == 0 && q.counts.Queued > 2*q.config.Workers {
+		q.mu.Unlock()
+		defer q.mu.Lock()
+		time.Sleep(gatherTime)
 	}
 }
 
