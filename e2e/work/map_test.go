@@ -258,3 +258,9 @@ func TestWhatACommandWritesToItsOutputByNameIsNotReplaced(t *testing.T) {
 		assert.Equal(t, "old\nnew\nNEW\n", s.Sh("zcat a.gz; cat b c").OK())
 	})
 }
+
+func TestPrintedOutputThatMayBeIncompleteFailsTheMap(t *testing.T) {
+	s := newSite(t)
+	s.Write("f", "")
+	s.mapCommand("f", "--", "sh", "-c", "echo half; (sleep 600; echo rest) &").Exits(1, "left a background process")
+}

@@ -161,14 +161,14 @@ func (c *command) kill(unfinished bool) {
 	}
 }
 
-// judgeLeftovers fails a command whose output may be incomplete, if that was
-// to become a dataset, and otherwise says so.
+// judgeLeftovers fails a command whose output may be incomplete, if it is a
+// map's, and otherwise says so.
 func (c *command) judgeLeftovers(cutShort bool) error {
 	const text = "it left a background process that could still write to its output; wait for that, or redirect it"
 	switch {
 	case !cutShort:
 		return nil
-	case c.Item.Output != "":
+	case c.Recipe.Transform != nil:
 		return errors.New(text)
 	}
 	_, err := fmt.Fprintf(c.stderr, "dsfs: item %d: %s\n", c.Item.Number, text)
