@@ -228,3 +228,16 @@ func TestCtrlCStopsTheScriptThatRunsAMap(t *testing.T) {
 	require.NoError(t, syscall.Kill(-script.PID, syscall.SIGINT))
 	assert.Empty(t, script.Wait().Exits(130, "--resume").Stdout)
 }
+
+func TestATokenThatExpiresDoesNotCutASyncShort(t *testing.T) {
+	q := newSite(t).newQueue()
+	q.add("gate item; head -c 5M /dev/zero")
+	sync := q.StartSh("dsfs work sync " + q.name + " | { gate reader; wc -c; }")
+	q.await("the sync", func(s status) bool { return s.State == "closed" })
+	q.do("detach", "--ttl", "1ms").OK()
+	q.open("item")
+	q.await("the end of the work", func(s status) bool { return s.State == "finished" })
+	q.open("reader")
+	assert.Equal(t, "5242880\n", sync.Wait().OK())
+	q.awaitNoQueues()
+}

@@ -26,6 +26,8 @@ type Runner struct {
 	// collector is set if this process does the collecting.
 	collector bool
 	clients   sync.WaitGroup
+	// collecting is read-locked by each client that collects.
+	collecting sync.RWMutex
 	// unlinked is closed when the link has been, and fault then says whether
 	// that was unforeseen.
 	unlinked chan struct{}

@@ -126,6 +126,8 @@ func attend(conn *wire.Conn, limit *time.Duration) (context.Context, <-chan stru
 }
 
 func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, error) {
+	r.collecting.RLock()
+	defer r.collecting.RUnlock()
 	ctx, acks, cancel := attend(conn, request.Limit)
 	defer cancel()
 	w := bufio.NewWriterSize(conn, 128<<10)

@@ -84,6 +84,8 @@ func (r *Runner) expire(t *tenure) {
 		r.Queue.Close()
 		r.Queue.Resume()
 		r.Queue.AwaitFinish(context.Background())
+		r.collecting.Lock() // whoever is collecting gets the rest first
+		defer r.collecting.Unlock()
 		r.Leave("its detach token expired")
 	}
 }
