@@ -274,3 +274,12 @@ func TestTheResultOfAKilledWorkersItemGoesToNoOther(t *testing.T) {
 	assert.Empty(t, decode[collected](t, q.do("wait-one", "--json").OK()).Result)
 	q.do("sync").OK()
 }
+
+func TestTheTemporaryDirectoryMayBeRelative(t *testing.T) {
+	s := newSite(t)
+	s.Write("f", "a\nb\n")
+	const script = `export DSFS_MOUNT="$PWD" TMPDIR=scratch; cd "$GATES" && mkdir scratch &&
+		dsfs map --split 1 "$DSFS_MOUNT/f" -- sh -c 'cd "$DSFS_WORKER_DIR" && cat' &&
+		q=$(dsfs work new) && dsfs work queue $q -- echo c && dsfs work sync $q && rmdir scratch`
+	assert.Equal(t, "a\nb\nc\n", s.Sh(script).OK())
+}

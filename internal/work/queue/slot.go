@@ -176,7 +176,7 @@ func (s *slot) run(it *item) (worker.Verdict, worker.Output, error) {
 // startProcess starts a worker process, and the first time makes its directory.
 func (s *slot) startProcess() (*worker.Process, error) {
 	if s.dir == "" {
-		dir, err := os.MkdirTemp("", "dsfs-worker-")
+		dir, err := os.MkdirTemp(spool.Dir(), "dsfs-worker-")
 		if err != nil {
 			return nil, spool.Explain(err)
 		}

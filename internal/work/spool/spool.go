@@ -9,12 +9,23 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
 )
+
+// Dir returns the temporary directory, in a form that means the same to
+// runners, workers and items, whose working directories differ.
+func Dir() string {
+	dir := os.TempDir()
+	if abs, err := filepath.Abs(dir); err == nil && !filepath.IsAbs(dir) {
+		return abs
+	}
+	return dir
+}
 
 // Temp returns an unnamed file in the temporary directory.
 func Temp() (*os.File, error) {

@@ -88,7 +88,11 @@ func (p *Process) spawn() error {
 // Self returns a command that runs this dsfs, though it has since been
 // replaced by another version.
 func Self(subcommand string) *exec.Cmd {
-	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"dsfs", subcommand}, Dir: "/"}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"dsfs", subcommand}, Dir: "/"}
+	if dir := spool.Dir(); dir != os.TempDir() {
+		cmd.Env = append(os.Environ(), "TMPDIR="+dir)
+	}
+	return cmd
 }
 
 // Rename gives a process that Self started its usual name, in place of "exe".
