@@ -12,8 +12,8 @@ import (
 	"dsfs/internal/work/wire"
 )
 
-// StatusNothingLeft is the exit status of wait-one on an idle queue.
-const StatusNothingLeft = 3
+// statusNothingLeft is the exit status of wait-one on an idle queue.
+const statusNothingLeft = 3
 
 // Collect prints what wait-one, wait or sync collects. The error has the
 // command's exit status.
@@ -40,7 +40,7 @@ func (q Queue) Collect(op wire.Op, timeout *time.Duration, printer *Printer) err
 	case op == wire.Sync:
 		_, _ = io.Copy(io.Discard, conn) // it ends when the runner has exited
 	case op == wire.WaitOne && printer.Items == 0:
-		return cli.Exit(StatusNothingLeft, nil)
+		return cli.Exit(statusNothingLeft, nil)
 	case op == wire.WaitOne && printer.Failed > 0:
 		return cli.Exit(cli.StatusFailed, nil) // the printer has said why
 	}

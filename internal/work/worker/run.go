@@ -20,8 +20,8 @@ import (
 	"dsfs/internal/work/wire"
 )
 
-// MaxResult is the size limit of an item's result.
-const MaxResult = 16 << 20
+// maxResult is the size limit of an item's result.
+const maxResult = 16 << 20
 
 // resultFile is $DSFS_RESULT, within a worker's directory.
 const resultFile = "/result"
@@ -155,9 +155,9 @@ func (r *run) spoolResult() error {
 	}
 	file := os.NewFile(uintptr(fd), "$"+EnvResult)
 	defer file.Close()
-	n, err := io.Copy(&r.stdout, io.LimitReader(file, MaxResult+1))
-	if n > MaxResult {
-		err = fmt.Errorf("its result is over the limit of %d MiB; write it to a file, and give that file's name", MaxResult>>20)
+	n, err := io.Copy(&r.stdout, io.LimitReader(file, maxResult+1))
+	if n > maxResult {
+		err = fmt.Errorf("its result is over the limit of %d MiB; write it to a file, and give that file's name", maxResult>>20)
 	}
 	if err != nil {
 		r.stdout.Discard()
