@@ -163,7 +163,7 @@ func (s *Store) mayUnlink(u User, name string, file unix.Stat_t) error {
 // create makes an empty dataset. A generation takes its group's record format.
 func (s *Store) create(job Job, e entry) error {
 	return s.change(job, string(e.Dataset), func() error {
-		dir, base, err := s.OpenParent(string(e.Dataset))
+		dir, base, err := s.openParent(string(e.Dataset))
 		if err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ func (s *Store) inParent(u User, name string, f func(dir int, base string) error
 	var dir int
 	var base string
 	err := u.Do(func() (err error) {
-		dir, base, err = s.OpenParent(name)
+		dir, base, err = s.openParent(name)
 		return err
 	})
 	if err == unix.ENOENT || err == unix.ENOTDIR {

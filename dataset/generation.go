@@ -51,7 +51,7 @@ func (s *Store) inGroup(name string) bool {
 	if !IsGeneration(path.Base(name)) {
 		return false
 	}
-	dir, _, err := s.OpenParent(name)
+	dir, _, err := s.openParent(name)
 	if err != nil {
 		return false
 	}

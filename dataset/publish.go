@@ -17,7 +17,7 @@ func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func(
 	var dir int
 	var base string
 	err := u.Do(func() (err error) {
-		dir, base, err = t.store.OpenParent(name)
+		dir, base, err = t.store.openParent(name)
 		return err
 	})
 	if err != nil {

@@ -69,9 +69,9 @@ func (s *Store) OpenAt(name string, flags int, mode uint32) (int, error) {
 	return openBeneath(s.root, name, flags, mode)
 }
 
-// OpenParent returns an O_PATH descriptor of the directory that holds name,
+// openParent returns an O_PATH descriptor of the directory that holds name,
 // which the caller must close, and the last element of name.
-func (s *Store) OpenParent(name string) (dir int, base string, err error) {
+func (s *Store) openParent(name string) (dir int, base string, err error) {
 	dir, err = s.OpenAt(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0)
 	return dir, path.Base(name), err
 }

@@ -116,7 +116,7 @@ func TestANameMayBeLongerThanAPath(t *testing.T) {
 	name := "."
 	for len(name) < 2*unix.PathMax {
 		name = filepath.Join(name, strings.Repeat("x", 200))
-		dir, base, err := b.OpenParent(name)
+		dir, base, err := b.openParent(name)
 		require.NoError(t, err)
 		require.NoError(t, unix.Mkdirat(dir, base, 0o755))
 		unix.Close(dir)
