@@ -133,6 +133,8 @@ func (a *Allocation) forget() error {
 	err := st.dir.Remove(a.intentName(a.outcome, a.system))
 	if err == nil {
 		err = st.sync(a.dir)
+	} else if taken, _ := st.findIntent(a.dir); taken != "" && errors.Is(err, fs.ErrNotExist) {
+		return nil // the system that has renamed it needs the copies
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return unfinished(err)

@@ -155,3 +155,24 @@ func TestALeaseLostWhileAStepAwaitsItsTurnStopsTheStep(t *testing.T) {
 	require.ErrorIs(t, running.End(Abnormal), os.ErrDeadlineExceeded)
 	assert.Equal(t, "the next job's", b.read("out"))
 }
+
+func TestAJobFencedAsItBeginsLeavesAStandInItsCopies(t *testing.T) {
+	a, b, _ := sysplex(t)
+	a.write("f", "old")
+	var taken *Allocation
+	fenced := job
+	fenced.Fence = func() error {
+		jobs, err := b.journalled()
+		if len(jobs) == 0 {
+			return err
+		}
+		taken = jobs[0]
+		require.NoError(t, taken.record(Abnormal))
+		return os.ErrDeadlineExceeded
+	}
+	_, err := a.Allocate(t.Context(), fenced, []DD{restored("f")})
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+	b.write("f", "half copied back")
+	require.NoError(t, taken.End(Abnormal))
+	assert.Equal(t, "old", b.read("f"))
+}
