@@ -23,9 +23,12 @@ func (s *Server) Publish(u dataset.User, inode uint64, name string, inPlace bool
 	defer func() { expire() }()
 	return t.use(func(file *dataset.Temp) error {
 		return file.Publish(u, name, inPlace, func(step func() error) (err error) {
-			if err = check(); err == nil {
-				expire, err = s.files.change(name, step)
-			}
+			expire, err = s.files.change(name, func() error {
+				if err := check(); err != nil {
+					return err
+				}
+				return step()
+			})
 			return err
 		})
 	})
