@@ -8,8 +8,9 @@ import (
 )
 
 // Publish atomically makes the file the dataset called name, if the user may.
-// A dataset that it replaces passes on its record attributes or, with inPlace,
-// its owner, mode and every extended attribute; and the change is then durable.
+// A dataset that it replaces passes on its permissions, its record attributes
+// and, if it can, its owner; and the change is then durable. With inPlace it
+// must pass on its owner, and every extended attribute.
 //
 // Publish runs the one step that changes the name through commit, so that the
 // caller can keep its own view of names in step without waiting for the disk.
@@ -76,23 +77,29 @@ func (u User) barredBySticky(dir, file unix.Stat_t) bool {
 
 // inherit copies what the new content keeps of the file that old has open.
 func (t *Temp) inherit(u User, old int, everything bool) error {
-	if !everything {
-		return copyXattrs(old, t.FD, isRecordAttr)
-	}
 	var st unix.Stat_t
 	if err := unix.Fstat(old, &st); err != nil {
 		return err
 	}
 	if err := unix.Fchown(t.FD, int(st.Uid), int(st.Gid)); err != nil {
-		return fmt.Errorf("keep its owner: %w", err)
+		if everything {
+			return fmt.Errorf("keep its owner: %w", err)
+		}
+		if unix.Fchown(t.FD, -1, int(st.Gid)) != nil {
+			st.Mode &^= unix.S_IRWXG // those rights were another group's
+		}
 	}
 	// New content loses its privileges, as it would by being written. An ACL
 	// from the directory's default must not linger either.
-	_ = unix.Fremovexattr(t.FD, "system.posix_acl_access")
-	if err := copyXattrs(old, t.FD, func(key string) bool { return key != "security.capability" }); err != nil {
+	const acl = "system.posix_acl_access"
+	_ = unix.Fremovexattr(t.FD, acl)
+	kept := func(key string) bool {
+		return everything && key != "security.capability" || key == acl || isRecordAttr(key)
+	}
+	if err := copyXattrs(old, t.FD, kept); err != nil {
 		return err
 	}
-	if u.UID != 0 {
+	if u.UID != 0 || !everything {
 		st.Mode &^= unix.S_ISUID | unix.S_ISGID
 	}
 	return unix.Fchmod(t.FD, st.Mode&0o7777)

@@ -23,7 +23,7 @@ func TestPublishKeepsWhatItShould(t *testing.T) {
 		inPlace bool
 		mode    uint32
 		note    string
-	}{{false, 0o600, absent}, {true, 0o751, "mine"}} {
+	}{{false, 0o751, absent}, {true, 0o751, "mine"}} {
 		b := newBed(t)
 		require.NoError(t, b.publish("f", "first", c.inPlace))
 		assert.Equal(t, "first", b.read("f"))
