@@ -271,6 +271,16 @@ print("interrupted", "twice" if signal.sigtimedwait([signal.SIGINT], 0.3) else "
 	assert.Contains(t, p.Wait().OK(), "interrupted once")
 }
 
+func TestCtrlCStopsTheScriptThatRunsAJob(t *testing.T) {
+	m := rig.New(t)
+	m.Write("script", `dsfs run --old f -- sh -c 'echo held; exec sleep 60'; echo went on`)
+	p := m.Start("script", "-qec", "exec env --default-signal=INT bash script", "/dev/null")
+	p.AwaitOutput("held")
+	_, err := p.Stdin.Write([]byte("\x03"))
+	require.NoError(t, err)
+	assert.NotContains(t, p.Wait().Exits(130).Stdout, "went on")
+}
+
 func TestPathsAreTheUsersOwn(t *testing.T) {
 	m := rig.New(t)
 	m.Write("d/real", "")

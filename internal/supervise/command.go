@@ -98,19 +98,19 @@ func (c *command) reap() {
 
 // forward passes a signal on, unless the terminal has sent it to both.
 func (c *command) forward(sig os.Signal) {
-	if (sig == unix.SIGINT || sig == unix.SIGQUIT) && c.inForeground() {
+	if (sig == unix.SIGINT || sig == unix.SIGQUIT) && inForeground(c.pid) {
 		return
 	}
 	_ = unix.Kill(c.pid, sig.(syscall.Signal)) // it may have just exited
 }
 
-func (c *command) inForeground() bool {
+func inForeground(pid int) bool {
 	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(tty)
 	foreground, err := unix.IoctlGetInt(tty, unix.TIOCGPGRP)
-	group, _ := unix.Getpgid(c.pid)
+	group, _ := unix.Getpgid(pid)
 	return err == nil && group == foreground
 }

@@ -100,6 +100,10 @@ func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, maxRC int
 	if err := job.End(abnormal); err != nil {
 		return cli.Exit(cli.StatusFailed, err)
 	}
+	// After Ctrl-C, a shell stops its script only if the wrapper too dies of it.
+	if status.Signaled() && status.Signal() == syscall.SIGINT && inForeground(os.Getpid()) {
+		return cli.Interrupted(syscall.SIGINT, nil)
+	}
 	if code != 0 {
 		return cli.Exit(code, nil)
 	}
