@@ -152,6 +152,15 @@ func TestHaltRetriesAndTimeout(t *testing.T) {
 	assert.Equal(t, "1\nsecond\n", s.Read("1"))
 }
 
+func TestResumeTellsProgramsOfOneNameApart(t *testing.T) {
+	s := newSite(t)
+	s.Write("f", "ab\n")
+	for dir, want := range map[string]string{"cat": "ab\n", "rev": "ba\n"} {
+		s.Sh(`mkdir $1; cd $1; ln -s "$(command -v $1)" p; dsfs map --resume --out ../out ../f -- ./p`, dir).OK()
+		assert.Equal(t, want, s.Read("out"))
+	}
+}
+
 func TestResumeRedoesWhatHasChanged(t *testing.T) {
 	s := newSite(t)
 	s.open("all")

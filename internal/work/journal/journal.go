@@ -17,6 +17,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -66,6 +67,9 @@ func EntryFor(recipe *wire.Recipe, item wire.Item, in, out Stamp) Entry {
 		input, in = "", Stamp{} // the output names it, and that version is gone
 	}
 	text := fmt.Appendf(nil, "%q %q %q %t %t %d %t", recipe.Command, input, item.Output, t.Split > 0, t.CSV, t.Header, t.RepeatHeader)
+	if program := recipe.Command[0]; strings.Contains(string(program), "/") { // ./p is another command in another directory
+		text = fmt.Appendf(text, " %q", filepath.Clean(recipe.Path(program)))
+	}
 	for _, n := range []int64{in.Size, in.Modified, in.Changed, out.Size, out.Modified} {
 		text = binary.BigEndian.AppendUint64(text, uint64(n))
 	}
