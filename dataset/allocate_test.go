@@ -183,7 +183,7 @@ func TestEveryOutputIsFlushedBeforeAnInputIsDeleted(t *testing.T) {
 	require.NoError(t, err)
 	b.OnChange(func(_ string, step func() error) error {
 		_, err := unix.Read(opens, make([]byte, 4096))
-		assert.NoError(t, err, "the archive is not yet flushed")
+		require.NoError(t, err, "the archive is not yet flushed")
 		return step()
 	})
 	require.NoError(t, a.End(Normal))
