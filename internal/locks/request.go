@@ -213,36 +213,61 @@ func (h *Hold) blockers() []enq.Token {
 	return slices.Compact(tokens)
 }
 
-// judge applies an analysis, and withdraws h if it closes a certain cycle on
-// this host.
+// judge applies an analysis, and breaks the certain cycles on this host that pass
+// through h. It fails if h is the victim.
 func (h *Hold) judge(a *analysis) error {
 	s := h.s
 	s.judging.Lock()
 	defer s.judging.Unlock()
 	h.relate(a)
 	h.examined = true
-	cycle := h.entry.Deadlock()
-	if cycle == nil || !cycle.Certain {
-		return nil
-	}
-	for i, token := range cycle.Tokens {
-		other, next := s.find(token), s.find(cycle.Tokens[(i+1)%len(cycle.Tokens)])
-		if other == nil || next == nil {
+	for {
+		cycle := h.entry.Deadlock()
+		if cycle == nil || !cycle.Certain {
 			return nil
 		}
-		if !other.examined && !next.pins(token) {
+		victim := h.victim(cycle, a)
+		if victim == nil {
+			return nil
+		}
+		logged, told := s.viewAsRoot().cycle(*cycle), s.View(victim.request.Party.Caller).cycle(*cycle)
+		err := refusal(syscall.EDEADLK, "deadlock: "+told.Description+"; "+declareRemedy)
+		if !victim.abort(err, EventDeadlock) {
+			return nil
+		}
+		s.metrics.deadlocks.Add(1)
+		s.opts.Log.Warn("deadlock broken", "victim", victim.token, "cycle", logged.Description)
+		if victim == h {
+			return err
+		}
+	}
+}
+
+// victim returns the request that closed a cycle through h, or nil if the cycle
+// is not to be broken now. The caller has s.judging.
+func (h *Hold) victim(cycle *enq.Cycle, a *analysis) *Hold {
+	members := make([]*Hold, len(cycle.Tokens))
+	for i, token := range cycle.Tokens {
+		if members[i] = h.s.find(token); members[i] == nil {
+			return nil
+		}
+	}
+	for i, other := range members {
+		if !other.examined && !members[(i+1)%len(members)].pins(other.token) {
 			a.unsure = true // it may prove to be inside the hold that it seems to wait for
 			return nil
 		}
 	}
-	logged, told := s.viewAsRoot().cycle(*cycle), s.View(h.request.Party.Caller).cycle(*cycle)
-	err := refusal(syscall.EDEADLK, "deadlock: "+told.Description+"; "+declareRemedy)
-	if !h.abort(err, EventDeadlock) {
-		return nil
+	// Requests are not judged in order. If a later one has queued behind h, that
+	// closed the cycle, and h may well hold nothing.
+	victim := h
+	for _, behind := range slices.Backward(members[1:]) {
+		if behind.entry.Held() || behind.seq < victim.seq {
+			break
+		}
+		victim = behind
 	}
-	s.metrics.deadlocks.Add(1)
-	s.opts.Log.Warn("deadlock broken", "victim", h.token, "cycle", logged.Description)
-	return err
+	return victim
 }
 
 // pins reports whether h waits, and certainly pins a hold.
