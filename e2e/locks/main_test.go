@@ -28,8 +28,8 @@ const (
 func testdata(name string) string { return rig.Source(filepath.Join("e2e/locks/testdata", name)) }
 
 // python returns the command for a single-threaded Python program.
-func python(program string) []string {
-	return []string{"python3", "-ISuc", "import os, sys\n" + program}
+func python(program string, args ...string) []string {
+	return append([]string{"python3", "-ISuc", "import os, sys\n" + program}, args...)
 }
 
 // open opens a file from the test's own process, which has many threads.
