@@ -12,18 +12,22 @@ import (
 // writeDurably gives a file in StateDir its name only once it is whole.
 func (st *state) writeDurably(name string, data []byte) error {
 	draft := path.Join(path.Dir(name), "draft")
-	f, err := st.dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err := st.writeDraft(draft, data); err != nil {
 		return err
 	}
 	if err := st.dir.Rename(draft, name); err != nil {
 		return err
 	}
 	return st.sync(path.Dir(name))
+}
+
+func (st *state) writeDraft(name string, data []byte) error {
+	f, err := st.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return errors.Join(err, f.Sync(), f.Close())
 }
 
 // sync makes the names in a directory of StateDir durable.

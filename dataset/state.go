@@ -176,16 +176,14 @@ func (st *state) settle(name, first string) (string, error) {
 		return "", nil
 	}
 	draft := name + "." + uniqueName()
-	f, err := st.dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return "", err
-	}
 	defer func() { _ = st.dir.Remove(draft) }()
-	_, err = f.WriteString(first + "\n")
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err := st.writeDraft(draft, []byte(first+"\n")); err != nil {
 		return "", err
 	}
 	if err := st.dir.Link(draft, name); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	if err := st.sync("."); err != nil {
 		return "", err
 	}
 	return st.settle(name, first)
