@@ -25,6 +25,8 @@ type handle struct {
 	// bequest is the hold of a file that was given its name after it was
 	// opened. It is guarded by the node's mu.
 	bequest *locks.Hold
+	// version is that of the file when it was opened.
+	version version
 	// appends is set inside a job that has the dataset with status mod.
 	appends bool
 	temp    *temp

@@ -211,6 +211,7 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 	op.plan = func() (locks.Request, error) {
 		return locks.Request{Kind: locks.FileCall, Claims: f.claimNode(op, enq.Exclusive), Writes: true}, nil
 	}
+	op.node.truncatedBy(c.caller.TID)
 	// Cutting a large file is slow, so it is done outside the names lock.
 	var h handle
 	op.act = func(hold **locks.Hold) error {
@@ -232,6 +233,7 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 	defer release(h.hold)
 	// The next holder may get in before the kernel has had the answer.
 	defer f.conn.ExpireAttributes(in.NodeId)
+	defer op.node.truncatedBy(c.caller.TID)
 	defer unix.Close(h.fd)
 	return h.truncate(size)
 }

@@ -30,13 +30,7 @@ type opens struct {
 	backing int32
 	// mappable is set once an open could have left a writable mapping behind.
 	mappable bool
-	// cached is the version of the file that the kernel's pages are of.
-	cached version
-}
-
-type version struct {
-	size              int64
-	modified, changed unix.Timespec
+	cache    pageCache
 }
 
 func (o *opens) isOpen() bool {
@@ -134,33 +128,6 @@ func (f *fileSystem) attach(h *handle, st *unix.Stat_t, out *fuse.OpenOut) error
 	return nil
 }
 
-// openFlags chooses among passthrough, the page cache and direct transfers. The
-// caller has the node's mu.
-func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
-	o, flags := &h.node.opens, uint32(0)
-	if !f.remote || !writes(h.flags) {
-		flags |= fuse.FOPEN_NOFLUSH
-	}
-	if f.Shared || h.appends {
-		flags |= fuse.FOPEN_DIRECT_IO
-	}
-	now, was := version{st.Size, st.Mtim, st.Ctim}, o.cached
-	o.cached = now
-	switch {
-	case o.backing != 0:
-		flags |= fuse.FOPEN_PASSTHROUGH
-	case h.flags&unix.O_ACCMODE == unix.O_WRONLY:
-		// What is only written need not be cached on both sides.
-		flags |= fuse.FOPEN_DIRECT_IO
-	case now == was && flags&fuse.FOPEN_DIRECT_IO == 0:
-		flags |= fuse.FOPEN_KEEP_CACHE
-	}
-	if writes(h.flags) {
-		o.cached = version{}
-	}
-	return flags
-}
-
 // detach closes a handle, and returns its bequest.
 func (f *fileSystem) detach(h *handle) *locks.Hold {
 	o := &h.node.opens
@@ -173,6 +140,7 @@ func (f *fileSystem) detach(h *handle) *locks.Hold {
 	if h.hold != nil && writes(h.flags) {
 		o.writers--
 	}
+	o.cache.closed(h)
 	if len(o.handles) > 0 {
 		if o.writers == 0 && o.lock == unix.LOCK_EX {
 			o.setLock(unix.LOCK_SH)

@@ -1,6 +1,7 @@
 package locks_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -302,4 +303,23 @@ func TestGrantThatNobodyClaimsExpires(t *testing.T) {
 		creator.Wait().OK()
 		remover.Kill()
 	}
+}
+
+// The kernel takes a file's new size only after the daemon has answered.
+func TestReaderAfterTruncateSeesNoPadding(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Write("f", "data")
+		rig.Together(t, 6, func(i int) error {
+			for range 700 {
+				if i < 2 {
+					if err := errors.Join(os.WriteFile(m.Path("f"), []byte("data"), 0), os.Truncate(m.Path("f"), 1)); err != nil {
+						return err
+					}
+				} else if text, err := os.ReadFile(m.Path("f")); string(text) != "data" && string(text) != "d" {
+					return errors.Join(fmt.Errorf("read %q", text), err)
+				}
+			}
+			return nil
+		})
+	})
 }

@@ -1,0 +1,83 @@
+package fs
+
+import (
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// A version tells one content of a file from another.
+type version struct {
+	size              int64
+	modified, changed unix.Timespec
+}
+
+// pageCache is what is known of the kernel's cache of a file. It is guarded by
+// the node's mu.
+type pageCache struct {
+	// opened is the version that the latest readers found, and kept the one
+	// that the pages are known to be of. The kernel drops older pages only as an
+	// open returns, so that is known once such a reader has closed.
+	opened, kept version
+	// truncated is when truncate(2) was last called, and truncator by whom, if
+	// no other thread has come since.
+	truncated time.Time
+	truncator int
+}
+
+// truncateLag is the longest that a thread is expected to take to wake.
+const truncateLag = 5 * time.Second
+
+func (o *opens) truncatedBy(tid int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.cache.sizeInDoubt(tid) {
+		tid = 0
+	}
+	o.cache = pageCache{truncated: time.Now(), truncator: tid}
+}
+
+// sizeInDoubt reports whether the kernel may still have the size from before a
+// truncate(2), and so pad a cached read with zeros. It takes the new size only
+// when the truncating thread wakes, which is after its hold has gone. A thread
+// that has the file to itself is spared, since before Linux 6.6 it could not
+// map a file that is not cached.
+func (c *pageCache) sizeInDoubt(tid int) bool {
+	if tid != c.truncator {
+		c.truncator = 0
+	}
+	return c.truncator == 0 && time.Since(c.truncated) < truncateLag
+}
+
+func (c *pageCache) closed(h *handle) {
+	if h.version == c.opened {
+		c.kept = c.opened
+	}
+}
+
+// openFlags chooses among passthrough, the page cache and direct transfers. The
+// caller has the node's mu.
+func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
+	o, flags := &h.node.opens, uint32(0)
+	if !f.remote || !writes(h.flags) {
+		flags |= fuse.FOPEN_NOFLUSH
+	}
+	if f.Shared || h.appends || o.backing == 0 && o.cache.sizeInDoubt(h.tid) {
+		flags |= fuse.FOPEN_DIRECT_IO
+	}
+	h.version = version{st.Size, st.Mtim, st.Ctim}
+	switch {
+	case o.backing != 0:
+		flags |= fuse.FOPEN_PASSTHROUGH
+	case h.flags&unix.O_ACCMODE == unix.O_WRONLY:
+		// What is only written need not be cached on both sides.
+		flags |= fuse.FOPEN_DIRECT_IO
+	case h.version == o.cache.kept && flags&fuse.FOPEN_DIRECT_IO == 0:
+		flags |= fuse.FOPEN_KEEP_CACHE
+	}
+	if o.cache.opened = h.version; writes(h.flags) {
+		o.cache.opened, o.cache.kept = version{}, version{}
+	}
+	return flags
+}
