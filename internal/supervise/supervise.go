@@ -32,6 +32,7 @@ const (
 // Run runs argv as a job. The error carries the command's status, unless that is
 // 0. A status above maxRC is an abnormal end.
 func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, maxRC int) error {
+	signals := newRelay()
 	var err error
 	if spec.Mark, err = proc.Mark(); err != nil {
 		return err
@@ -54,24 +55,34 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, max
 		job.Close()
 		return err
 	}
-	c, err := start(m, argv, settings(m, spec, job))
+	pid, err := start(m, argv, settings(m, spec, job), signals)
 	if err != nil {
 		return errors.Join(err, job.EndUnstarted())
 	}
+	stop := watch(job)
+	status := reap(pid)
+	if lost := stop(); lost {
+		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", job.End(true)))
+	}
+	return finish(job, spec, status, maxRC)
+}
 
-	var lost <-chan struct{}
-	for watch := time.After(watchDelay); ; {
+// watch kills the command if the job's holds are lost. The job is its own until
+// stop, which reports whether they were.
+func watch(job *ctl.Job) (stop func() (lost bool)) {
+	exited, verdict := make(chan struct{}), make(chan bool)
+	timer := time.AfterFunc(watchDelay, func() {
 		select {
-		case <-watch:
-			lost = job.Watch()
-		case sig := <-c.signals:
-			c.forward(sig)
-		case <-lost:
+		case <-job.Watch():
 			proc.KillDescendants(os.Getpid())
-			return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", job.End(true)))
-		case status := <-c.exited:
-			return finish(job, spec, status, maxRC)
+			verdict <- true
+		case <-exited:
+			verdict <- false
 		}
+	})
+	return func() bool {
+		close(exited)
+		return !timer.Stop() && <-verdict
 	}
 }
 
