@@ -25,7 +25,7 @@ const (
 	// MaxWrite is the most data that one request may carry.
 	MaxWrite = 1 << 20
 	// slowRequest is what a request must take to be worth a change of leader.
-	slowRequest = 100 * time.Microsecond
+	slowRequest = 250 * time.Microsecond
 	// watchdogTick is how long a slow request may hold up the others.
 	watchdogTick = 2 * time.Millisecond
 )

@@ -25,7 +25,7 @@ func (c *Conn) Settle() {
 		return
 	}
 	for start := time.Now(); c.queued() && time.Since(start) < drainLimit; {
-		time.Sleep(spinWindow)
+		time.Sleep(drainLimit / 100)
 	}
 	c.awaitUnsettled()
 }

@@ -11,8 +11,8 @@ import (
 
 const (
 	// spinWindow is how long the leader looks for the next request before it
-	// sleeps. Waking it would cost the client about half as much.
-	spinWindow = 50 * time.Microsecond
+	// sleeps. On a virtual machine, waking a sleeper can take half as long.
+	spinWindow = 200 * time.Microsecond
 	// loadCheck is how often it asks whether a processor is to spare.
 	loadCheck = 2 * time.Millisecond
 	// calmChecks is how many answers in a row must be yes.
