@@ -1,0 +1,71 @@
+package supervise
+
+import (
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A relay passes signals on to the command. Until there is one, they have their
+// usual effect.
+type relay struct {
+	mu      sync.Mutex
+	command int
+}
+
+// newRelay returns at once. Catching a signal takes Go a trip to another
+// thread, and those trips are made while the job is being obtained.
+func newRelay() *relay {
+	r := &relay{}
+	r.mu.Lock()
+	go func() {
+		// One that is ignored, as under nohup, must stay so in the command.
+		relayed := []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2}
+		signals := make(chan os.Signal, 8)
+		signal.Notify(signals, slices.DeleteFunc(relayed, signal.Ignored)...)
+		r.mu.Unlock()
+		for sig := range signals {
+			r.pass(sig.(syscall.Signal))
+		}
+	}()
+	return r
+}
+
+// direct sends signals to the process that start starts.
+func (r *relay) direct(start func() (pid int)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.command = start()
+}
+
+func (r *relay) pass(sig syscall.Signal) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.command == 0 && sig == unix.SIGINT: // a shell stops its script only if this kills
+		signal.Reset(sig)
+		_ = unix.Kill(os.Getpid(), sig)
+		select {}
+	case r.command == 0:
+		os.Exit(128 + int(sig))
+	case (sig == unix.SIGINT || sig == unix.SIGQUIT) && inForeground(r.command):
+		// The terminal has sent it to both.
+	default:
+		_ = unix.Kill(r.command, sig) // it may have just exited
+	}
+}
+
+func inForeground(pid int) bool {
+	tty, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(tty)
+	foreground, err := unix.IoctlGetInt(tty, unix.TIOCGPGRP)
+	group, _ := unix.Getpgid(pid)
+	return err == nil && group == foreground
+}
