@@ -46,17 +46,23 @@ func (r *relay) pass(sig syscall.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.command == 0 && sig == unix.SIGINT: // a shell stops its script only if this kills
-		signal.Reset(sig)
-		_ = unix.Kill(os.Getpid(), sig)
-		select {}
 	case r.command == 0:
-		os.Exit(128 + int(sig))
+		die(sig) // with the lock, so that no command starts
 	case (sig == unix.SIGINT || sig == unix.SIGQUIT) && inForeground(r.command):
 		// The terminal has sent it to both.
 	default:
 		_ = unix.Kill(r.command, sig) // it may have just exited
 	}
+}
+
+func die(sig syscall.Signal) {
+	if sig != unix.SIGINT {
+		os.Exit(128 + int(sig))
+	}
+	// A shell stops its script only if SIGINT kills.
+	signal.Reset(sig)
+	_ = unix.Kill(os.Getpid(), sig)
+	select {}
 }
 
 func inForeground(pid int) bool {
