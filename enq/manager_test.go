@@ -2,7 +2,6 @@ package enq
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -32,11 +31,11 @@ func dataset(name string, mode Mode) Request {
 	return Request{Claims: []Claim{{Resource: Resource{QName: DatasetQName, RName: name}, Mode: mode}}}
 }
 
-func submit(tb testing.TB, m *Manager, r Request) *Enqueue {
-	tb.Helper()
+func submit(t *testing.T, m *Manager, r Request) *Enqueue {
+	t.Helper()
 	e, err := m.Submit(r)
-	require.NoError(tb, err)
-	tb.Cleanup(e.Release)
+	require.NoError(t, err)
+	t.Cleanup(e.Release)
 	return e
 }
 
@@ -127,23 +126,4 @@ func TestConcurrentJobsExcludeEachOther(t *testing.T) {
 	}
 	wg.Wait()
 	require.Equal(t, jobs*runs, counters[0]+counters[1]+counters[2]+counters[3]+counters[4])
-}
-
-// BenchmarkHandOff releases a hold, which grants the next of a long queue, and
-// joins that queue again, in a table that is half holds and half waiters.
-func BenchmarkHandOff(b *testing.B) {
-	for _, size := range []int{10, 1000, 100_000} {
-		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			m, hot := new(Manager), dataset("dir/hot", Exclusive)
-			var line []*Enqueue
-			for i := range size / 2 {
-				submit(b, m, dataset(fmt.Sprint("dir/", i), Shared))
-				line = append(line, submit(b, m, hot))
-			}
-			for i := 0; b.Loop(); i = (i + 1) % len(line) {
-				line[i].Release()
-				line[i], _ = m.Submit(hot)
-			}
-		})
-	}
 }
