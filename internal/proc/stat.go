@@ -34,12 +34,16 @@ type Stat struct {
 // ReadStat describes a process or a thread.
 func ReadStat(pid int) (Stat, error) {
 	var buf [1024]byte
-	data, err := read(pid, "stat", buf[:0])
+	data, err := readFile(statPath(pid), buf[:0])
 	if err != nil {
 		return Stat{}, err
 	}
 	return parseStat(pid, data)
 }
+
+// statPath is the thread's file, since the process's adds up the times of all
+// its threads at each read.
+func statPath(tid int) string { return path(tid, "task/"+strconv.Itoa(tid)+"/stat") }
 
 func parseStat(pid int, data []byte) (Stat, error) {
 	// The name may itself hold spaces and parentheses.

@@ -2,7 +2,6 @@ package proc
 
 import (
 	"bytes"
-	"strconv"
 	"sync"
 	"time"
 
@@ -59,8 +58,7 @@ func (c *Threads) Describe(tid int) Thread {
 
 func (s *threadSlot) open(tid int) {
 	s.close()
-	// The process's own stat file would add up the times of all its threads.
-	fd, err := unix.Open(path(tid, "task/"+strconv.Itoa(tid)+"/stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(statPath(tid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return
 	}
