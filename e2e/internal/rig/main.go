@@ -77,6 +77,10 @@ func run(m *testing.M, companions []string) (int, error) {
 	if err := errors.Join(os.Setenv("PATH", binDir+":"+os.Getenv("PATH")), os.Unsetenv("DSFS_MOUNT")); err != nil {
 		return 0, err
 	}
+	// The race detector would add a second to every command.
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 "+os.Getenv("GORACE")); err != nil {
+		return 0, err
+	}
 	return m.Run(), nil
 }
 
