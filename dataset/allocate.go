@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/fault"
 )
 
 // A Job is what the store knows of a job that allocates datasets.
@@ -30,15 +32,6 @@ func (j Job) fenced() error {
 	}
 	return j.Fence()
 }
-
-// A failure is an errno with a message that does better than the errno's own.
-type failure struct {
-	errno   unix.Errno
-	message string
-}
-
-func (f failure) Error() string { return f.message }
-func (f failure) Unwrap() error { return f.errno }
 
 // Allocate readies a job's datasets: it checks them all, saves those that may
 // be restored, journals what the job's end must do, and creates the new ones.
@@ -126,18 +119,18 @@ func (s *Store) examine(u User, dd DD) (exists bool, err error) {
 	st, err := s.Stat(name)
 	switch {
 	case err == unix.ENOENT && (dd.Status == SHR || dd.Status == OLD):
-		return false, failure{unix.ENOENT, fmt.Sprintf("%q does not exist, and status %s needs it; new or mod would create it", name, dd.Status)}
+		return false, fault.New(unix.ENOENT, fmt.Sprintf("%q does not exist, and status %s needs it; new or mod would create it", name, dd.Status))
 	case err == unix.ENOENT:
 		if err = s.access(path.Dir(name), unix.W_OK|unix.X_OK); err == unix.ENOENT {
-			err = failure{unix.ENOENT, fmt.Sprintf("the directory %q does not exist; make it first", path.Dir(name))}
+			err = fault.New(unix.ENOENT, fmt.Sprintf("the directory %q does not exist; make it first", path.Dir(name)))
 		}
 		return false, err
 	case err != nil:
 		return false, err
 	case dd.Status == New:
-		return true, failure{unix.EEXIST, fmt.Sprintf("%q already exists, and status new would create it; remove it, or use old or mod", name)}
+		return true, fault.New(unix.EEXIST, fmt.Sprintf("%q already exists, and status new would create it; remove it, or use old or mod", name))
 	case st.Mode&unix.S_IFMT != unix.S_IFREG && (dd.Status == Mod || dd.disposes()):
-		return true, failure{unix.EINVAL, fmt.Sprintf("%q is not a regular file, so it can only be shr or old, and kept", name)}
+		return true, fault.New(unix.EINVAL, fmt.Sprintf("%q is not a regular file, so it can only be shr or old, and kept", name))
 	case dd.Normal == Delete || dd.Abnormal == Delete:
 		if err := s.mayUnlink(u, name, st); err != nil {
 			return true, fmt.Errorf("%q could not be deleted: %w", name, err)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/fault"
 )
 
 const (
@@ -71,7 +73,7 @@ func (s *Store) Group(u User, name string) (*Group, error) {
 		g := &Group{name: name}
 		switch err := u.Do(func() error { return g.list(s) }); {
 		case err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ENODATA || err == unix.ENOTSUP:
-			return nil, failure{unix.ENOENT, fmt.Sprintf("%q is not a generation data group; make it one with 'dsfs alloc --gdg --limit N'", name)}
+			return nil, fault.New(unix.ENOENT, fmt.Sprintf("%q is not a generation data group; make it one with 'dsfs alloc --gdg --limit N'", name))
 		case err != nil:
 			return nil, fmt.Errorf("group %q: %w", name, err)
 		case before != nil && slices.Equal(before.rolledIn, g.rolledIn):
@@ -128,11 +130,11 @@ func (g *Group) leaveOutNew(jobs []*Allocation) {
 func (g *Group) Resolve(relative int) (string, error) {
 	switch have := min(len(g.rolledIn), g.limit); {
 	case relative > MaxGenerations:
-		return "", failure{unix.EINVAL, fmt.Sprintf("generation (%+d) of %q is past the highest, (+%d)", relative, g.name, MaxGenerations)}
+		return "", fault.New(unix.EINVAL, fmt.Sprintf("generation (%+d) of %q is past the highest, (+%d)", relative, g.name, MaxGenerations))
 	case relative > 0:
 		return generationName(g.name, g.highest+relative), nil
 	case relative <= -have:
-		return "", failure{unix.ENOENT, fmt.Sprintf("generation (%d) of %q does not exist: the group has %d", relative, g.name, have)}
+		return "", fault.New(unix.ENOENT, fmt.Sprintf("generation (%d) of %q does not exist: the group has %d", relative, g.name, have))
 	}
 	return generationName(g.name, g.rolledIn[len(g.rolledIn)-1+relative]), nil
 }

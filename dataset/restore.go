@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"dsfs/internal/fault"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -80,7 +82,7 @@ func (a *Allocation) openDataset(e entry, flags int) (file *os.File, st unix.Sta
 		}
 		if err = unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
 			_ = unix.Close(fd)
-			return errors.Join(err, failure{unix.EINVAL, "it is not a regular file"})
+			return errors.Join(err, fault.New(unix.EINVAL, "it is not a regular file"))
 		}
 		file = os.NewFile(uintptr(fd), string(e.Dataset))
 		return nil

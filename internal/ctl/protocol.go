@@ -1,8 +1,9 @@
 package ctl
 
 import (
-	"syscall"
 	"time"
+
+	"dsfs/internal/fault"
 )
 
 // JobFile is the control file through which jobs are run. One open is one
@@ -101,15 +102,6 @@ type Reply struct {
 	State State  `json:"state"`
 	Token string `json:"token,omitempty"`
 	// Datasets has the name that each of the job's DDs has come to mean.
-	Datasets []Text `json:"datasets,omitempty"`
-	Error    *Error `json:"error,omitempty"`
+	Datasets []Text       `json:"datasets,omitempty"`
+	Error    *fault.Error `json:"error,omitempty"`
 }
-
-// An Error is an errno with a message that names the cause and the remedy.
-type Error struct {
-	Errno   syscall.Errno `json:"errno"`
-	Message string        `json:"message"`
-}
-
-func (e *Error) Error() string { return e.Message }
-func (e *Error) Unwrap() error { return e.Errno }

@@ -16,7 +16,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/fs"
-	"dsfs/internal/control"
+	"dsfs/internal/ctlserver"
 	"dsfs/internal/fusedev"
 	"dsfs/internal/job"
 	"dsfs/internal/locks"
@@ -151,7 +151,7 @@ func (d *daemon) mount() error {
 }
 
 func (d *daemon) serve(ctx context.Context, ready func()) error {
-	tree := control.New(control.Options{
+	tree := ctlserver.New(ctlserver.Options{
 		Locks: d.locks, Jobs: d.jobs, Store: d.store, Status: d.status, Log: d.storedLog,
 		Trees: map[string]vfile.Tree{wire.Dir: registry.New(d.store.ResumeDir)},
 	})

@@ -8,6 +8,7 @@ import (
 	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 )
 
 const (
@@ -20,10 +21,10 @@ const (
 // Claims returns what a job must claim, if the user may hold it all.
 func (m *Manager) Claims(u dataset.User, spec *ctl.JobSpec) ([]enq.Claim, error) {
 	if n := len(spec.SHR) + len(spec.OLD); n > maxDatasets {
-		return nil, failure(syscall.E2BIG, fmt.Sprintf("the job names %d datasets, and the limit is %d; hold their directory instead", n, maxDatasets))
+		return nil, fault.New(syscall.E2BIG, fmt.Sprintf("the job names %d datasets, and the limit is %d; hold their directory instead", n, maxDatasets))
 	}
 	if max(len(spec.Name), len(spec.Command)) > maxLabel {
-		return nil, failure(syscall.E2BIG, fmt.Sprintf("a job's name may have at most %d bytes", maxLabel))
+		return nil, fault.New(syscall.E2BIG, fmt.Sprintf("a job's name may have at most %d bytes", maxLabel))
 	}
 	var claims []enq.Claim
 	names := [...][]ctl.Text{enq.Shared: spec.SHR, enq.Exclusive: spec.OLD}

@@ -11,6 +11,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/proc"
 )
 
@@ -30,7 +31,7 @@ func (j *job) allocate() (err error) {
 			continue
 		}
 		if appends = append(appends, name); j.m.Locks.Exempt(name) {
-			return dd.Wrap(failure(syscall.EINVAL, ctl.Quote(name)+" is exempt from enqueues, so mod cannot make its writes append; use old, and open it to append"))
+			return dd.Wrap(fault.New(syscall.EINVAL, ctl.Quote(name)+" is exempt from enqueues, so mod cannot make its writes append; use old, and open it to append"))
 		}
 	}
 	if len(dds) == 0 {
@@ -85,7 +86,7 @@ func (m *Manager) endSteps(s *session) {
 	for other := range m.sessions {
 		if s.encloses(other) {
 			steps = append(steps, other)
-			other.abandon(failure(syscall.ECANCELED, "the job that encloses it has failed"))
+			other.abandon(fault.New(syscall.ECANCELED, "the job that encloses it has failed"))
 		}
 	}
 	m.mu.Unlock()

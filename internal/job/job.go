@@ -11,6 +11,7 @@ import (
 	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/proc"
 )
@@ -33,7 +34,7 @@ func (j *job) run() {
 	defer func() {
 		if cause := recover(); cause != nil {
 			j.m.Log.Error("a job failed with a panic", "cause", cause, "stack", string(debug.Stack()))
-			j.lose(failure(syscall.EIO, "the daemon failed; see its log"))
+			j.lose(fault.New(syscall.EIO, "the daemon failed; see its log"))
 		}
 	}()
 	err := j.prepare()
@@ -74,7 +75,7 @@ func (j *job) prepare() (err error) {
 		return nil
 	}
 	if err := ctl.CheckDDs(j.spec.DDs); err != nil {
-		return failure(syscall.EINVAL, err.Error())
+		return fault.New(syscall.EINVAL, err.Error())
 	}
 	j.m.setOrigin(j.session, proc.Lineage(j.party.Process().PID))
 	j.datasets, err = j.locate(true)
@@ -163,7 +164,7 @@ func (j *job) publish(p *ctl.Publish) error {
 		return err
 	}
 	if !j.hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
-		return failure(syscall.EPERM, "the job does not hold it OLD")
+		return fault.New(syscall.EPERM, "the job does not hold it OLD")
 	}
 	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, j.hold.Check)
 }

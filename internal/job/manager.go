@@ -11,6 +11,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/proc"
 	"dsfs/internal/vfile"
@@ -40,7 +41,7 @@ type Manager struct {
 	sessions map[*session]struct{}
 }
 
-var errStopped = failure(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
+var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
 
 // Open starts the session of one job.
 func (m *Manager) Open() vfile.Stream {

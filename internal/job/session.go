@@ -12,6 +12,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/proc"
 	"dsfs/internal/vfile"
@@ -144,11 +145,7 @@ func (s *session) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 
 func (s *session) reply(r ctl.Reply, err error) {
 	if err != nil {
-		errno, ok := errors.AsType[syscall.Errno](err)
-		if !ok {
-			errno = syscall.EIO
-		}
-		r.Error = &ctl.Error{Errno: errno, Message: err.Error()}
+		r.Error = fault.From(err)
 	}
 	line, _ := json.Marshal(r) // a Reply always can be
 	s.mu.Lock()
@@ -168,8 +165,4 @@ func (s *session) Wait(done <-chan struct{}) error {
 	case <-s.start.Done():
 		return context.Cause(s.start)
 	}
-}
-
-func failure(errno syscall.Errno, message string) error {
-	return &ctl.Error{Errno: errno, Message: message}
 }

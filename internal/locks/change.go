@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"dsfs/enq"
+	"dsfs/internal/fault"
 	"dsfs/internal/vfile"
 )
 
@@ -117,7 +118,7 @@ func (h *Hold) become(w Waiter, r Request, before []enq.Claim) (done bool, err e
 		return true, nil
 	}
 	if err := s.table.Rebind(h.entry, r.Claims); err != nil {
-		return false, refusal(syscall.ENOENT, "the hold has ended: "+err.Error())
+		return false, fault.New(syscall.ENOENT, "the hold has ended: "+err.Error())
 	}
 	return true, nil
 }

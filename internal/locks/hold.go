@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"dsfs/enq"
+	"dsfs/internal/fault"
 	"dsfs/internal/proc"
 )
 
@@ -195,7 +196,7 @@ func (h *Hold) Check() error {
 		return nil
 	}
 	if err := h.lease.Err(); err != nil {
-		return refusal(syscall.EIO, fmt.Sprintf("this host's enqueues are lost: %v", err))
+		return fault.New(syscall.EIO, fmt.Sprintf("this host's enqueues are lost: %v", err))
 	}
 	return nil
 }

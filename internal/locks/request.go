@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"dsfs/enq"
-	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 )
 
 // A Kind is what a request is for, which decides what holds it is inside.
@@ -109,7 +109,7 @@ func (s *Service) register(r Request) (*Hold, error) {
 		return nil, errStopped
 	}
 	if s.usage[r.Party.UID]+len(r.Claims) > maxPerUser {
-		return nil, refusal(syscall.ENOLCK, fmt.Sprintf("user %d has reached the limit of %d enqueues; find the runaway with 'dsfs locks'", r.Party.UID, maxPerUser))
+		return nil, fault.New(syscall.ENOLCK, fmt.Sprintf("user %d has reached the limit of %d enqueues; find the runaway with 'dsfs locks'", r.Party.UID, maxPerUser))
 	}
 	s.usage[r.Party.UID] += len(r.Claims)
 	s.holds[h.token] = h
@@ -231,7 +231,7 @@ func (h *Hold) judge(a *analysis) error {
 			return nil
 		}
 		logged, told := s.viewAsRoot().cycle(*cycle), s.View(victim.request.Party.Caller).cycle(*cycle)
-		err := refusal(syscall.EDEADLK, "deadlock: "+told.Description+"; "+declareRemedy)
+		err := fault.New(syscall.EDEADLK, "deadlock: "+told.Description+"; "+declareRemedy)
 		if !victim.abort(err, EventDeadlock) {
 			return nil
 		}
@@ -281,13 +281,9 @@ func (h *Hold) busy(predicate string) error {
 	if !h.request.Kind.isJob() {
 		return syscall.EAGAIN
 	}
-	return refusal(syscall.EAGAIN, h.s.View(h.request.Party.Caller).obstacle(h, predicate))
+	return fault.New(syscall.EAGAIN, h.s.View(h.request.Party.Caller).obstacle(h, predicate))
 }
 
-func refusal(errno syscall.Errno, message string) error {
-	return &ctl.Error{Errno: errno, Message: message}
-}
-
-func invalid(message string) error { return refusal(syscall.EINVAL, message) }
+func invalid(message string) error { return fault.New(syscall.EINVAL, message) }
 
 func seconds(d time.Duration) string { return d.Round(time.Millisecond).String() }

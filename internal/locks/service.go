@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"dsfs/enq"
+	"dsfs/internal/fault"
 	"dsfs/internal/proc"
 	"dsfs/internal/vfile"
 )
@@ -123,7 +124,7 @@ func (p Party) sameProgram(other Party) bool {
 	return p.thread.Process == other.thread.Process && p.thread.Image == other.thread.Image
 }
 
-var errStopped = refusal(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
+var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
 
 // Stop fails every waiter, and every later request.
 func (s *Service) Stop() {
@@ -156,7 +157,7 @@ func (s *Service) Cancel(c vfile.Caller, token enq.Token) error {
 	if h == nil {
 		return s.table.Cancel(token)
 	}
-	if !h.abort(refusal(syscall.ECANCELED, fmt.Sprintf("the wait was cancelled by user %d", c.UID)), EventCancel) {
+	if !h.abort(fault.New(syscall.ECANCELED, fmt.Sprintf("the wait was cancelled by user %d", c.UID)), EventCancel) {
 		return syscall.EBUSY
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"dsfs/internal/fault"
 )
 
 const (
@@ -89,7 +91,7 @@ func (h *Hold) Wait(w Waiter) error {
 	if h.wait != nil && h.wait.failure != nil {
 		return h.wait.failure
 	}
-	return refusal(syscall.ECANCELED, "the wait was cancelled")
+	return fault.New(syscall.ECANCELED, "the wait was cancelled")
 }
 
 // abort makes Wait fail, unless the request has been granted.

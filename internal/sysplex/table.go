@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"dsfs/enq"
-	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/sysplex/replica"
 )
 
-var errMixed = &ctl.Error{Errno: syscall.EINVAL, Message: "in a sysplex, one request cannot mix datasets or systems scope with another scope"}
+var errMixed = &fault.Error{Errno: syscall.EINVAL, Message: "in a sysplex, one request cannot mix datasets or systems scope with another scope"}
 
 // isGlobal reports whether claims are all of scope Systems. If not, none may be.
 func isGlobal(claims []enq.Claim) (bool, error) {
@@ -72,7 +72,7 @@ func (m *Member) Submit(r enq.Request) (*enq.Enqueue, locks.Lease, error) {
 	if err := s.lease.Err(); err != nil {
 		return nil, nil, m.cutOff(err)
 	}
-	return nil, nil, &ctl.Error{Errno: syscall.ECANCELED, Message: "the wait was cancelled"}
+	return nil, nil, &fault.Error{Errno: syscall.ECANCELED, Message: "the wait was cancelled"}
 }
 
 // portable leaves out the local waiters that a request claims to be inside,
@@ -185,5 +185,5 @@ func (m *Member) session() (*session, error) {
 }
 
 func (m *Member) cutOff(reason error) error {
-	return &ctl.Error{Errno: syscall.EIO, Message: fmt.Sprintf("this host is out of sysplex %q (%v); try again once .ctl/status shows that it has a lease", m.config.Name, reason)}
+	return &fault.Error{Errno: syscall.EIO, Message: fmt.Sprintf("this host is out of sysplex %q (%v); try again once .ctl/status shows that it has a lease", m.config.Name, reason)}
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/vfile"
 	"dsfs/internal/work/wire"
 )
@@ -68,7 +69,7 @@ func (s *socket) Write(call vfile.Call, p []byte) error {
 	}
 	s.greeted = true
 	welcome, err := s.greet(hello)
-	welcome.Error = wire.AsError(err)
+	welcome.Error = fault.From(err)
 	s.replies.post(wire.Line(welcome))
 	if s.queue == nil {
 		s.replies.close()

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/fault"
 	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
@@ -56,7 +57,7 @@ func Serve() error {
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	r, err := Start(config, false)
 	if err != nil {
-		_, err = os.Stdout.Write(wire.Line(wire.Reply{Error: wire.AsError(err)}))
+		_, err = os.Stdout.Write(wire.Line(wire.Reply{Error: fault.From(err)}))
 		return err
 	}
 	if _, err := os.Stdout.Write(wire.Line(wire.Reply{Queue: r.Name})); err != nil {

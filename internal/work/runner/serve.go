@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"dsfs/internal/fault"
 	"dsfs/internal/work/queue"
 	"dsfs/internal/work/wire"
 )
@@ -37,7 +38,7 @@ func (r *Runner) accept(call uint64) {
 			_ = r.Queue.WriteItems(conn)
 		default:
 			reply, err := r.answer(conn, request)
-			reply.Error = wire.AsError(err)
+			reply.Error = fault.From(err)
 			_ = wire.Send(conn, reply)
 		}
 		if request.Op != wire.Add {

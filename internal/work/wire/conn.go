@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 )
 
 const (
@@ -82,17 +83,8 @@ func Explain(err error) error {
 }
 
 // Errorf returns an error that keeps its errno on the way to another process.
-func Errorf(errno syscall.Errno, format string, args ...any) *ctl.Error {
-	return &ctl.Error{Errno: errno, Message: fmt.Sprintf(format, args...)}
-}
-
-// AsError returns err in the form that a message carries.
-func AsError(err error) *ctl.Error {
-	if err == nil {
-		return nil
-	}
-	errno, _ := errors.AsType[syscall.Errno](err)
-	return &ctl.Error{Errno: errno, Message: err.Error()}
+func Errorf(errno syscall.Errno, format string, args ...any) *fault.Error {
+	return &fault.Error{Errno: errno, Message: fmt.Sprintf(format, args...)}
 }
 
 // A Message is anything that Send and Receive carry.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 )
 
 // A Verb is what a Hello asks of the registry.
@@ -39,9 +40,9 @@ type Hello struct {
 
 // A Welcome answers a Hello.
 type Welcome struct {
-	Error    *ctl.Error `json:"error,omitempty"`
-	Queue    string     `json:"queue,omitempty"`
-	Category *Category  `json:"category,omitempty"`
+	Error    *fault.Error `json:"error,omitempty"`
+	Queue    string       `json:"queue,omitempty"`
+	Category *Category    `json:"category,omitempty"`
 }
 
 // A Category is a limit that some of one user's queues share.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
 	"dsfs/internal/proc"
 	"dsfs/internal/work/template"
 )
@@ -54,7 +55,7 @@ const TokenLife = 24 * time.Hour
 
 // A Reply goes from a runner to a client.
 type Reply struct {
-	Error *ctl.Error `json:"error,omitempty"`
+	Error *fault.Error `json:"error,omitempty"`
 	// Queue answers a new runner's Config.
 	Queue   string   `json:"queue,omitempty"`
 	Token   string   `json:"token,omitempty"`

@@ -1,5 +1,5 @@
-// Package control supplies the files under a mount's .ctl/.
-package control
+// Package ctlserver serves the files under a mount's .ctl/. Package ctl is their client.
+package ctlserver
 
 import (
 	"io/fs"
