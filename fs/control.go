@@ -33,6 +33,8 @@ type controlFS struct {
 type controlKey struct {
 	path string
 	kind fs.FileMode
+	// inode tells apart the files that have had the path.
+	inode uint64
 }
 
 type controlNode struct {
@@ -42,6 +44,8 @@ type controlNode struct {
 	// These are guarded by the controlFS's mu.
 	lookups uint64
 	info    vfile.Info
+	// open has the node's open files that can describe themselves, by handle.
+	open map[uint64]vfile.Stater
 }
 
 // A controlFile is an open file or directory.
@@ -65,7 +69,7 @@ func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOu
 	if err != nil {
 		return err
 	}
-	key := controlKey{strings.Join(path, "/"), info.Mode.Type()}
+	key := controlKey{strings.Join(path, "/"), info.Mode.Type(), info.Inode}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.byKey[key]
@@ -101,14 +105,28 @@ func (c *controlFS) forget(id, lookups uint64) {
 func (c *controlFS) getAttr(in *fuse.InHeader, out *fuse.AttrOut) fuse.Status {
 	n := c.node(in.NodeId)
 	info, err := c.tree.Stat(callerOf(in), n.path)
+	found := err == nil && info.Mode.Type() == n.key.kind && info.Inode == n.key.inode
+	if file := c.anyOpen(n); !found && file != nil { // its name has gone, but it may still grow
+		info, err = file.Stat()
+		found = err == nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err == nil && info.Mode.Type() == n.key.kind { // otherwise it has gone, but may still be open
+	if found {
 		n.info = info
 	}
 	out.Attr = controlAttr(n.path, n.info)
 	out.SetTimeout(controlLife(n.info))
 	return fuse.OK
+}
+
+func (c *controlFS) anyOpen(n *controlNode) vfile.Stater {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, file := range n.open {
+		return file
+	}
+	return nil
 }
 
 func controlLife(info vfile.Info) time.Duration {
@@ -120,7 +138,7 @@ func controlLife(info vfile.Info) time.Duration {
 
 func controlAttr(path []string, info vfile.Info) fuse.Attr {
 	attr := fuse.Attr{
-		Ino: vfile.Inode(path), Size: uint64(info.Size), Blocks: uint64(info.Size+511) / 512, Nlink: 1,
+		Ino: info.Number(path), Size: uint64(info.Size), Blocks: uint64(info.Size+511) / 512, Nlink: 1,
 		Mode: fileType(info.Mode) | uint32(info.Mode.Perm()), Owner: fuse.Owner{Uid: info.UID, Gid: info.GID},
 	}
 	if info.ModTime.IsZero() {
@@ -144,7 +162,8 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 	if c.f.Shared {
 		c.f.conn.Yield()
 	}
-	file, err := c.tree.Open(call, c.node(in.NodeId).path, int(in.Flags))
+	n := c.node(in.NodeId)
+	file, err := c.tree.Open(call, n.path, int(in.Flags))
 	if err != nil {
 		return err
 	}
@@ -152,7 +171,33 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 	if _, ok := file.(vfile.Stream); ok {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}
+	if _, ok := file.(vfile.Editor); ok {
+		out.OpenFlags &^= fuse.FOPEN_NOFLUSH
+	}
+	if stater, ok := file.(vfile.Stater); ok {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if n.open == nil {
+			n.open = map[uint64]vfile.Stater{}
+		}
+		n.open[out.Fh] = stater
+	}
 	return nil
+}
+
+func (c *controlFS) release(in *fuse.ReleaseIn) {
+	c.mu.Lock()
+	if n := c.byID[in.NodeId]; n != nil {
+		delete(n.open, in.Fh)
+	}
+	c.mu.Unlock()
+	c.files.remove(in.Fh).file.Close()
+}
+
+// editor returns the open file, if it is one that can be edited.
+func (c *controlFS) editor(fh uint64) (vfile.Editor, bool) {
+	editor, ok := c.files.get(fh).file.(vfile.Editor)
+	return editor, ok
 }
 
 func (c *controlFS) openDir(in *fuse.OpenIn, out *fuse.OpenOut) error {

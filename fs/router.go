@@ -60,9 +60,17 @@ func (r *router) Statx(interrupted <-chan struct{}, in *fuse.StatxIn, out *fuse.
 	return status
 }
 
-// SetAttr lets a writable control file be truncated or touched, to no effect.
+// SetAttr lets a writable control file be truncated or touched, which has no
+// effect unless it is an open Editor.
 func (r *router) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if isControl(in.NodeId) && in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) == 0 {
+		if fh, open := in.GetFh(); open && in.Valid&fuse.FATTR_SIZE != 0 {
+			if editor, ok := r.control.editor(fh); ok {
+				if err := editor.Truncate(r.call(interrupted, &in.InHeader), int64(in.Size)); err != nil {
+					return r.status(err)
+				}
+			}
+		}
 		if status := r.control.getAttr(&in.InHeader, out); out.Mode&0o222 != 0 {
 			return status
 		}
@@ -114,14 +122,21 @@ func (r *router) Write(interrupted <-chan struct{}, in *fuse.WriteIn, data []byt
 	if !isControl(in.NodeId) {
 		return r.fileSystem.Write(interrupted, in, data)
 	}
-	return uint32(len(data)), r.status(r.control.files.get(in.Fh).file.Write(r.controlCall(interrupted, &in.InHeader), data))
+	c := r.controlCall(interrupted, &in.InHeader)
+	if editor, ok := r.control.editor(in.Fh); ok {
+		return uint32(len(data)), r.status(editor.WriteAt(c, data, int64(in.Offset)))
+	}
+	return uint32(len(data)), r.status(r.control.files.get(in.Fh).file.Write(c, data))
 }
 
 func (r *router) Flush(interrupted <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	if isControl(in.NodeId) {
-		return fuse.OK
+	if !isControl(in.NodeId) {
+		return r.fileSystem.Flush(interrupted, in)
 	}
-	return r.fileSystem.Flush(interrupted, in)
+	if editor, ok := r.control.editor(in.Fh); ok {
+		return r.status(editor.Flush(r.call(interrupted, &in.InHeader)))
+	}
+	return fuse.OK
 }
 
 func (r *router) Fsync(interrupted <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
@@ -161,7 +176,7 @@ func (r *router) CopyFileRange(interrupted <-chan struct{}, in *fuse.CopyFileRan
 
 func (r *router) Release(interrupted <-chan struct{}, in *fuse.ReleaseIn) {
 	if isControl(in.NodeId) {
-		r.control.files.remove(in.Fh).file.Close()
+		r.control.release(in)
 	} else {
 		r.fileSystem.Release(interrupted, in)
 	}

@@ -55,6 +55,10 @@ type Info struct {
 	ModTime time.Time
 	// Target is where a symbolic link points.
 	Target string
+	// Inode, if set, tells this file from others that have had its path. It is
+	// the backing file's number. An open of one goes on describing that file
+	// only if it is a Stater.
+	Inode uint64
 	// Static lets the kernel remember the file, and share it among opens: it
 	// is always there, the same for all, and no write to it blocks.
 	Static bool
@@ -67,6 +71,9 @@ func Inode(path []string) uint64 {
 	// Few filesystems number so high, and fewer programs mind 63 bits than 64.
 	return hash.Sum64()>>2 | 1<<62
 }
+
+// Number returns the inode number that the mount shows for the file at a path.
+func (i Info) Number(path []string) uint64 { return Inode(path) ^ i.Inode&(1<<62-1) }
 
 // A Tree is a directory and everything beneath it. A path is the names below
 // the directory; the empty path is the directory itself.
@@ -94,4 +101,23 @@ type File interface {
 type Stream interface {
 	File
 	Stream()
+}
+
+// A Stater is a File that can describe itself, even once its path leads to
+// another.
+type Stater interface {
+	File
+	Stat() (Info, error)
+}
+
+// An Editor is a File that is written at offsets, as a file on a disk is. WriteAt
+// takes the place of Write.
+type Editor interface {
+	File
+	WriteAt(call Call, p []byte, off int64) error
+	// Truncate serves ftruncate(2).
+	Truncate(call Call, size int64) error
+	// Flush runs at each close(2) of any copy of the descriptor, which returns
+	// its error. A process that exits closes its descriptors too.
+	Flush(call Call) error
 }
