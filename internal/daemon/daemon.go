@@ -4,27 +4,18 @@ package daemon
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
-	"strconv"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
-	"dsfs/fs"
-	"dsfs/internal/ctlserver"
 	"dsfs/internal/fusedev"
 	"dsfs/internal/job"
-	"dsfs/internal/locks"
 	"dsfs/internal/proc"
 	"dsfs/internal/version"
-	"dsfs/internal/vfile"
-	"dsfs/internal/work/registry"
-	"dsfs/internal/work/wire"
 )
 
 // minProcs leaves room for other goroutines while the reader of requests is in
@@ -34,14 +25,8 @@ const minProcs = 2
 type daemon struct {
 	Config
 	started time.Time
-	log     *slog.Logger
-	// storedLog is the log's name in the store, if it is kept there.
-	storedLog string
-	store     *dataset.Store
-	locks     *locks.Service
-	jobs      *job.Manager
-	conn      *fusedev.Conn
-	server    *fs.Server
+	store   *dataset.Store
+	services
 	// member is nil outside a sysplex.
 	member Member
 }
@@ -77,11 +62,9 @@ func run(ctx context.Context, c Config, join Joiner, ready func()) error {
 	if d.store, err = dataset.Open(c.Backing, sharing); err != nil {
 		return err
 	}
-	logFile, stored, err := openLog(c, d.store)
-	if err != nil {
+	if err := d.openState(); err != nil {
 		return err
 	}
-	d.log, d.storedLog = slog.New(slog.NewTextHandler(logFile, nil)), stored
 	if !proc.Usable() {
 		d.log.Warn("/proc is not that of the daemon's pid namespace, so no caller can be identified; mount it afresh")
 	}
@@ -108,6 +91,7 @@ func (d *daemon) recover(ctx context.Context) error {
 }
 
 func (d *daemon) close() {
+	d.closeState()
 	if d.member != nil {
 		d.member.Close()
 	}
@@ -116,45 +100,8 @@ func (d *daemon) close() {
 	}
 }
 
-func (d *daemon) mount() error {
-	opts := locks.Options{
-		System: d.System, Exempt: d.Exempt, Log: d.log, MaySee: d.maySee,
-		Policy: locks.Policy{NoWait: d.OnContention == "fail", Timeout: d.WaitTimeout},
-	}
-	if d.member != nil {
-		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
-	}
-	d.locks = locks.New(opts)
-	var err error
-	d.conn, err = fusedev.Mount(fusedev.Options{Source: d.Backing, Subtype: "dsfs", Mountpoint: d.Mountpoint, AllowOther: d.AllowOther, Flags: d.Flags})
-	if err != nil {
-		return err
-	}
-	_, dev, err := locate(d.Mountpoint)
-	if err == nil {
-		d.server, err = fs.New(d.conn, dev, fs.Options{
-			Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
-			NoPassthrough: d.Passthrough == "off", NonblockFails: d.Nonblock == "fail",
-		})
-	}
-	if err != nil {
-		d.conn.Close()
-		return errors.Join(err, fusedev.Unmount(d.Mountpoint, true))
-	}
-	d.locks.Attach(d.server)
-	if d.member != nil {
-		d.member.OnProbe(d.server.Settle)
-	}
-	d.store.OnChange(d.server.Change)
-	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log}
-	return nil
-}
-
 func (d *daemon) serve(ctx context.Context, ready func()) error {
-	tree := ctlserver.New(ctlserver.Options{
-		Locks: d.locks, Jobs: d.jobs, Store: d.store, Status: d.status, Log: d.storedLog,
-		Trees: map[string]vfile.Tree{wire.Dir: registry.New(d.store.ResumeDir)},
-	})
+	tree := d.controlTree()
 	served := make(chan error, 1)
 	go func() {
 		served <- d.server.Serve(tree, func() {
@@ -181,32 +128,4 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 		d.log.Info("unmounted", "mountpoint", d.Mountpoint)
 	}
 	return err
-}
-
-func (d *daemon) maySee(c vfile.Caller) func(name string) bool {
-	user := sync.OnceValue(c.User)
-	return func(name string) bool { return d.store.MaySee(user(), name) }
-}
-
-func (d *daemon) status() [][2]string {
-	var self proc.Stat
-	if proc.Usable() {
-		self, _ = proc.ReadStat(os.Getpid()) // at worst no one can tell that the pid is this daemon's
-	}
-	lines := [][2]string{
-		{"version", version.Version},
-		{"pid", strconv.Itoa(os.Getpid())},
-		{"pid_start", strconv.FormatUint(self.Start, 10)},
-		{"system", d.System},
-		{"backing", d.Backing},
-		{"mountpoint", d.Mountpoint},
-		{"passthrough", d.server.Passthrough()},
-		{"uptime", time.Since(d.started).Round(time.Second).String()},
-		{"goroutines", strconv.Itoa(runtime.NumGoroutine())},
-		{"descriptors", strconv.Itoa(proc.CountDescriptors(os.Getpid()))},
-	}
-	if d.member != nil {
-		lines = append(lines, d.member.Status()...)
-	}
-	return lines
 }
