@@ -34,6 +34,9 @@ linters:
       - linters: [revive]
         text: "exported method"
         path: ^fs/
+      # These are deprecated for other programs, and this module is the daemon.
+      - linters: [staticcheck]
+        text: "SA1019: .*only the dsfs daemon"
       # What is passed to Modes is a test's body, not a helper.
       - linters: [thelper]
         source: 'Modes\('

@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"errors"
@@ -35,7 +35,7 @@ func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func(
 	if err := mayReplace(u, dir, old); err != nil {
 		return err
 	}
-	if err := t.inherit(u, old, inPlace); err != nil {
+	if err := inherit(u, t.FD, old, inPlace); err != nil {
 		return err
 	}
 	if err := unix.Fsync(t.FD); err != nil {
@@ -73,36 +73,6 @@ func mayReplace(u User, dir, old int) error {
 // removing a file.
 func (u User) barredBySticky(dir, file unix.Stat_t) bool {
 	return dir.Mode&unix.S_ISVTX != 0 && u.UID != 0 && u.UID != dir.Uid && u.UID != file.Uid
-}
-
-// inherit copies what the new content keeps of the file that old has open.
-func (t *Temp) inherit(u User, old int, everything bool) error {
-	var st unix.Stat_t
-	if err := unix.Fstat(old, &st); err != nil {
-		return err
-	}
-	if err := unix.Fchown(t.FD, int(st.Uid), int(st.Gid)); err != nil {
-		if everything {
-			return fmt.Errorf("keep its owner: %w", err)
-		}
-		if unix.Fchown(t.FD, -1, int(st.Gid)) != nil {
-			st.Mode &^= unix.S_IRWXG // those rights were another group's
-		}
-	}
-	// New content loses its privileges, as it would by being written. An ACL
-	// from the directory's default must not linger either.
-	const acl = "system.posix_acl_access"
-	_ = unix.Fremovexattr(t.FD, acl)
-	kept := func(key string) bool {
-		return everything && key != "security.capability" || key == acl || isRecordAttr(key)
-	}
-	if err := copyXattrs(old, t.FD, kept); err != nil {
-		return err
-	}
-	if u.UID != 0 || !everything {
-		st.Mode &^= unix.S_ISUID | unix.S_ISGID
-	}
-	return unix.Fchmod(t.FD, st.Mode&0o7777)
 }
 
 // replace renames the file over base. A link cannot replace a name, so the

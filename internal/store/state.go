@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"errors"
@@ -49,11 +49,10 @@ func (st *state) open(s *Store, opts Options) error {
 	if err := st.checkSysplex(opts); err != nil {
 		return err
 	}
-	own := localDir
 	if opts.Sysplex != "" {
-		own = systemDir(opts.System)
 		st.system = opts.System
 	}
+	own := systemDir(st.system)
 	st.ownName = own
 	var err error
 	if err = st.dir.MkdirAll(own, 0o700); err != nil {
@@ -84,8 +83,14 @@ const (
 	tempDir = "tmp"
 )
 
-// systemDir has a suffix so that a system may be called "..".
-func systemDir(system string) string { return systemsDir + "/" + url.PathEscape(system) + ".d" }
+// systemDir returns a system's own directory in StateDir. It has a suffix so that
+// a system may be called "..".
+func systemDir(system string) string {
+	if system == "" {
+		return localDir
+	}
+	return systemsDir + "/" + url.PathEscape(system) + ".d"
+}
 
 func (st *state) openDir(s *Store) error {
 	if err := unix.Mkdirat(s.root, StateDir, 0o700); err != nil && err != unix.EEXIST {
@@ -129,7 +134,7 @@ func (st *state) explainBusy(err error, opts Options) error {
 }
 
 func (st *state) checkFormat() error {
-	text, err := st.settle("format", strconv.Itoa(formatVersion))
+	text, err := st.readOrCreate("format", strconv.Itoa(formatVersion))
 	if err != nil {
 		return err
 	}
@@ -150,7 +155,7 @@ func (st *state) checkSysplex(opts Options) error {
 	if opts.Sysplex != "" {
 		first = strings.Join([]string{opts.Sysplex, opts.Table, uniqueName()}, "\n")
 	}
-	record, err := st.settle("sysplex", first)
+	record, err := st.readOrCreate("sysplex", first)
 	name, rest, _ := strings.Cut(record, "\n")
 	table, id, _ := strings.Cut(rest, "\n")
 	const orLeave = "or, once every host has unmounted it, remove " + StateDir + "/sysplex"
@@ -165,9 +170,9 @@ func (st *state) checkSysplex(opts Options) error {
 	return nil
 }
 
-// settle returns the text in the named file. If there is no file, it durably
+// readOrCreate returns the text in the named file. If there is no file, it durably
 // stores first there, unless that is empty or another host gets in ahead.
-func (st *state) settle(name, first string) (string, error) {
+func (st *state) readOrCreate(name, first string) (string, error) {
 	data, err := st.dir.ReadFile(name)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return strings.TrimSpace(string(data)), err
@@ -175,18 +180,18 @@ func (st *state) settle(name, first string) (string, error) {
 	if first == "" {
 		return "", nil
 	}
-	draft := name + "." + uniqueName()
-	defer func() { _ = st.dir.Remove(draft) }()
-	if err := st.writeDraft(draft, []byte(first+"\n")); err != nil {
+	temp := name + "." + uniqueName()
+	defer func() { _ = st.dir.Remove(temp) }()
+	if err := st.writeNew(temp, []byte(first+"\n")); err != nil {
 		return "", err
 	}
-	if err := st.dir.Link(draft, name); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := st.dir.Link(temp, name); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
 	}
 	if err := st.sync("."); err != nil {
 		return "", err
 	}
-	return st.settle(name, first)
+	return st.readOrCreate(name, first)
 }
 
 func (st *state) close() {

@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"fmt"
@@ -20,6 +20,8 @@ var daemonUID, daemonGID = uint32(os.Geteuid()), uint32(os.Getegid())
 
 // Differs reports whether Do would change identity. Only root can, so any
 // other daemon does everything as itself.
+//
+// Deprecated: only the dsfs daemon has a use for it.
 func (u User) Differs() bool { return daemonUID == 0 && (u.UID != 0 || u.GID != daemonGID) }
 
 // Do runs f as the user, so that the backing filesystem checks permissions and

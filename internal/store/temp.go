@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"golang.org/x/sys/unix"

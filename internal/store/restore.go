@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"context"
@@ -8,9 +8,10 @@ import (
 	"strconv"
 	"time"
 
-	"dsfs/internal/fault"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/fault"
+	"dsfs/internal/umask"
 )
 
 // savedDir, in an allocation's directory, has a copy of each dataset that may
@@ -54,16 +55,15 @@ func (a *Allocation) saveCopy(ctx context.Context, e *entry, name string) error 
 		return err
 	}
 	defer to.Close()
-	if err := copyContent(to, from, func() error { return context.Cause(ctx) }); err != nil {
+	if err := CopyContent(to, from, func() error { return context.Cause(ctx) }); err != nil {
 		return err
 	}
 	// The copy can take the original's place only if it can be made just like
 	// it, and no other name leads to the original.
-	twin := Temp{FD: int(to.Fd())}
-	if twin.inherit(a.intent.Job.User, int(from.Fd()), true) != nil || st.Nlink > 1 {
+	if CopyMetadata(a.intent.Job.User, int(to.Fd()), int(from.Fd())) != nil || st.Nlink > 1 {
 		e.InPlace = st.Ino
 	}
-	if err := unix.UtimesNano(FDPath(twin.FD), []unix.Timespec{st.Atim, st.Mtim}); err != nil {
+	if err := unix.UtimesNano(FDPath(int(to.Fd())), []unix.Timespec{st.Atim, st.Mtim}); err != nil {
 		return err
 	}
 	return to.Sync()
@@ -156,7 +156,7 @@ func (a *Allocation) makeDir(name string) (int, error) {
 		return -1, err
 	}
 	defer unix.Close(parent)
-	if err := unix.Mkdirat(parent, path.Base(name), a.intent.Job.mode(parent, 0o777)); err != nil {
+	if err := unix.Mkdirat(parent, path.Base(name), umask.Apply(parent, 0o777, a.intent.Job.Umask)); err != nil {
 		return -1, err
 	}
 	if err := a.store.syncAll(); err != nil {
@@ -185,7 +185,7 @@ func (a *Allocation) overwrite(e entry, from *os.File) (alone bool, err error) {
 		}
 	}
 	err = a.intent.Job.User.Do(func() error {
-		if err := copyContent(to, from, a.fenced); err != nil {
+		if err := CopyContent(to, from, a.fenced); err != nil {
 			return err
 		}
 		if err := copyXattrs(int(from.Fd()), int(to.Fd()), isRecordAttr); err != nil {

@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"errors"
@@ -11,17 +11,20 @@ import (
 
 // writeDurably gives a file in StateDir its name only once it is whole.
 func (st *state) writeDurably(name string, data []byte) error {
-	draft := path.Join(path.Dir(name), "draft")
-	if err := st.writeDraft(draft, data); err != nil {
-		return err
+	temp := path.Join(st.ownName, tempDir, uniqueName())
+	err := st.writeNew(temp, data)
+	if err == nil {
+		err = st.dir.Rename(temp, name)
 	}
-	if err := st.dir.Rename(draft, name); err != nil {
+	if err != nil {
+		_ = st.dir.Remove(temp) // or else at the next mount
 		return err
 	}
 	return st.sync(path.Dir(name))
 }
 
-func (st *state) writeDraft(name string, data []byte) error {
+// writeNew creates a file in StateDir, and flushes it.
+func (st *state) writeNew(name string, data []byte) error {
 	f, err := st.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"cmp"
@@ -37,6 +37,9 @@ func (s *Store) Recover(system string, stop func(Job), fence func() error) error
 			stop(a.intent.Job)
 		}
 	}
+	if err := s.recoverWritesOf(system, fence); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnfinished, err)
+	}
 	for _, a := range all {
 		failed := errTaken
 		if dead(a) {
@@ -54,9 +57,15 @@ func (s *Store) Recover(system string, stop func(Job), fence func() error) error
 	return err
 }
 
-// Unfinished returns the systems, live or dead, that have jobs in the journal.
+// Unfinished returns the systems, live or dead, that have jobs in the journal
+// or whole-file writes in progress.
+//
+// Deprecated: only the dsfs daemon has a use for it.
 func (s *Store) Unfinished() (systems []string, err error) {
 	all, err := s.journalled()
+	if err == nil {
+		systems, err = s.writing()
+	}
 	for _, a := range all {
 		systems = append(systems, a.system)
 	}
@@ -68,13 +77,13 @@ func (s *Store) Unfinished() (systems []string, err error) {
 // dead. They are newest first, which is the order to recover them in, so that
 // a job undoes more than its steps do.
 func (s *Store) journalled() ([]*Allocation, error) {
-	systems, err := s.state.list(systemsDir)
+	systems, err := Systems(s)
 	if err != nil {
 		return nil, err
 	}
 	var all []*Allocation
-	for _, own := range append(systems, localDir) {
-		dirs, err := s.state.list(path.Join(own, journalDir))
+	for _, system := range systems {
+		dirs, err := s.state.list(path.Join(systemDir(system), journalDir))
 		if err != nil {
 			return nil, err
 		}

@@ -1,4 +1,4 @@
-// Package dataset is the backing store: ordinary files under one directory,
+// Package store is the backing store: ordinary files under one directory,
 // and dsfs's private state beside them.
 //
 // A dataset's name is its clean path below that directory, and "." is the
@@ -7,7 +7,11 @@
 // tree, and the directory stays usable after a mount has covered it.
 //
 // The package takes no enqueues. Its callers hold them.
-package dataset
+//
+// Package dataset publishes this package's older types as aliases, so an
+// exported method or field that is added to one of them becomes public API. Add
+// a function instead.
+package store
 
 import (
 	"fmt"
@@ -25,6 +29,8 @@ type Store struct {
 	state state
 	// onChange may be set while a sysplex is recovering a system.
 	onChange atomic.Pointer[func(name string, step func() error) error]
+	// recoverWrites is set before the first Recover.
+	recoverWrites WriteRecovery
 }
 
 // Options say how a Store is shared.
@@ -54,6 +60,8 @@ func Open(dir string, opts Options) (*Store, error) {
 
 // ID is the same for all the systems of a sysplex that have this directory open,
 // and for no other directory.
+//
+// Deprecated: only the dsfs daemon has a use for it.
 func (s *Store) ID() string { return s.state.id }
 
 // Close gives the directory up.

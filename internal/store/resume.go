@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import "os"
 
@@ -7,6 +7,8 @@ const resumeDir = "resume"
 
 // ResumeDir opens the private directory in which the work manager records what
 // maps have finished.
+//
+// Deprecated: only the dsfs daemon has a use for it.
 func (s *Store) ResumeDir() (*os.Root, error) {
 	if err := s.state.own.MkdirAll(resumeDir, 0o700); err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/fault"
+	"dsfs/internal/umask"
 )
 
 // A Job is what the store knows of a job that allocates datasets.
@@ -161,7 +162,7 @@ func (s *Store) create(job Job, e entry) error {
 			return err
 		}
 		defer unix.Close(dir)
-		fd, err := openBeneath(dir, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, job.mode(dir, 0o666))
+		fd, err := openBeneath(dir, base, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, umask.Apply(dir, 0o666, job.Umask))
 		if err != nil {
 			return err
 		}
@@ -174,13 +175,4 @@ func (s *Store) create(job Job, e entry) error {
 		}
 		return err
 	})
-}
-
-// mode returns the mode for something that the job creates in dir, where a
-// default ACL takes the place of the umask.
-func (j Job) mode(dir int, mode uint32) uint32 {
-	if _, err := unix.Getxattr(FDPath(dir), "system.posix_acl_default", nil); err == nil {
-		return mode
-	}
-	return mode &^ j.Umask
 }

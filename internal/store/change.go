@@ -1,4 +1,4 @@
-package dataset
+package store
 
 import (
 	"golang.org/x/sys/unix"
@@ -7,6 +7,8 @@ import (
 // OnChange has allocations, recovery and roll-off run each step that changes a
 // dataset through commit, so that the caller can keep its own view in step. No
 // step waits for the disk.
+//
+// Deprecated: only the dsfs daemon has a use for it.
 func (s *Store) OnChange(commit func(name string, step func() error) error) {
 	s.onChange.Store(&commit)
 }
