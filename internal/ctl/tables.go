@@ -40,6 +40,8 @@ type Lock struct {
 	Command      string    `json:"command"`
 	Since        time.Time `json:"since"`
 	BlockedBy    []string  `json:"blocked_by"`
+	// Append is set for a file that was opened with O_APPEND, on this system.
+	Append bool `json:"append,omitempty"`
 }
 
 // IsDataset reports whether the row's resource is a dataset.

@@ -3,11 +3,16 @@ package daemon
 import (
 	"errors"
 	"log/slog"
+	"os"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
 	"dsfs/fs"
 	"dsfs/internal/ctlserver"
 	"dsfs/internal/fusedev"
+	"dsfs/internal/history"
 	"dsfs/internal/job"
 	"dsfs/internal/locks"
 	"dsfs/internal/vfile"
@@ -20,10 +25,13 @@ type services struct {
 	log *slog.Logger
 	// storedLog is the log's name in the store, if it is kept there.
 	storedLog string
-	locks     *locks.Service
-	jobs      *job.Manager
-	conn      *fusedev.Conn
-	server    *fs.Server
+	// state is the store's private directory.
+	state   *os.Root
+	history *history.Log
+	locks   *locks.Service
+	jobs    *job.Manager
+	conn    *fusedev.Conn
+	server  *fs.Server
 }
 
 // openState opens what the daemon keeps in the store. It runs before recovery.
@@ -33,11 +41,20 @@ func (d *daemon) openState() error {
 		return err
 	}
 	d.log, d.storedLog = slog.New(slog.NewTextHandler(logFile, nil)), stored
+	fd, err := d.store.OpenAt(dataset.StateDir, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if d.state, err = os.OpenRoot(dataset.FDPath(fd)); err != nil {
+		return err
+	}
+	d.history = history.Open(d.state, d.System, history.DefaultLimits, d.log)
 	return nil
 }
 
 // closeState writes out what openState opened, however far that got.
-func (d *daemon) closeState() {}
+func (d *daemon) closeState() { d.history.Close() }
 
 // mount makes the lock table and the filesystem, and mounts it.
 func (d *daemon) mount() error {

@@ -24,6 +24,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -59,8 +60,13 @@ func Main(m *testing.M, companions ...string) {
 
 func run(m *testing.M, companions []string) (int, error) {
 	if os.Getenv(isolatedVar) == "" {
-		return 0, fmt.Errorf("enter a mount namespace (the tests need root): %w", isolate())
+		if os.Geteuid() != 0 {
+			return 0, errors.New("these tests mount filesystems, so they need root. " +
+				"Run scripts/test, which uses sudo, or scripts/test --quick for the tests that need no root")
+		}
+		return 0, fmt.Errorf("enter a mount namespace: %w", isolate())
 	}
+	restoreSignals()
 	var err error
 	if binDir, err = os.MkdirTemp("", "dsfs-e2e-bin-"); err != nil {
 		return 0, err
@@ -82,6 +88,17 @@ func run(m *testing.M, companions []string) (int, error) {
 		return 0, err
 	}
 	return m.Run(), nil
+}
+
+// restoreSignals gives the tests' commands the default actions for the signals
+// that nohup and a shell's & ignore. An ignored signal stays ignored across an
+// exec, but a caught one does not. The tests themselves still ignore them.
+func restoreSignals() {
+	for _, sig := range []os.Signal{unix.SIGHUP, unix.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 }
 
 // isolate starts the test binary afresh in a new mount namespace. It returns
@@ -131,6 +148,11 @@ func openFUSE() error {
 }
 
 func build(commands []string) error {
+	// A guest of scripts/test-vm has no Go, so it is given the binaries and the sources.
+	if built := os.Getenv("DSFS_E2E_BUILT"); built != "" {
+		sourceDir = filepath.Join(built, "src")
+		return os.CopyFS(binDir, os.DirFS(filepath.Join(built, "bin")))
+	}
 	gomod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return fmt.Errorf("go env: %w", err)

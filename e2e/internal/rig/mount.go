@@ -75,6 +75,9 @@ func Modes(t *testing.T, test func(*testing.T, *Mount), flags ...string) {
 func (o Options) Modes(t *testing.T, test func(*testing.T, *Mount)) {
 	t.Helper()
 	for _, mode := range []struct{ flag, state string }{{"auto", "on"}, {"off", "off"}} {
+		if mode.state == "on" && os.Getenv("DSFS_E2E_NO_PASSTHROUGH") != "" { // the kernel or the backing filesystem has none
+			continue
+		}
 		t.Run("passthrough="+mode.state, func(t *testing.T) {
 			o := o
 			o.Flags = slices.Concat(o.Flags, []string{"--passthrough", mode.flag})

@@ -1,0 +1,165 @@
+package history
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"iter"
+	"os"
+	"slices"
+	"time"
+)
+
+// Entries returns what a query chooses, of all systems, oldest first, and with
+// nothing hidden. It includes all that this system has appended.
+func (l *Log) Entries(q Query) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		r, err := l.Read(q, nil)
+		for err == nil {
+			var line []byte
+			if line, err = r.Next(); err != nil {
+				break
+			}
+			if e, damage := Decode(line); damage == nil && !yield(e, nil) {
+				return
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			yield(Entry{}, err)
+		}
+	}
+}
+
+// A Reader yields the lines that a query chooses. It keeps no file open.
+type Reader struct {
+	query   Query
+	sieve   sieve
+	viewer  *Viewer
+	cursors []*cursor
+}
+
+// Read starts a query. A nil viewer sees everything.
+func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
+	r := &Reader{query: q, sieve: q.sieve(), viewer: viewer}
+	if l == nil {
+		return r, nil
+	}
+	l.Flush()
+	segments, err := listSegments(l.state)
+	byWriter := map[[2]string]*cursor{}
+	for _, s := range segments {
+		if !q.wants(s) {
+			continue
+		}
+		writer := [2]string{s.series, s.system}
+		if byWriter[writer] == nil {
+			byWriter[writer] = &cursor{state: l.state}
+			r.cursors = append(r.cursors, byWriter[writer])
+		}
+		byWriter[writer].segments = append(byWriter[writer].segments, s)
+	}
+	return r, err
+}
+
+// Size returns about how much memory the reader needs, in bytes.
+func (r *Reader) Size() int { return len(r.cursors) * blockSize }
+
+// Next returns a line, which is valid until the next call, or else io.EOF.
+func (r *Reader) Next() ([]byte, error) {
+	for {
+		line, err := r.oldest()
+		if err != nil || r.viewer == nil && !r.sieve.inexact {
+			return line, err
+		}
+		e, err := Decode(line)
+		if err != nil {
+			continue // one damaged line must not hide the rest
+		}
+		// Hiding comes first, or a match would give a hidden name away.
+		if r.viewer != nil {
+			e.redact(r.viewer)
+			line = e.encode()
+		}
+		if r.query.Match(e) {
+			return line, nil
+		}
+	}
+}
+
+// oldest takes the oldest line that any cursor has to offer.
+func (r *Reader) oldest() ([]byte, error) {
+	var oldest *cursor
+	for _, c := range r.cursors {
+		if err := c.advance(r.sieve); err != nil {
+			return nil, err
+		}
+		if c.line != nil && (oldest == nil || c.time.Before(oldest.time)) {
+			oldest = c
+		}
+	}
+	if oldest == nil {
+		return nil, io.EOF
+	}
+	line := oldest.line
+	oldest.line = nil
+	return line, nil
+}
+
+// blockSize is small enough for a block to stay in the processor's cache.
+const blockSize = 256 << 10
+
+// A cursor reads one system's segments of one series.
+type cursor struct {
+	state    *os.Root
+	segments []segment
+	// offset is how much of the first segment has been read.
+	offset int64
+	buffer []byte
+	// unread is the whole lines in buffer that are yet to be looked at.
+	unread []byte
+	// line is the next line that passes the sieve, and time is its time.
+	line []byte
+	time time.Time
+}
+
+// advance sets line, unless it is set or there are no more.
+func (c *cursor) advance(s sieve) error {
+	for c.line == nil {
+		if c.unread = c.unread[s.skip(c.unread):]; len(c.unread) > 0 {
+			end := bytes.IndexByte(c.unread, '\n') + 1
+			if at, ok := s.pass(c.unread[:end]); ok {
+				c.line, c.time = c.unread[:end], at
+			}
+			c.unread = c.unread[end:]
+		} else if len(c.segments) == 0 {
+			return nil
+		} else if err := c.fill(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fill reads the next block. A line with no end is torn, or is being written.
+func (c *cursor) fill() error {
+	if c.buffer == nil {
+		c.buffer = make([]byte, blockSize)
+	}
+	n := 0
+	f, err := c.state.Open(c.segments[0].path())
+	if err == nil {
+		n, err = f.ReadAt(c.buffer, c.offset)
+		_ = f.Close()
+	}
+	c.unread = c.buffer[:bytes.LastIndexByte(c.buffer[:n], '\n')+1]
+	c.offset += int64(len(c.unread))
+	switch {
+	case errors.Is(err, io.EOF) || gone(err):
+		c.segments, c.offset = c.segments[1:], 0
+	case err != nil:
+		return err
+	case len(c.unread) == 0: // one line is longer than the buffer
+		c.buffer = slices.Repeat(c.buffer, 2)
+	}
+	return nil
+}
