@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"dsfs/internal/jsonl"
 	"dsfs/internal/work/wire"
 )
 
@@ -93,7 +94,7 @@ func (c *category) grant() {
 
 func (c *category) grantIf(may func(*queue) bool) {
 	c.askers = slices.DeleteFunc(c.askers, func(q *queue) bool {
-		if !may(q) || !q.signals.post(wire.Line(wire.Signal{Granted: true})) {
+		if !may(q) || !q.signals.post(jsonl.Line(wire.Signal{Granted: true})) {
 			return false
 		}
 		q.active++

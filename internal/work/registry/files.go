@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"dsfs/internal/jsonl"
 	"dsfs/internal/vfile"
 	"dsfs/internal/work/wire"
 )
@@ -29,7 +30,7 @@ func (r *registry) call(q *queue, request wire.Request) (duplex, error) {
 	}
 	end, err := r.connect(q)
 	if err == nil {
-		end.out.post(wire.Line(request))
+		end.out.post(jsonl.Line(request))
 	}
 	return end, err
 }
@@ -73,7 +74,7 @@ func (r *registry) status(call vfile.Call, q *queue, asJSON bool) (vfile.File, e
 		status.Category = q.category.name
 	}
 	if asJSON {
-		return vfile.Snapshot(wire.Line(status)), nil
+		return vfile.Snapshot(jsonl.Line(status)), nil
 	}
 	return vfile.Snapshot(status.Text()), nil
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/vfile"
 	"dsfs/internal/work/wire"
 )
@@ -141,7 +142,7 @@ func (r *registry) find(c vfile.Caller, name string) (*queue, error) {
 // connect returns the client's end of a new connection to a runner.
 func (r *registry) connect(q *queue) (duplex, error) {
 	r.lastCall++
-	if !q.signals.post(wire.Line(wire.Signal{Call: r.lastCall})) {
+	if !q.signals.post(jsonl.Line(wire.Signal{Call: r.lastCall})) {
 		return duplex{}, wire.Errorf(syscall.EAGAIN, "the runner of queue %s (pid %d) is not answering", q.name, q.pid)
 	}
 	client := duplex{in: newPipe(), out: newPipe()}

@@ -1,15 +1,14 @@
 package registry
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"sync"
 	"syscall"
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/vfile"
 	"dsfs/internal/work/wire"
 )
@@ -27,9 +26,17 @@ type socket struct {
 	mu sync.Mutex
 	// replies is what the registry itself says, and is read before peer.
 	replies *pipe
+	hellos  jsonl.Decoder[wire.Hello]
+	signals jsonl.Decoder[wire.Signal]
 	greeted bool
 	queue   *queue
 	peer    *duplex
+}
+
+func newSocket(r *registry, user vfile.Caller) *socket {
+	s := &socket{r: r, user: user, replies: newPipe()}
+	s.hellos.Limit, s.signals.Limit = maxLine, maxLine
+	return s
 }
 
 func (*socket) Stream() {}
@@ -52,25 +59,28 @@ func (s *socket) Write(call vfile.Call, p []byte) error {
 	if peer := s.connected(); peer != nil {
 		return peer.out.write(call, p)
 	}
-	if len(p) > maxLine || !bytes.HasSuffix(p, []byte("\n")) {
-		return syscall.EINVAL
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
-	var hello wire.Hello
-	var signal wire.Signal
 	switch {
-	case s.queue != nil && json.Unmarshal(p, &signal) == nil:
-		return s.r.signal(s.queue, signal)
-	case s.greeted || json.Unmarshal(p, &hello) != nil:
+	case s.queue != nil:
+		return s.signals.Feed(p, func(signal wire.Signal) error { return s.r.signal(s.queue, signal) })
+	case s.greeted:
+		return syscall.EINVAL
+	}
+	return s.hellos.Feed(p, s.welcome)
+}
+
+// welcome answers a Hello. The caller has the socket's lock and the registry's.
+func (s *socket) welcome(hello wire.Hello) error {
+	if s.greeted {
 		return syscall.EINVAL
 	}
 	s.greeted = true
 	welcome, err := s.greet(hello)
 	welcome.Error = fault.From(err)
-	s.replies.post(wire.Line(welcome))
+	s.replies.post(jsonl.Line(welcome))
 	if s.queue == nil {
 		s.replies.close()
 	}

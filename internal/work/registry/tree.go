@@ -77,7 +77,7 @@ func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, 
 	case info.Mode.IsDir():
 		return nil, syscall.EISDIR
 	case info.Name == wire.Socket:
-		return &socket{r: r, user: user, replies: newPipe()}, nil
+		return newSocket(r, user), nil
 	case info.Name == journal.File && access == syscall.O_RDONLY:
 		return r.journals.reader(user.UID)
 	case info.Name == journal.File:

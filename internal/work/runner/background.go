@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/fault"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
@@ -27,7 +28,7 @@ func Spawn(config wire.Config) (string, error) {
 		return "", fmt.Errorf("start a runner: %w", err)
 	}
 	cmd := worker.Self(Command)
-	cmd.Stdin = bytes.NewReader(wire.Line(config))
+	cmd.Stdin = bytes.NewReader(jsonl.Line(config))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	answer, err := cmd.StdoutPipe()
 	if err == nil {
@@ -57,10 +58,10 @@ func Serve() error {
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	r, err := Start(config, false)
 	if err != nil {
-		_, err = os.Stdout.Write(wire.Line(wire.Reply{Error: fault.From(err)}))
+		_, err = os.Stdout.Write(jsonl.Line(wire.Reply{Error: fault.From(err)}))
 		return err
 	}
-	if _, err := os.Stdout.Write(wire.Line(wire.Reply{Queue: r.Name})); err != nil {
+	if _, err := os.Stdout.Write(jsonl.Line(wire.Reply{Queue: r.Name})); err != nil {
 		return err
 	}
 	go func() {

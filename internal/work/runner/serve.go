@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"dsfs/internal/fault"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/work/queue"
 	"dsfs/internal/work/wire"
 )
@@ -158,7 +159,7 @@ func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, 
 func send(w *bufio.Writer, handful []queue.Delivery) error {
 	for _, d := range handful {
 		report := d.Report()
-		_, _ = w.Write(wire.Line(wire.Reply{Report: &report})) // Flush reports the first error
+		_, _ = w.Write(jsonl.Line(wire.Reply{Report: &report})) // Flush reports the first error
 		if _, err := io.Copy(w, d.Body()); err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ package wire
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +14,7 @@ import (
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/jsonl"
 )
 
 const (
@@ -92,24 +92,11 @@ type Message interface {
 	Hello | Welcome | Signal | Request | Reply | Config | Status
 }
 
-// Line returns a message as it is sent.
-func Line[M Message](m M) []byte {
-	line, _ := json.Marshal(m) // no Message has a field that can fail
-	return append(line, '\n')
-}
-
 // Send writes one message.
-func Send[M Message](c *Conn, m M) error {
-	_, err := c.Write(Line(m))
-	return err
-}
+func Send[M Message](c *Conn, m M) error { return jsonl.Write(c, m) }
 
 // Receive reads one message.
 func Receive[M Message](r *bufio.Reader) (M, error) {
-	var m M
-	line, err := r.ReadBytes('\n')
-	if err != nil {
-		return m, Explain(err)
-	}
-	return m, json.Unmarshal(line, &m)
+	m, err := jsonl.Read[M](r)
+	return m, Explain(err)
 }

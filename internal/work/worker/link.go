@@ -3,11 +3,12 @@ package worker
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"io"
 	"os"
 	"sync"
 	"syscall"
+
+	"dsfs/internal/jsonl"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,12 +35,8 @@ func newLink[In, Out order | event](fd int) (*link[In, Out], error) {
 	return l, err
 }
 
-func (l *link[In, Out]) send(message Out, files ...*os.File) error {
-	line, err := json.Marshal(message)
-	if err != nil {
-		return err
-	}
-	line = append(line, '\n')
+func (l *link[In, Out]) send(message Out, files ...*os.File) (err error) {
+	line := jsonl.Line(message)
 	l.sending.Lock()
 	defer l.sending.Unlock()
 	if len(files) > 0 {
@@ -61,13 +58,7 @@ func (l *link[In, Out]) send(message Out, files ...*os.File) error {
 	return err
 }
 
-func (l *link[In, Out]) receive() (message In, err error) {
-	line, err := l.lines.ReadBytes('\n')
-	if err != nil {
-		return message, err
-	}
-	return message, json.Unmarshal(line, &message)
-}
+func (l *link[In, Out]) receive() (In, error) { return jsonl.Read[In](l.lines) }
 
 // take returns the files that came with the last message.
 func (l *link[In, Out]) take(n int) ([]*os.File, error) {
