@@ -19,6 +19,9 @@ type Message struct {
 	Adopt   *Adopt   `json:"adopt,omitempty"`
 	Publish *Publish `json:"publish,omitempty"`
 	End     *End     `json:"end,omitempty"`
+	// Census asks the daemon to note the present children of the job's anchor,
+	// which it kills if the job is closed without an End. It has no Reply.
+	Census bool `json:"census,omitempty"`
 }
 
 // A JobSpec is what a job holds, and how long it will wait.

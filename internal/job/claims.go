@@ -5,10 +5,10 @@ import (
 	"slices"
 	"syscall"
 
-	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/store"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 // Claims returns what a job must claim, if the user may hold it all.
-func (m *Manager) Claims(u dataset.User, spec *ctl.JobSpec) ([]enq.Claim, error) {
+func (m *Manager) Claims(u store.User, spec *ctl.JobSpec) ([]enq.Claim, error) {
 	if n := len(spec.SHR) + len(spec.OLD); n > maxDatasets {
 		return nil, fault.New(syscall.E2BIG, fmt.Sprintf("the job names %d datasets, and the limit is %d; hold their directory instead", n, maxDatasets))
 	}
@@ -83,12 +83,16 @@ func (j *job) claims() ([]enq.Claim, error) {
 			*list = append(*list, ctl.Text(name))
 		}
 	}
+	j.exclusive = nil
+	for _, name := range spec.OLD {
+		j.exclusive = append(j.exclusive, string(name))
+	}
 	return j.m.Claims(j.user, &spec)
 }
 
 // MayHold reports why a user may not hold a dataset.
-func (m *Manager) MayHold(u dataset.User, name string, mode enq.Mode) error {
-	if err := dataset.CheckName(name); err != nil {
+func (m *Manager) MayHold(u store.User, name string, mode enq.Mode) error {
+	if err := store.CheckName(name); err != nil {
 		return err
 	}
 	if err := m.Store.MayHold(u, name, mode == enq.Exclusive); err != nil {

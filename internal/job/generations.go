@@ -6,8 +6,8 @@ import (
 	"slices"
 	"syscall"
 
-	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/store"
 )
 
 // Jobs that add to a group take turns by holding this name in it. Holding the
@@ -16,7 +16,7 @@ const turnName = "(+1)"
 
 // A view is a group as a job fixed it, for itself and its steps.
 type view struct {
-	*dataset.Group
+	*store.Group
 	// turn is set if the job has the group's turn, so that the view stays true.
 	turn bool
 }
@@ -39,11 +39,11 @@ func (j *job) turns() (groups []string) {
 // locate returns the dataset that each DD means at this moment. If early is set,
 // it leaves empty those that cannot be known until the job has its turn.
 func (j *job) locate(early bool) ([]string, error) {
-	names, turns, outer := make([]string, len(j.spec.DDs)), j.turns(), j.m.enclosingViews(j.session)
+	names, turns, outer := make([]string, len(j.spec.DDs)), j.turns(), j.enclosingViews()
 	j.views = map[string]view{}
 	for i, dd := range j.spec.DDs {
 		name := string(dd.Dataset)
-		if err := dataset.CheckName(name); err != nil {
+		if err := store.CheckName(name); err != nil {
 			return nil, dd.Wrap(err)
 		}
 		if dd.Generation == nil {
@@ -79,19 +79,10 @@ func (j *job) view(group string, turn bool) (view, error) {
 
 // enclosingViews returns the groups that the jobs around s have fixed. An outer
 // job's view prevails, unless only an inner one has the turn.
-func (m *Manager) enclosingViews(s *session) map[string]view {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var outer []anchor
-	for other := range m.sessions {
-		if len(other.anchor.views) > 0 && other.encloses(s) {
-			outer = append(outer, other.anchor)
-		}
-	}
-	slices.SortFunc(outer, func(a, b anchor) int { return len(a.lineage) - len(b.lineage) })
+func (s *session) enclosingViews() map[string]view {
 	views := map[string]view{}
-	for _, a := range outer {
-		for group, v := range a.views {
+	for _, outer := range s.enclosing() {
+		for group, v := range outer.views {
 			if have, ok := views[group]; !ok || v.turn && !have.turn {
 				views[group] = v
 			}

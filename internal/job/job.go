@@ -8,23 +8,24 @@ import (
 	"slices"
 	"syscall"
 
-	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/proc"
+	"dsfs/internal/store"
 )
 
 // A job is the part of a session that only its own goroutine touches.
 type job struct {
 	*session
-	spec *ctl.JobSpec
-	user dataset.User
+	user store.User
 	hold *locks.Hold
 	// datasets has the name that each DD means, or "" until that is known.
 	datasets   []string
-	allocation *dataset.Allocation
+	allocation *store.Allocation
+	// exclusive has the datasets that the job holds OLD.
+	exclusive []string
 	// waited is set once the client has been told that the job waits.
 	waited bool
 }
@@ -45,7 +46,7 @@ func (j *job) run() {
 		err = j.obtain()
 	}
 	if err != nil {
-		j.end(dataset.Unstarted, func(failed error) { j.reply(ctl.Reply{State: ctl.Failed}, errors.Join(err, failed)) })
+		j.end(store.Unstarted, func(failed error) { j.reply(ctl.Reply{State: ctl.Failed}, errors.Join(err, failed)) })
 		j.awaitEnd()
 		return
 	}
@@ -56,6 +57,10 @@ func (j *job) run() {
 		case m := <-j.inbox:
 			if j.handle(m) {
 				return
+			}
+		case <-j.counted:
+			if j.allocation != nil { // on a full disk, recovery still has the mark
+				_ = store.NoteMembers(j.allocation, j.m.members(j.session).Known)
 			}
 		case <-lease.Done():
 			j.lose(j.hold.Check())
@@ -71,13 +76,17 @@ func (j *job) run() {
 
 // prepare checks the job's DDs, and finds their datasets as far as it can.
 func (j *job) prepare() (err error) {
+	if client := j.party.Process(); j.spec.Deferred {
+		j.m.nest(j.session, j.m.lineages.Of(client))
+	} else {
+		j.m.nest(j.session, proc.Lineage(client.PID))
+	}
 	if len(j.spec.DDs) == 0 {
 		return nil
 	}
 	if err := ctl.CheckDDs(j.spec.DDs); err != nil {
 		return fault.New(syscall.EINVAL, err.Error())
 	}
-	j.m.setOrigin(j.session, proc.Lineage(j.party.Process().PID))
 	j.datasets, err = j.locate(true)
 	return err
 }
@@ -139,7 +148,7 @@ func (j *job) obtain() error {
 		defer j.mu.Unlock()
 		j.adoptable = j.hold
 	default:
-		j.admit(j.hold, proc.Lineage(j.party.Process().PID), j.spec.Mark)
+		j.m.admit(j.session, j.hold, j.party.Process(), j.spec.Mark)
 	}
 	return nil
 }
@@ -160,7 +169,7 @@ func (j *job) handle(m ctl.Message) bool {
 
 func (j *job) publish(p *ctl.Publish) error {
 	name := string(p.Name)
-	if err := dataset.CheckName(name); err != nil {
+	if err := store.CheckName(name); err != nil {
 		return err
 	}
 	if !j.hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
@@ -169,21 +178,21 @@ func (j *job) publish(p *ctl.Publish) error {
 	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, j.hold.Check)
 }
 
-func outcome(e *ctl.End) dataset.Outcome {
+func outcome(e *ctl.End) store.Outcome {
 	switch {
 	case e.Unstarted:
-		return dataset.Unstarted
+		return store.Unstarted
 	case e.Abnormal:
-		return dataset.Abnormal
+		return store.Abnormal
 	}
-	return dataset.Normal
+	return store.Normal
 }
 
 // end applies the dispositions and releases the holds. It tells whether those had
 // lasted and all went well.
-func (j *job) end(outcome dataset.Outcome, tell func(error)) {
+func (j *job) end(outcome store.Outcome, tell func(error)) {
 	err := j.dispose(outcome)
-	if errors.Is(err, dataset.ErrUnfinished) {
+	if errors.Is(err, store.ErrUnfinished) {
 		tell(fmt.Errorf("%w; its datasets stay held until they are", err))
 		j.persist(outcome)
 		return
@@ -195,11 +204,11 @@ func (j *job) end(outcome dataset.Outcome, tell func(error)) {
 // lose ends a job whose client has not. Its members die before its holds go.
 func (j *job) lose(cause error) {
 	if j.hold.Check() != nil {
-		j.m.kill(j.session, j.party.Process()) // the client lives to say why
+		j.m.members(j.session).Kill(j.party.Process()) // the client lives to say why
 	} else if j.hold != nil {
-		j.m.kill(j.session)
+		j.m.members(j.session).Kill()
 	}
-	j.end(dataset.Abnormal, func(error) { j.reply(ctl.Reply{State: ctl.Lost}, cause) })
+	j.end(store.Abnormal, func(error) { j.reply(ctl.Reply{State: ctl.Lost}, cause) })
 }
 
 func (j *job) release() {

@@ -14,7 +14,6 @@ import (
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
 	"dsfs/internal/locks"
-	"dsfs/internal/proc"
 	"dsfs/internal/vfile"
 )
 
@@ -29,16 +28,20 @@ type session struct {
 	inbox       chan ctl.Message
 	// news yields a value when there may be a reply to read.
 	news chan struct{}
+	// counted yields a value after a census of the job, or of one nested in it.
+	counted chan struct{}
 	// ended is closed once the job's goroutine is done.
 	ended chan struct{}
 	// waiter is the job's token while it waits.
 	waiter atomic.Pointer[enq.Token]
 	// views is settled by the time of the grant.
 	views map[string]view
-	// anchor and origin are guarded by the manager's mu. origin is the client's
-	// lineage, if the job has DDs.
+	// spec is set by the first message, and never changes.
+	spec *ctl.JobSpec
+	// anchor and outer are written under the manager's mu. outer has the jobs
+	// that the client was a member of when it asked, innermost first.
 	anchor anchor
-	origin []proc.ID
+	outer  []*session
 
 	mu sync.Mutex
 	// input is an unfinished message, and output the unread replies.
@@ -88,12 +91,15 @@ func (s *session) Write(call vfile.Call, p []byte) error {
 func (s *session) accept(c vfile.Caller, m ctl.Message) error {
 	switch {
 	case m.Start != nil && !s.started:
-		s.started, s.party = true, s.m.Locks.Describe(c)
-		return s.m.begin(s, m.Start, c.User())
+		s.started, s.spec, s.party = true, m.Start, s.m.Locks.Describe(c)
+		return s.m.begin(s, c.User())
 	case !s.started:
 		return syscall.EINVAL
 	case m.Adopt != nil:
 		return s.adopt(c, m.Adopt.Mark)
+	case m.Census:
+		s.m.census(s)
+		return nil
 	case m.End == nil && m.Publish == nil, len(s.output) > ctl.MaxMessage:
 		return syscall.EINVAL
 	}
@@ -112,20 +118,13 @@ func (s *session) adopt(c vfile.Caller, mark uint64) error {
 	if s.adoptable == nil {
 		return syscall.EINVAL
 	}
-	lineage := s.m.workers.Of(s.m.Locks.Describe(c).Process())
+	lineage := s.m.lineages.Of(s.m.Locks.Describe(c).Process())
 	if !slices.Contains(lineage, s.party.Process()) {
 		return syscall.EPERM
 	}
-	s.admit(s.adoptable, lineage, mark)
+	s.m.admit(s, s.adoptable, lineage[0], mark)
 	s.adoptable = nil
 	return nil
-}
-
-func (s *session) admit(hold *locks.Hold, lineage []proc.ID, mark uint64) {
-	if len(lineage) > 0 {
-		hold.Admit(lineage[0])
-	}
-	s.m.setAnchor(s, anchor{lineage: lineage, mark: mark, uid: s.party.UID, views: s.views})
 }
 
 func (s *session) Read(call vfile.Call, p []byte, _ int64) (int, error) {

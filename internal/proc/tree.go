@@ -2,36 +2,39 @@ package proc
 
 import (
 	"bytes"
-	"fmt"
-	"math/rand/v2"
+	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Mark makes this process the anchor of a job, and returns the mark that it
-// and every process started from it now bear.
-//
-// An anchor adopts its orphaned descendants, and must reap them, so that
-// parent links find a job's members. The mark finds them once the anchor is
-// dead. It is the soft RLIMIT_LOCKS, which Linux ignores but hands down
-// through fork, exec and setsid, whatever becomes of the environment. It is 0
-// if the hard limit forbids it.
-func Mark() (uint64, error) {
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return 0, fmt.Errorf("become a subreaper: %w", err)
+// Children returns the pids of a process's children, in order.
+func Children(pid int) (children []int) {
+	for _, tid := range numbered(path(pid, "task"), 0) {
+		list, _ := read(pid, "task/"+strconv.Itoa(tid)+"/children", nil) // a thread that has gone has none
+		for _, field := range bytes.Fields(list) {
+			children = append(children, int(number(field, 10)))
+		}
 	}
-	mark := rand.Uint64N(minMark) + minMark
-	if unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: unix.RLIM_INFINITY}) != nil {
-		return 0, nil //nolint:nilerr // the command still dies with its parent
-	}
-	return mark, nil
+	slices.Sort(children)
+	return children
 }
 
-// minMark is far above any limit that someone would set in earnest.
-const minMark = 1 << 61
+// Children returns the process's children, or none if it has gone.
+func (id ID) Children() (children []ID) {
+	for _, pid := range Children(id.PID) {
+		if st, err := ReadStat(pid); err == nil && st.Parent == id.PID {
+			children = append(children, st.ID)
+		}
+	}
+	if !id.Alive() { // its pid may be a stranger's
+		return nil
+	}
+	return children
+}
 
 // KillDescendants kills every descendant of a process, and returns when none
 // that it may signal is running. The process must be an anchor, or orphans
@@ -42,25 +45,35 @@ func KillDescendants(pid int) {
 	})
 }
 
-// KillMarked kills the processes that bear mark, with their descendants, and
-// returns when none is running. It spares any that uid could not signal, and
-// those in spare.
-func KillMarked(mark uint64, uid uint32, spare ...ID) {
-	if mark < minMark || !Usable() {
+// Members says how to find the processes of a job, though its anchor be dead.
+type Members struct {
+	// Marks are those of the job, and of the jobs nested in it.
+	Marks []uint64
+	// Known are members that may bear no mark.
+	Known []ID
+	// UID is the job's user. A process that they could not signal is spared.
+	UID uint32
+}
+
+// Kill kills the members with their descendants, except those in spare, and
+// returns when none is running.
+func (m Members) Kill(spare ...ID) {
+	if !Usable() {
 		return
 	}
-	needle := fmt.Appendf(nil, " %d ", mark)
 	killAll(func(all []Stat) []Stat {
-		marked := descendants(all, func(st Stat) bool {
-			limits, _ := read(st.PID, "limits", nil) // gone, so not to be killed
-			return bytes.Contains(limits, needle)
+		found := descendants(all, func(st Stat) bool {
+			return slices.Contains(m.Known, st.ID) || bears(st.PID, m.Marks)
 		})
-		return slices.DeleteFunc(marked, func(st Stat) bool {
+		return slices.DeleteFunc(found, func(st Stat) bool {
 			status, err := ReadStatus(st.PID)
-			return err != nil || uid != 0 && status.UID != uid || slices.Contains(spare, st.ID)
+			return err != nil || m.UID != 0 && status.UID != m.UID || slices.Contains(spare, st.ID)
 		})
 	})
 }
+
+// KillMarked kills the members of a job of which only the mark is known.
+func KillMarked(mark uint64, uid uint32) { Members{Marks: []uint64{mark}, UID: uid}.Kill() }
 
 // descendants returns the roots and all beneath them, parents first.
 func descendants(all []Stat, root func(Stat) bool) []Stat {
@@ -79,25 +92,43 @@ func descendants(all []Stat, root func(Stat) bool) []Stat {
 	return found
 }
 
-// killAll repeats until a look finds no victim, since one may fork as it is killed.
+// killAll stops victims until a look finds no new one, and only then kills them.
+// So no script sees its child die and goes on to its next line, and a child that
+// is forked meanwhile is still found through its parent.
 func killAll(victims func(all []Stat) []Stat) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	stopped := map[ID]bool{}
+	for pause := time.Millisecond; ; {
 		var all []Stat
 		for _, pid := range All() {
 			if st, err := ReadStat(pid); err == nil {
 				all = append(all, st)
 			}
 		}
-		running := slices.DeleteFunc(victims(all), func(st Stat) bool { return st.exited() || st.PID == os.Getpid() })
-		// Stop them all first, so that no script sees its child die and
-		// goes on to its next line.
-		running = slices.DeleteFunc(running, func(st Stat) bool { return unix.Kill(st.PID, unix.SIGSTOP) == unix.EPERM })
-		if len(running) == 0 {
+		before := len(stopped)
+		for _, st := range victims(all) {
+			if st.PID != os.Getpid() && !stopped[st.ID] && st.signal(unix.SIGSTOP) {
+				stopped[st.ID] = true
+			}
+		}
+		if len(stopped) == 0 {
 			return
+		} else if len(stopped) > before {
+			continue
 		}
-		for _, st := range running {
-			_ = unix.Kill(st.PID, unix.SIGKILL) // it may have exited already
-		}
+		maps.DeleteFunc(stopped, func(id ID, _ bool) bool { return !id.signal(unix.SIGKILL) })
 		time.Sleep(pause)
+		pause = min(2*pause, 100*time.Millisecond)
+		maps.DeleteFunc(stopped, func(id ID, _ bool) bool { return !id.Alive() })
 	}
+}
+
+// signal reports whether the process is running and was sent the signal.
+// FindProcess holds a pidfd, so a stranger that reuses the pid is never hit.
+func (id ID) signal(sig unix.Signal) bool {
+	p, err := os.FindProcess(id.PID)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = p.Release() }()
+	return id.Alive() && p.Signal(sig) == nil
 }

@@ -2,31 +2,23 @@ package supervise
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
-)
-
-// The statuses that shells give a command that cannot be started.
-const (
-	statusCannotRun = 126
-	statusNotFound  = 127
+	"dsfs/internal/launch"
 )
 
 func start(m *ctl.Mount, argv, settings []string, signals *relay) (pid int, err error) {
-	path, err := exec.LookPath(argv[0])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return 0, startFailure(argv[0], err)
+	attr := &syscall.ProcAttr{Env: launch.Override(os.Environ(), settings...), Files: []uintptr{0, 1, 2}}
+	path, err := launch.LookPath(argv[0], "", attr.Env)
+	if err != nil {
+		return 0, withStatus(err)
 	}
 	// Between fork and exec no signal could end a wait for the program's own
 	// enqueue, so the wait is made here. The child is inside this hold.
@@ -39,39 +31,23 @@ func start(m *ctl.Mount, argv, settings []string, signals *relay) (pid int, err 
 			return 0, err
 		}
 	}
-
-	attr := &syscall.ProcAttr{Env: environment(settings), Files: []uintptr{0, 1, 2}}
 	signals.direct(func() int {
-		pid, err = syscall.ForkExec(path, argv, attr)
-		if err == unix.ENOEXEC { // a script with no #! line, which shells and execvp run
-			pid, err = syscall.ForkExec("/bin/sh", slices.Concat([]string{"sh", path}, argv[1:]), attr)
-		}
+		pid, err = launch.Start(path, argv, attr)
 		return pid
 	})
-	if err != nil {
-		return 0, startFailure(argv[0], err)
-	}
-	return pid, nil
+	return pid, withStatus(err)
 }
 
-func startFailure(name string, err error) error {
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return cli.Exit(statusNotFound, fmt.Errorf("%s: command not found", ctl.Quote(name)))
+// withStatus gives a failure to launch its exit status.
+func withStatus(err error) error {
+	failure, ok := errors.AsType[*launch.Error](err)
+	switch {
+	case !ok:
+		return err
+	case errors.Is(err, fs.ErrNotExist): // a missing interpreter, as env(1) has it
+		return cli.Exit(launch.StatusNotFound, err)
 	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		err = errno
-	}
-	return cli.Exit(statusCannotRun, fmt.Errorf("cannot run %s: %w", ctl.Quote(name), err))
-}
-
-// environment returns this process's, with settings in place of any that it has.
-func environment(settings []string) []string {
-	env := os.Environ()
-	for _, setting := range settings {
-		key, _, _ := strings.Cut(setting, "=")
-		env = slices.DeleteFunc(env, func(old string) bool { return strings.HasPrefix(old, key+"=") })
-	}
-	return append(env, settings...)
+	return cli.Exit(failure.Status, err)
 }
 
 // reap waits for the command, and collects the orphans that this process has adopted.

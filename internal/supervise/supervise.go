@@ -17,14 +17,13 @@ import (
 	"dsfs/dataset"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
+	"dsfs/internal/launch"
 	"dsfs/internal/proc"
 )
 
 const (
 	// noticeDelay is how long a job waits before it tells the terminal why.
 	noticeDelay = time.Second
-	// watchDelay spares a short command the cost of listening to the daemon.
-	watchDelay = 20 * time.Millisecond
 	// maxShown is how much of the command the tables show.
 	maxShown = 200
 )
@@ -59,31 +58,16 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, max
 	if err != nil {
 		return errors.Join(err, job.EndUnstarted())
 	}
-	stop := watch(job)
+	job.Census()
+	guarded, stop := job.Guard(context.Background())
+	spare := context.AfterFunc(guarded, func() { proc.KillDescendants(os.Getpid()) })
 	status := reap(pid)
+	spare()
 	if lost := stop(); lost {
+		proc.KillDescendants(os.Getpid()) // the command is dead, but perhaps not yet all the rest
 		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", job.End(true)))
 	}
 	return finish(job, spec, status, maxRC)
-}
-
-// watch kills the command if the job's holds are lost. The job is its own until
-// stop, which reports whether they were.
-func watch(job *ctl.Job) (stop func() (lost bool)) {
-	exited, verdict := make(chan struct{}), make(chan bool)
-	timer := time.AfterFunc(watchDelay, func() {
-		select {
-		case <-job.Watch():
-			proc.KillDescendants(os.Getpid())
-			verdict <- true
-		case <-exited:
-			verdict <- false
-		}
-	})
-	return func() bool {
-		close(exited)
-		return !timer.Stop() && <-verdict
-	}
 }
 
 // settings returns what the command's environment gains.
@@ -98,10 +82,7 @@ func settings(m *ctl.Mount, spec ctl.JobSpec, job *ctl.Job) []string {
 }
 
 func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, maxRC int) error {
-	code := status.ExitStatus()
-	if status.Signaled() {
-		code = 128 + int(status.Signal())
-	}
+	code := launch.Status(status)
 	abnormal := status.Signaled() || code > maxRC
 	// What a killed command leaves running is not a daemon, but work half done.
 	// Nor may anything go on writing to a dataset that is restored or deleted.

@@ -1,0 +1,107 @@
+package job
+
+import (
+	"slices"
+	"syscall"
+
+	"dsfs/internal/fault"
+	"dsfs/internal/locks"
+	"dsfs/internal/proc"
+)
+
+// An anchor is the process that a job's members descend from.
+type anchor struct {
+	process proc.ID
+	mark    uint64
+	// children are the process's, as of its last census.
+	children []proc.ID
+}
+
+// nest records which jobs the client of s is a member of.
+func (m *Manager) nest(s *session, lineage []proc.ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.outer = m.anchors.Around(lineage[min(1, len(lineage)):])
+}
+
+// admit makes a process and its descendants the members of a granted job.
+func (m *Manager) admit(s *session, hold *locks.Hold, process proc.ID, mark uint64) {
+	if process.PID != 0 { // or it is in a pid namespace that the daemon cannot see
+		hold.Admit(process)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s.anchor = anchor{process: process, mark: mark}
+	if _, live := m.sessions[s]; live {
+		m.anchors.Add(process, s)
+	}
+}
+
+// census notes the children of a job's anchor, while parent links still show them.
+func (m *Manager) census(s *session) {
+	m.mu.Lock()
+	process := s.anchor.process
+	m.mu.Unlock()
+	children := process.Children()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(children) == 0 { // a dying anchor shows none, though they live
+		return
+	}
+	s.anchor.children = children
+	for _, job := range append(s.enclosing(), s) {
+		select {
+		case job.counted <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// members returns how to find the processes of a job. Those of the jobs nested
+// in it bear other marks, and may have lost the parents that led to them.
+func (m *Manager) members(s *session) proc.Members {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	members := proc.Members{UID: s.party.UID}
+	for _, job := range append(m.nested(s), s) {
+		members.Marks = append(members.Marks, job.anchor.mark)
+		members.Known = append(members.Known, job.anchor.children...)
+	}
+	return members
+}
+
+// nested returns the jobs inside s, at any depth. The caller has m.mu.
+func (m *Manager) nested(s *session) (inner []*session) {
+	for other := range m.sessions {
+		if slices.Contains(other.outer, s) {
+			inner = append(inner, other)
+		}
+	}
+	return inner
+}
+
+// endSteps ends the jobs with DDs that are nested in s, and waits for them. A
+// step that ended later could restore what it had saved in mid-job.
+func (m *Manager) endSteps(s *session) {
+	m.mu.Lock()
+	steps := slices.DeleteFunc(m.nested(s), func(step *session) bool { return len(step.spec.DDs) == 0 })
+	m.mu.Unlock()
+	for _, step := range steps {
+		step.abandon(fault.New(syscall.ECANCELED, "the job that encloses it has failed"))
+	}
+	for _, step := range steps {
+		<-step.ended
+	}
+}
+
+// enclosing returns the jobs around s that have not ended, outermost first.
+func (s *session) enclosing() (outer []*session) {
+	for _, job := range slices.Backward(s.outer) {
+		select {
+		case <-job.ended:
+		default:
+			outer = append(outer, job)
+		}
+	}
+	return outer
+}
