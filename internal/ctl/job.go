@@ -3,12 +3,11 @@ package ctl
 import (
 	"bufio"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
+
+	"dsfs/internal/jsonl"
 
 	"golang.org/x/sys/unix"
 )
@@ -145,14 +144,11 @@ func (j *Job) end(how End) error {
 func (j *Job) Close() { _ = j.file.Close() }
 
 func (j *Job) send(m Message) error {
-	line, err := json.Marshal(m)
-	if err != nil {
-		return err
-	}
-	if len(line) >= MaxMessage {
+	line := jsonl.Line(m)
+	if len(line) > MaxMessage {
 		return fmt.Errorf("the job's names take more than %d MiB; hold their directory instead", MaxMessage>>20)
 	}
-	_, err = j.file.Write(append(line, '\n'))
+	_, err := j.file.Write(line)
 	return explainDead(err)
 }
 
@@ -167,13 +163,9 @@ func (j *Job) receive() (Reply, error) {
 }
 
 func (j *Job) read() (Reply, error) {
-	var reply Reply
-	line, err := j.replies.ReadBytes('\n')
+	reply, err := jsonl.Read[Reply](j.replies)
 	if err != nil {
-		return reply, explainDead(err)
-	}
-	if err := json.Unmarshal(line, &reply); err != nil {
-		return Reply{}, errors.Join(syscall.EPROTO, err)
+		return Reply{}, explainDead(err)
 	}
 	if reply.Error != nil {
 		return reply, reply.Error

@@ -49,6 +49,7 @@ var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run '
 // Open starts the session of one job.
 func (m *Manager) Open() vfile.Stream {
 	s := &session{m: m, inbox: make(chan ctl.Message, 1), news: make(chan struct{}, 1), counted: make(chan struct{}, 1), ended: make(chan struct{})}
+	s.input.Limit = ctl.MaxMessage
 	s.life, s.abandon = context.WithCancelCause(context.Background())
 	s.start, s.withdraw = context.WithCancel(s.life)
 	return s

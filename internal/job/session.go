@@ -1,9 +1,7 @@
 package job
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"sync"
@@ -13,6 +11,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/locks"
 	"dsfs/internal/vfile"
 )
@@ -43,11 +42,12 @@ type session struct {
 	anchor anchor
 	outer  []*session
 
-	mu sync.Mutex
-	// input is an unfinished message, and output the unread replies.
-	input, output []byte
-	started       bool
-	party         locks.Party
+	mu    sync.Mutex
+	input jsonl.Decoder[ctl.Message]
+	// output has the unread replies.
+	output  []byte
+	started bool
+	party   locks.Party
 	// adoptable is the hold of a granted job that has no members yet.
 	adoptable *locks.Hold
 }
@@ -68,24 +68,7 @@ func (s *session) Close() {
 func (s *session) Write(call vfile.Call, p []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.input)+len(p) > ctl.MaxMessage {
-		s.input = nil
-		return syscall.EMSGSIZE
-	}
-	for piece := range bytes.Lines(p) {
-		if s.input = append(s.input, piece...); piece[len(piece)-1] != '\n' {
-			break
-		}
-		var m ctl.Message
-		err := json.Unmarshal(s.input, &m)
-		if s.input = nil; err != nil {
-			return syscall.EINVAL
-		}
-		if err := s.accept(call.Caller(), m); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.input.Feed(p, func(m ctl.Message) error { return s.accept(call.Caller(), m) })
 }
 
 func (s *session) accept(c vfile.Caller, m ctl.Message) error {
@@ -146,9 +129,8 @@ func (s *session) reply(r ctl.Reply, err error) {
 	if err != nil {
 		r.Error = fault.From(err)
 	}
-	line, _ := json.Marshal(r) // a Reply always can be
 	s.mu.Lock()
-	s.output = append(append(s.output, line...), '\n')
+	s.output = append(s.output, jsonl.Line(r)...)
 	s.mu.Unlock()
 	select {
 	case s.news <- struct{}{}:
