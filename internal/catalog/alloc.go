@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
+	"dsfs/internal/ctl"
 	"dsfs/internal/record"
 )
 
@@ -58,7 +59,11 @@ func amend(path string, exists bool, f record.Format) (record.Format, error) {
 		if err != nil {
 			return f, err
 		}
-		f = record.Format{RecFM: old.RecFM, LRecL: cmp.Or(f.LRecL, old.LRecL), RDW: cmp.Or(f.RDW, old.RDW)}
+		f.RecFM = old.RecFM
+		f = complete(f, old)
+	}
+	if f.CodePage != "" {
+		f.RecFM = cmp.Or(f.RecFM, record.Text)
 	}
 	if f.Variable() {
 		f.RDW = cmp.Or(f.RDW, record.ZOS)
@@ -67,6 +72,63 @@ func amend(path string, exists bool, f record.Format) (record.Format, error) {
 		return f, InvalidError{err}
 	}
 	return f, nil
+}
+
+// complete fills in what f leaves unsaid from old, as far as that applies to
+// f's kind of record.
+func complete(f, old record.Format) record.Format {
+	f.CodePage = cmp.Or(f.CodePage, old.CodePage)
+	if f.Fixed() && old.Fixed() || f.Variable() && old.Variable() {
+		f.LRecL, f.RDW = cmp.Or(f.LRecL, old.LRecL), cmp.Or(f.RDW, old.RDW)
+		if !f.BDW && !f.NoBDW {
+			f.BDW, f.NoBDW = old.BDW, old.NoBDW
+		}
+	}
+	return f
+}
+
+// Misfit reports how the file at path plainly fails to have its format. It takes
+// no enqueue, and reads only the start of the file.
+func Misfit(m *ctl.Mount, path string) error {
+	name, err := m.Resolve(path)
+	if err != nil {
+		return err
+	}
+	f, err := record.FormatOf(path)
+	if err != nil || !f.Fixed() && !f.Variable() {
+		return err
+	}
+	err = peek(m, name, func(file *os.File, size int64) error {
+		if err := record.NoticeBlocks(file, size, f); err != nil {
+			return err
+		}
+		s, err := record.NewSplitter(file, size, f)
+		if err == nil && size > 0 {
+			_, err = s.Next(misfitSample)
+		}
+		return err
+	})
+	if errors.Is(err, fs.ErrPermission) { // one may label what one may not read
+		return nil
+	}
+	return err
+}
+
+// misfitSample is how many bytes of records Misfit reads.
+const misfitSample = 1 << 20
+
+// peek lets use read a dataset that is a regular file, and takes no enqueue.
+func peek(m *ctl.Mount, name string, use func(file *os.File, size int64) error) error {
+	file, err := os.Open(m.Control("peek/" + name))
+	if err != nil {
+		return withoutPath(err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return withoutPath(err)
+	}
+	return use(file, info.Size())
 }
 
 func create(path string, def Definition) (err error) {

@@ -168,6 +168,9 @@ func (l *lister) count(e *Entry) error {
 		return err
 	}
 	defer file.Close()
+	if err := record.NoticeBlocks(file, e.Size, e.Format); err != nil {
+		return err
+	}
 	n, err := record.Count(file, e.Size, e.Format)
 	if err == nil {
 		e.Records = &n

@@ -1,14 +1,12 @@
 package record
 
-import "fmt"
-
 // fixed records all have one length.
 type fixed struct{ size, length int64 }
 
 func newFixed(size, length int64) (fixed, error) {
 	if short := size % length; short != 0 {
-		return fixed{}, fmt.Errorf("offset %d: the last record has only %d of its %d bytes; the file is cut short, or its lrecl is wrong",
-			size-short, short, length)
+		return fixed{}, damage(size-short, "the last record has only %d of its %d bytes; the file is cut short, or its lrecl is wrong",
+			short, length)
 	}
 	return fixed{size, length}, nil
 }

@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	attrRecFM = "user.dsfs.recfm"
-	attrLRecL = "user.dsfs.lrecl"
-	attrRDW   = "user.dsfs.rdw"
+	attrRecFM    = "user.dsfs.recfm"
+	attrLRecL    = "user.dsfs.lrecl"
+	attrRDW      = "user.dsfs.rdw"
+	attrBDW      = "user.dsfs.bdw"
+	attrCodePage = "user.dsfs.codepage"
 )
 
 // FormatOf returns the format in the attributes of the file at path, without
@@ -48,12 +50,16 @@ func readFormat(get getxattr) (Format, error) {
 	}
 	lrecl, lreclErr := get.text(attrLRecL)
 	rdw, rdwErr := get.text(attrRDW)
-	if err := errors.Join(lreclErr, rdwErr); err != nil {
+	bdw, bdwErr := get.text(attrBDW)
+	page, pageErr := get.text(attrCodePage)
+	if err := errors.Join(lreclErr, rdwErr, bdwErr, pageErr); err != nil {
 		return Format{}, err
 	}
-	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw)}
+	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw), BDW: bdw == "yes", NoBDW: bdw == "no", CodePage: CodePage(page)}
 	if f.LRecL, err = strconv.Atoi(lrecl); lrecl != "" && err != nil {
 		err = fmt.Errorf("lrecl %q is not a number", lrecl)
+	} else if bdw != "" && !f.BDW && !f.NoBDW {
+		err = fmt.Errorf("bdw %q is neither yes nor no", bdw)
 	} else {
 		err = f.Check()
 	}
@@ -69,12 +75,19 @@ func Label(path string, f Format) error {
 	if err := f.Check(); err != nil {
 		return err
 	}
-	lrecl := ""
+	lrecl, bdw := "", ""
 	if f.LRecL != 0 {
 		lrecl = strconv.Itoa(f.LRecL)
 	}
+	if f.BDW {
+		bdw = "yes"
+	} else if f.NoBDW {
+		bdw = "no"
+	}
 	// The others mean nothing without the RECFM, so that goes last.
-	for _, attr := range [][2]string{{attrLRecL, lrecl}, {attrRDW, string(f.RDW)}, {attrRecFM, string(f.RecFM)}} {
+	for _, attr := range [][2]string{
+		{attrLRecL, lrecl}, {attrRDW, string(f.RDW)}, {attrBDW, bdw}, {attrCodePage, string(f.CodePage)}, {attrRecFM, string(f.RecFM)},
+	} {
 		var err error
 		if name, value := attr[0], attr[1]; value != "" {
 			err = unix.Setxattr(path, name, []byte(value), 0)
