@@ -10,18 +10,18 @@ import (
 )
 
 func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if err := f.awaitParked(f.call(interrupted, &in.InHeader), in.NodeId); err != nil {
+	if err := f.awaitRetry(f.call(interrupted, &in.InHeader), in.NodeId); err != nil {
 		return f.status(err)
 	}
 	n, err := f.nodes.get(in.NodeId)
 	if err != nil {
 		return f.status(err)
 	}
-	err = f.withNode(n.id, func(_ *node, _ int, st *unix.Stat_t) error {
-		out.Attr = f.nodes.describe(n, st)
+	st, err := f.stat(n)
+	if err == nil {
+		out.Attr = f.nodes.describe(n, &st)
 		out.SetTimeout(f.attrLife())
-		return nil
-	})
+	}
 	if err == unix.ENOENT {
 		// It has gone since it was looked up. An error would fail an open that
 		// should go on to find its replacement.
@@ -29,6 +29,17 @@ func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, ou
 		return fuse.OK
 	}
 	return f.status(err)
+}
+
+func (f *fileSystem) stat(n *node) (st unix.Stat_t, err error) {
+	if n == f.nodes.root {
+		return f.root.stat()
+	}
+	err = f.withNode(n.id, func(_ *node, _ int, now *unix.Stat_t) error {
+		st = *now
+		return nil
+	})
+	return st, err
 }
 
 // Statx adds the time of birth.

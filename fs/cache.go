@@ -63,7 +63,7 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	if !f.remote || !writes(h.flags) {
 		flags |= fuse.FOPEN_NOFLUSH
 	}
-	if f.Shared || h.appends || o.backing == 0 && o.cache.sizeInDoubt(h.tid) {
+	if !f.hosts.alone() || h.appends || o.backing == 0 && o.cache.sizeInDoubt(h.opener.tid) {
 		flags |= fuse.FOPEN_DIRECT_IO
 	}
 	h.version = version{st.Size, st.Mtim, st.Ctim}

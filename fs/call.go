@@ -44,7 +44,7 @@ func (c call) Wait(done <-chan struct{}) error {
 	if s := c.resumed; s != nil {
 		earlier, later = s.call.interrupted, s.interrupt
 	} else {
-		c.f.conn.Yield()
+		c.f.kernel.Yield()
 	}
 	select {
 	case <-done:

@@ -52,6 +52,9 @@ type controlNode struct {
 type controlFile struct {
 	file    vfile.File
 	entries []fuse.DirEntry
+	// descriptors is how many count towards the share of the user uid.
+	uid         uint32
+	descriptors int
 }
 
 func newControlFS(f *fileSystem, tree vfile.Tree) *controlFS {
@@ -159,15 +162,21 @@ func fileType(mode fs.FileMode) uint32 {
 }
 
 func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
-	if c.f.Shared {
-		c.f.conn.Yield()
+	c.f.hosts.beforeEnqueue()
+	n, open := c.node(in.NodeId), &controlFile{uid: in.Uid}
+	if n.key.inode != 0 { // it stands for a backing file
+		if err := c.f.descriptors.admit(in.Uid); err != nil {
+			return err
+		}
+		open.descriptors = 1
 	}
-	n := c.node(in.NodeId)
 	file, err := c.tree.Open(call, n.path, int(in.Flags))
 	if err != nil {
 		return err
 	}
-	out.Fh, out.OpenFlags = c.files.add(&controlFile{file: file}), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	open.file = file
+	c.f.descriptors.add(open.uid, open.descriptors)
+	out.Fh, out.OpenFlags = c.files.add(open), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
 	if _, ok := file.(vfile.Stream); ok {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}
@@ -191,7 +200,21 @@ func (c *controlFS) release(in *fuse.ReleaseIn) {
 		delete(n.open, in.Fh)
 	}
 	c.mu.Unlock()
-	c.files.remove(in.Fh).file.Close()
+	open := c.files.remove(in.Fh)
+	open.file.Close()
+	c.f.descriptors.add(open.uid, -open.descriptors)
+}
+
+func (c *controlFS) truncate(call call, in *fuse.SetAttrIn) error {
+	if fh, open := in.GetFh(); open {
+		if editor, ok := c.editor(fh); ok {
+			return editor.Truncate(call, int64(in.Size))
+		}
+	}
+	if c.node(in.NodeId).key.inode != 0 { // the caller means a dataset to change
+		return unix.EINVAL
+	}
+	return nil
 }
 
 // editor returns the open file, if it is one that can be edited.

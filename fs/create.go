@@ -4,21 +4,10 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/locks"
+	"dsfs/internal/umask"
 )
-
-// masked applies the caller's umask, unless a default ACL takes its place.
-func masked(dir int, mode, umask uint32) uint32 {
-	if mode&umask == 0 {
-		return mode
-	}
-	if _, err := unix.Getxattr(dataset.FDPath(dir), "system.posix_acl_default", nil); err == nil {
-		return mode
-	}
-	return mode &^ umask
-}
 
 // onNewName returns an operation that holds a name while it is made.
 func (f *fileSystem) onNewName(c call, dir uint64, base string) (*operation, error) {
@@ -38,65 +27,63 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 	flags, user := int(in.Flags), op.user()
 	claims := func(mode enq.Mode) []enq.Claim { return f.claim(nil, f.nodes.name(op.at), fileID{}, 0, mode) }
 	op.plan = func() (locks.Request, error) {
-		if op.stale {
+		if op.willRetry {
 			return f.openRequest(flags, f.claimOccupant(op.at, enq.Exclusive)), nil
 		}
 		return f.openRequest(flags, claims(enq.Exclusive)), nil
 	}
-	op.act = func(hold **locks.Hold) error {
+	op.act = func() (outcome, error) {
+		if err := f.descriptors.admit(op.caller.UID); err != nil {
+			return done, err
+		}
 		var fd int
 		err := f.inDirectory(op.at, func(dir int) error {
-			mode := masked(dir, in.Mode&0o7777, in.Umask)
+			mode := umask.Apply(dir, in.Mode&0o7777, in.Umask)
 			return user.Do(func() (err error) {
 				fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 				return err
 			})
 		})
 		if err == unix.EEXIST && flags&unix.O_EXCL == 0 {
-			return errRewalk // so that the kernel checks the caller against what is there
+			return nameChanged, nil // so that the kernel checks the caller against what is there
 		} else if err != nil {
-			return err
+			return done, err
 		}
 		// Once the file exists, one who only reads it, as flock(1) does, shares it.
 		keep := claims(enq.Shared)
 		if writes(flags) {
 			keep = claims(enq.Exclusive)
 		}
-		if _, err = f.adoptNew(op, fd, flags, hold, keep, out); err == nil && flags&unix.O_EXCL != 0 {
-			f.rewrites.drafted(draft{tid: op.caller.TID, dir: op.at.dir, fh: out.Fh})
-		}
-		return err
+		return f.adoptNew(op, &handle{fd: fd, flags: flags}, keep, out)
 	}
 	return f.status(f.run(op))
 }
 
 // adoptNew is adopt for a file that the kernel is yet to hear of.
-func (f *fileSystem) adoptNew(op *operation, fd, flags int, hold **locks.Hold, claims []enq.Claim, out *fuse.CreateOut) (*handle, error) {
+func (f *fileSystem) adoptNew(op *operation, h *handle, claims []enq.Claim, out *fuse.CreateOut) (outcome, error) {
 	var st unix.Stat_t
-	err := unix.Fstat(fd, &st)
+	err := unix.Fstat(h.fd, &st)
 	if err == nil {
 		op.node, err = f.enter(op.at, &st, op.caller.TID, &out.EntryOut)
 	}
 	if err != nil {
-		_ = unix.Close(fd)
-		return nil, err
+		_ = unix.Close(h.fd)
+		return done, err
 	}
-	h, err := f.adopt(op, fd, flags, &st, hold, claims, &out.OpenOut)
-	if err != nil {
+	result, err := f.adopt(op, h, &st, claims, &out.OpenOut)
+	if result != done || err != nil {
 		f.nodes.forget(op.node.id, 1)
 	}
-	return h, err
+	return result, err
 }
 
-// makeAt creates something as the caller, and tells the kernel of it. The
-// caller has the names lock.
-func (f *fileSystem) makeAt(c call, at place, out *fuse.EntryOut, create func(dir int) error) error {
-	return f.inDirectory(at, func(dir int) error {
-		if err := c.user().Do(func() error { return create(dir) }); err != nil {
-			return err
-		}
-		return f.lookUp(dir, at, c.caller.TID, out)
-	})
+// makeAt creates something as the caller, and tells the kernel of it. dir has the
+// place's directory open.
+func (f *fileSystem) makeAt(c call, dir int, at place, out *fuse.EntryOut, create func(dir int) error) error {
+	if err := c.user().Do(func() error { return create(dir) }); err != nil {
+		return err
+	}
+	return f.lookUp(dir, at, c.caller.TID, out)
 }
 
 // makeHeld is makeAt under an enqueue on the name.
@@ -105,13 +92,15 @@ func (f *fileSystem) makeHeld(c call, dir uint64, base string, out *fuse.EntryOu
 	if err != nil {
 		return f.status(err)
 	}
-	op.act = func(**locks.Hold) error { return f.makeAt(c, op.at, out, create) }
+	op.act = func() (outcome, error) {
+		return done, f.inDirectory(op.at, func(dir int) error { return f.makeAt(c, dir, op.at, out, create) })
+	}
 	return f.status(f.run(op))
 }
 
 func (f *fileSystem) Mknod(interrupted <-chan struct{}, in *fuse.MknodIn, base string, out *fuse.EntryOut) fuse.Status {
 	return f.makeHeld(f.call(interrupted, &in.InHeader), in.NodeId, base, out, func(dir int) error {
-		return unix.Mknodat(dir, base, masked(dir, in.Mode, in.Umask), int(in.Rdev))
+		return unix.Mknodat(dir, base, umask.Apply(dir, in.Mode, in.Umask), int(in.Rdev))
 	})
 }
 
@@ -126,9 +115,9 @@ func (f *fileSystem) Mkdir(interrupted <-chan struct{}, in *fuse.MkdirIn, base s
 	if err != nil {
 		return f.status(err)
 	}
-	f.names.RLock()
-	defer f.names.RUnlock()
-	return f.status(f.makeAt(f.call(interrupted, &in.InHeader), at, out, func(dir int) error {
-		return unix.Mkdirat(dir, base, masked(dir, in.Mode, in.Umask))
+	return f.status(f.usingPlace(at, func(dir int) error {
+		return f.makeAt(f.call(interrupted, &in.InHeader), dir, at, out, func(dir int) error {
+			return unix.Mkdirat(dir, base, umask.Apply(dir, in.Mode, in.Umask))
+		})
 	}))
 }

@@ -13,6 +13,7 @@ import (
 type listing struct {
 	node *node
 	fd   int
+	uid  uint32
 
 	mu sync.Mutex
 	// pending has the entries from offset on that have been read but not sent.
@@ -21,11 +22,15 @@ type listing struct {
 }
 
 func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if err := f.descriptors.admit(in.Uid); err != nil {
+		return f.status(err)
+	}
 	return f.status(f.withNode(in.NodeId, func(n *node, dir int, _ *unix.Stat_t) error {
 		// By way of ".", it would need leave to search as well as to read.
 		fd, err := unix.Open(dataset.FDPath(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err == nil {
-			out.Fh = f.listings.add(&listing{node: n, fd: fd})
+			f.descriptors.add(in.Uid, 1)
+			out.Fh = f.listings.add(&listing{node: n, fd: fd, uid: in.Uid})
 		}
 		return err
 	}))
@@ -34,6 +39,7 @@ func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 func (f *fileSystem) ReleaseDir(in *fuse.ReleaseIn) {
 	if l := f.listings.remove(in.Fh); l != nil {
 		_ = unix.Close(l.fd)
+		f.descriptors.add(l.uid, -1)
 	}
 }
 
@@ -47,14 +53,18 @@ func (f *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 
 func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	l := f.listings.get(in.Fh)
-	f.names.RLock()
-	defer f.names.RUnlock()
 	return f.status(f.list(l, in, func(e fuse.DirEntry) bool {
 		entry := out.AddDirLookupEntry(e)
-		if entry != nil && e.Name != "." && e.Name != ".." {
-			_ = f.lookUp(l.fd, place{l.node, e.Name}, int(in.Pid), entry) // the kernel will ask for itself
+		if entry == nil || e.Name == "." || e.Name == ".." {
+			return entry != nil
 		}
-		return entry != nil
+		// An entry can be left without attributes. The kernel then asks for itself.
+		at := place{l.node, e.Name}
+		if lock := f.names.TryUse(func() []string { return []string{f.nodes.name(at)} }); lock != nil {
+			defer lock.Unlock()
+			_ = f.lookUp(l.fd, at, int(in.Pid), entry)
+		}
+		return true
 	}))
 }
 

@@ -7,8 +7,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"dsfs/internal/locks"
 )
 
 // A handle is one open of a dataset.
@@ -17,14 +15,13 @@ type handle struct {
 	node  *node
 	fd    int
 	flags int
-	// tid opened the file, in dir.
-	tid int
-	dir *node
-	// hold is nil if the dataset is exempt or has no name.
-	hold *locks.Hold
-	// bequest is the hold of a file that was given its name after it was
-	// opened. It is guarded by the node's mu.
-	bequest *locks.Hold
+	// opener is the thread that opened the file, and uid its user.
+	opener reader
+	uid    uint32
+	// hold is empty if the dataset is exempt or has no name.
+	hold holdOwner
+	// holdsAtOpen is false also if the hold came later, with the file's first name.
+	holdsAtOpen bool
 	// version is that of the file when it was opened.
 	version version
 	// appends is set inside a job that has the dataset with status mod.
@@ -77,7 +74,7 @@ func (f *fileSystem) handle(fh uint64) (*handle, error) {
 	if h == nil {
 		return nil, unix.EBADF
 	}
-	return h, f.check(h)
+	return h, h.hold.check()
 }
 
 func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status {
@@ -85,14 +82,14 @@ func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status 
 	if err == nil {
 		err = use(h)
 	}
-	if err == nil && f.Shared { // the daemon may have been frozen in between
-		err = f.check(h)
+	if err == nil { // the daemon may have been frozen in between, and lost the hold
+		err = h.hold.check()
 	}
 	return f.status(err)
 }
 
 func (h *handle) truncate(size int64) error {
-	if err := h.hold.Check(); err != nil {
+	if err := h.hold.check(); err != nil {
 		return err
 	}
 	if h.appends {
@@ -106,13 +103,9 @@ func (h *handle) truncate(size int64) error {
 
 func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (result fuse.ReadResult, status fuse.Status) {
 	status = f.withHandle(in.Fh, func(h *handle) error {
-		if f.Shared { // read now, between the checks of the hold
-			n, err := unix.Pread(h.fd, buffer[:in.Size], int64(in.Offset))
-			result = fuse.ReadResultData(buffer[:max(n, 0)])
-			return err
-		}
-		result = fuse.ReadResultFd(uintptr(h.fd), int64(in.Offset), int(in.Size))
-		return nil
+		n, err := unix.Pread(h.fd, buffer[:in.Size], int64(in.Offset))
+		result = fuse.ReadResultData(buffer[:max(n, 0)])
+		return err
 	})
 	return result, status
 }
@@ -120,14 +113,14 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (re
 func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, status fuse.Status) {
 	status = f.withHandle(in.Fh, func(h *handle) error {
 		if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 && dropPrivileges(h.fd) {
-			f.conn.ExpireAttributes(in.NodeId)
+			f.kernel.ExpireAttributes(in.NodeId)
 		}
 		// The kernel's idea of the end may be stale. A mapped page has a fixed place.
 		flags := 0
 		if (h.appends || in.Flags&unix.O_APPEND != 0) && in.WriteFlags&fuse.WRITE_CACHE == 0 {
 			flags = unix.RWF_APPEND
 		}
-		defer f.push(h)
+		defer f.hosts.afterWrite(h)
 		for int(written) < len(data) {
 			n, err := unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
 			if err != nil && written > 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
@@ -163,7 +156,7 @@ func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 }
 
 func (f *fileSystem) sync(fd int, in *fuse.FsyncIn) error {
-	f.conn.Yield()
+	f.kernel.Yield()
 	const dataOnly = 1
 	if in.FsyncFlags&dataOnly != 0 {
 		return unix.Fdatasync(fd)
@@ -197,7 +190,7 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		if to.appends {
 			return unix.EXDEV // the kernel then reads and writes
 		}
-		defer f.push(to)
+		defer f.hosts.afterWrite(to)
 		fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
 		n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
 		written = uint32(max(n, 0))
@@ -214,8 +207,9 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if h.temp != nil {
 		f.temps.set(f.nodes.inode(h.node.file), nil)
 		h.temp.discard()
+		f.descriptors.add(h.uid, -1)
 	}
-	if !f.lingers(h) {
+	if !f.awaitUnmap(h) {
 		f.finish(h)
 	}
 }
@@ -223,15 +217,8 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 // finish closes before it releases, so that the next holder finds the data
 // written, on any host.
 func (f *fileSystem) finish(h *handle) {
-	if f.Shared {
-		f.conn.Yield()
-		// A mapping is written after the last FLUSH, and the descriptor may stay on as the guard.
-		if h.flags&unix.O_ACCMODE == unix.O_RDWR {
-			_ = h.flush() // there is no one left to tell
-		}
-	}
-	release(f.detach(h))
-	if !f.rewrites.keep(h) {
-		release(h.hold)
-	}
+	f.hosts.beforeRelease(h)
+	f.detach(h)
+	f.rewrites.closed(h)
+	h.hold.release()
 }

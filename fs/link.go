@@ -19,7 +19,7 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 		return f.status(err)
 	}
 	n, source := op.node, &target{place: op.at}
-	if op.at, op.waitsAt = at, []*node{at.dir}; source.dir != nil {
+	if op.at, op.also, op.waitsAt = at, op.at, []*node{at.dir}; source.dir != nil {
 		op.waitsAt = append(op.waitsAt, source.dir)
 	}
 	var cached bool
@@ -32,24 +32,24 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 		}
 		return locks.Request{Kind: locks.FileCall, Claims: claims, Writes: true}, nil
 	}
-	op.act = func(hold **locks.Hold) error {
+	op.act = func() (outcome, error) {
 		if source.dir != nil && f.nodes.find(&source.st) != n {
-			return errRewalk
+			return nameChanged, nil
 		}
 		// While the kernel has the old name cached, a thread that came by it could
 		// be taken to have come by the new. A second walk drops it.
-		if cached && op.caller.TID != 0 && !op.parked.isOf(op) {
-			return errRewalk
+		if cached && op.caller.TID != 0 && !op.isRetry() {
+			return nameChanged, nil
 		}
-		return f.inDirectory(at, func(dir int) error {
+		return done, f.inDirectory(at, func(dir int) error {
 			if err := f.link(n, dir, base); err != nil {
 				return err
 			}
 			inode := f.nodes.inode(n.file)
 			if source.dir != nil {
 				f.Locks.Linked(locks.File{Name: source.name, Inode: inode})
-			} else if n.bequeath(*hold, inode) {
-				*hold = nil
+			} else {
+				n.inherit(&op.hold, inode)
 			}
 			return f.lookUp(dir, at, op.caller.TID, out)
 		})
@@ -58,7 +58,7 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 }
 
 func (f *fileSystem) link(n *node, dir int, base string) error {
-	// Its lock is taken only by Publish, which may be waiting for the names lock.
+	// Its lock is taken only by Publish, which may be waiting for the same name.
 	if t := f.temps.get(f.nodes.inode(n.file)); t != nil && t.mu.TryLock() {
 		defer t.mu.Unlock()
 		if t.file != nil {

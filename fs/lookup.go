@@ -9,15 +9,16 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/namelock"
 )
 
 // cacheLife is how long a change made directly in the backing directory can go unseen.
 const cacheLife = time.Second
 
-// attrLife returns how long the kernel may cache attributes. While a parked
+// attrLife returns how long the kernel may cache attributes. While a queued
 // call is on its way back, a neighbour's stat must not answer its GETATTR.
 func (f *fileSystem) attrLife() time.Duration {
-	if f.Shared || f.parking.inTransit.Load() > 0 {
+	if !f.hosts.alone() || f.retries.AnyQueued() {
 		return 0
 	}
 	return cacheLife
@@ -38,7 +39,7 @@ func (f *fileSystem) reserved(at place) bool {
 }
 
 // openAs opens a name and checks that it is the node's file, or fails with
-// ENOENT. The caller has the names lock.
+// ENOENT. The caller has the name locked.
 func (f *fileSystem) openAs(n *node, name string, flags int, st *unix.Stat_t) (int, error) {
 	fd, err := f.Store.OpenAt(name, flags, 0)
 	switch err {
@@ -59,7 +60,7 @@ func (f *fileSystem) openAs(n *node, name string, flags int, st *unix.Stat_t) (i
 }
 
 // reach returns a descriptor of a node, which may be O_PATH, for the caller to
-// close. The caller has the names lock.
+// close. The caller has the node's names locked, or a name beneath it.
 func (f *fileSystem) reach(n *node, st *unix.Stat_t) (int, error) {
 	if fd, ok := n.duplicate(st); ok {
 		return fd, nil
@@ -79,8 +80,9 @@ func (f *fileSystem) withNode(id uint64, use func(n *node, fd int, st *unix.Stat
 		return err
 	}
 	var st unix.Stat_t
-	var fd int
-	f.reading(func() { fd, err = f.reach(n, &st) })
+	lock := f.lockNode(namelock.Use, n)
+	fd, err := f.reach(n, &st)
+	lock.Unlock()
 	if err != nil {
 		return err
 	}
@@ -88,14 +90,25 @@ func (f *fileSystem) withNode(id uint64, use func(n *node, fd int, st *unix.Stat
 	return use(n, fd, &st)
 }
 
-func (f *fileSystem) reading(use func()) {
-	f.names.RLock()
-	defer f.names.RUnlock()
-	use()
+// lockNode locks all the known names of a node.
+func (f *fileSystem) lockNode(access namelock.Access, n *node) *namelock.Lock {
+	return f.names.Lock(access, func() []string { return f.nodes.names(n) })
+}
+
+// lockPlaces locks one or two places. It passes over one that is zero.
+func (f *fileSystem) lockPlaces(access namelock.Access, at, also place) *namelock.Lock {
+	return f.names.Lock(access, func() (names []string) {
+		for _, p := range [...]place{at, also} {
+			if p.dir != nil {
+				names = append(names, f.nodes.name(p))
+			}
+		}
+		return names
+	})
 }
 
 // inDirectory calls use with a descriptor of a place's directory. The caller has
-// the names lock.
+// the place locked.
 func (f *fileSystem) inDirectory(at place, use func(dir int) error) error {
 	var st unix.Stat_t
 	dir, err := f.reach(at.dir, &st)
@@ -106,22 +119,26 @@ func (f *fileSystem) inDirectory(at place, use func(dir int) error) error {
 	return use(dir)
 }
 
+// usingPlace is inDirectory for a caller that has no name locked.
+func (f *fileSystem) usingPlace(at place, use func(dir int) error) error {
+	defer f.lockPlaces(namelock.Use, at, place{}).Unlock()
+	return f.inDirectory(at, use)
+}
+
 func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
 	at, err := f.place(in.NodeId, base)
 	if err != nil {
 		return fuse.ENOENT
 	}
-	f.parking.lookedUp(int(in.Pid), base)
-	f.reading(func() {
-		err = f.inDirectory(at, func(dir int) error {
-			if f.Shared {
-				refresh(dir, base)
-			}
-			return f.lookUp(dir, at, int(in.Pid), out)
-		})
+	if pending := f.retries.Peek(int(in.Pid)); pending != nil && pending.op.via == base {
+		pending.walked.Store(true)
+	}
+	err = f.usingPlace(at, func(dir int) error {
+		f.hosts.beforeLookup(dir, base)
+		return f.lookUp(dir, at, int(in.Pid), out)
 	})
 	if err == unix.ENOENT {
-		f.parking.missed(int(in.Pid))
+		f.retries.Missed(int(in.Pid))
 	}
 	return f.status(err)
 }
@@ -141,12 +158,12 @@ func (f *fileSystem) enter(at place, st *unix.Stat_t, tid int, out *fuse.EntryOu
 	if idOf(st) == f.stateDir {
 		return nil, unix.ENOENT
 	}
-	n, cacheable, err := f.nodes.enter(at, st, tid)
+	n, cacheable, err := f.nodes.enter(at, st, tid, !f.hosts.alone())
 	if err != nil {
 		return nil, err
 	}
-	// The node whose trail the rename began may have been forgotten since.
-	if cacheable && f.parking.isRenaming(tid) {
+	// The node that the first try of a rename marked may have been forgotten since.
+	if pending := f.retries.Peek(tid); cacheable && pending != nil && pending.op.access == namelock.Change {
 		f.nodes.aboutToMove(at, st)
 		cacheable = false
 	}

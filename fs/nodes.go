@@ -36,8 +36,11 @@ type node struct {
 	places []place
 	former place
 	// attr is what the kernel was last told.
-	attr  fuse.Attr
-	trail trail
+	attr    fuse.Attr
+	history lookupHistory
+	// leaving is set while its last name is being removed. Its inode number may
+	// be another file's by the time that the call returns.
+	leaving bool
 	// target is where a symbolic link pointed, once it is to be removed.
 	target []byte
 }
@@ -46,8 +49,6 @@ func (n *node) is(st *unix.Stat_t) bool { return idOf(st) == n.file && st.Mode&u
 
 type nodeTable struct {
 	root *node
-	// shared is set if another host could rename any file at any time.
-	shared bool
 
 	mu     sync.Mutex
 	lastID uint64
@@ -91,11 +92,12 @@ func (t *nodeTable) inode(id fileID) uint64 {
 }
 
 // enter counts a lookup by a thread of the file at a place, which is zero for
-// an unnamed file. It reports whether the kernel may remember the name.
-func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int) (n *node, cacheable bool, err error) {
+// an unnamed file. It reports whether the kernel may remember the name, which it
+// may not if the caller says that the name is volatile.
+func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int, volatile bool) (n *node, cacheable bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n = t.byFile[idOf(st)]; n == nil || !n.is(st) {
+	if n = t.byFile[idOf(st)]; n == nil || !n.is(st) || n.leaving {
 		t.lastID++
 		n = &node{id: t.lastID, file: idOf(st), kind: st.Mode & unix.S_IFMT}
 		t.byID[n.id], t.byFile[n.file] = n, n
@@ -112,7 +114,7 @@ func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int) (n *node, cacheabl
 		n.places = n.places[:0]
 	}
 	n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at)
-	return n, n.trail.record(at, tid, linked || t.shared), nil
+	return n, n.history.record(at, tid, linked || volatile), nil
 }
 
 // holds reports whether n is dir or a directory above it.
@@ -151,14 +153,31 @@ func (t *nodeTable) unindex(n *node) {
 	}
 }
 
-// removed notes that the file that st described has lost a place.
-func (t *nodeTable) removed(at place, st *unix.Stat_t) {
+// aboutToRemove returns the node, or nil, of a file that a call may now unlink.
+// The call then reports to removed or kept.
+func (t *nodeTable) aboutToRemove(st *unix.Stat_t) *node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n := t.byFile[idOf(st)]
-	if n == nil {
-		return
+	if n != nil {
+		n.leaving = links(st) == 1
 	}
+	return n
+}
+
+// kept notes that a node was not removed after all.
+func (t *nodeTable) kept(n *node) {
+	if n != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		n.leaving = false
+	}
+}
+
+// removed notes that a node, which st described, has lost a place.
+func (t *nodeTable) removed(n *node, at place, st *unix.Stat_t) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	n.places, n.former = slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at
 	if n.attr.Nlink = uint32(st.Nlink) - 1; n.attr.Nlink == 0 || n.kind == unix.S_IFDIR {
 		n.attr.Nlink = 0
@@ -172,7 +191,7 @@ func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
 	defer t.mu.Unlock()
 	if n := t.byFile[idOf(st)]; n != nil && !n.holds(to.dir) {
 		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
-		n.trail.follow(time.Now())
+		n.history.follow(time.Now())
 	}
 }
 

@@ -44,10 +44,10 @@ func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	op := &operation{call: c, node: n, size: f.nodes.attr(n).Size, at: f.nodes.placeOf(n, c.caller.TID), parked: f.parking.claim(c.caller.TID)}
+	op := &operation{call: c, node: n, size: f.nodes.attr(n).Size, at: f.nodes.placeOf(n, c.caller.TID), previous: f.retries.Take(c.caller.TID)}
 	// If a second walk leads to the same node, and not by its name, it is a file
 	// that is open, reached through /proc/self/fd.
-	if p := op.parked; p != nil && p.op.node == n && !p.walked || c.caller.TID == 0 {
+	if p := op.previous; p != nil && p.op.node == n && !p.walked.Load() || c.caller.TID == 0 {
 		op.at = f.nodes.presentPlace(n, op.at)
 	}
 	op.via = op.at.base
@@ -61,62 +61,68 @@ func (f *fileSystem) claimNode(op *operation, mode enq.Mode) []enq.Claim {
 		unnamed := locks.File{Name: f.nodes.name(f.nodes.placeOf(n, 0)), Inode: f.nodes.inode(n.file)}
 		return []enq.Claim{f.Locks.InodeClaim(unnamed, mode)}
 	}
-	if op.stale {
+	if op.willRetry {
 		return f.claimOccupant(op.at, mode)
 	}
 	return f.claim(nil, f.nodes.name(op.at), n.file, uint64(f.nodes.attr(n).Nlink), mode)
 }
 
-// openNode opens an operation's file, if its name still leads there.
-func (f *fileSystem) openNode(op *operation, flags int, st *unix.Stat_t) (int, error) {
+// openNode opens an operation's file, if its name still leads there. It returns a
+// descriptor only if it is done, with no error.
+func (f *fileSystem) openNode(op *operation, flags int, st *unix.Stat_t) (int, outcome, error) {
 	n := op.node
 	if op.at.dir == nil {
-		open, ok := n.duplicate(st)
-		if !ok {
-			if op.caller.TID == 0 {
-				return -1, errRewalk
-			}
-			return -1, unix.ENOENT
-		}
-		defer unix.Close(open)
-		return unix.Open(dataset.FDPath(open), backingFlags(flags)|unix.O_CLOEXEC, 0)
+		return f.openUnnamed(op, flags, st)
 	}
 	name := f.nodes.name(op.at)
 	fd, err := f.openAs(n, name, backingFlags(flags), st)
 	if err == unix.EWOULDBLOCK { // a lease on the backing file is being broken
 		fd, err = f.openAs(n, name, backingFlags(flags)&^unix.O_NONBLOCK, st)
 	}
-	if err == nil && f.nodes.find(st) != n { // a new file, with the number of the one removed
-		_ = unix.Close(fd)
-		err = unix.ENOENT
-	}
 	if err == unix.ENOENT {
-		return -1, errRewalk
+		return -1, nameChanged, nil
 	} else if err != nil {
-		return -1, err
+		return -1, done, err
 	}
-	if err = f.recheck(op, fd, flags, st); err != nil {
+	result, err := f.recheck(op, fd, flags, st)
+	if result != done || err != nil {
 		_ = unix.Close(fd)
-		return -1, err
+		fd = -1
 	}
-	return fd, nil
+	return fd, result, err
+}
+
+// openUnnamed opens a file that is reached through /proc/self/fd.
+func (f *fileSystem) openUnnamed(op *operation, flags int, st *unix.Stat_t) (int, outcome, error) {
+	open, ok := op.node.duplicate(st)
+	if !ok && op.caller.TID == 0 {
+		return -1, nameChanged, nil
+	} else if !ok {
+		return -1, done, unix.ENOENT
+	}
+	defer unix.Close(open)
+	fd, err := unix.Open(dataset.FDPath(open), backingFlags(flags)|unix.O_CLOEXEC, 0)
+	return fd, done, err
 }
 
 // recheck allows for what has changed since the kernel last saw the file.
-func (f *fileSystem) recheck(op *operation, fd, flags int, st *unix.Stat_t) error {
+func (f *fileSystem) recheck(op *operation, fd, flags int, st *unix.Stat_t) (outcome, error) {
+	if f.nodes.find(st) != op.node { // a new file, with the number of the one removed
+		return nameChanged, nil
+	}
 	told := f.nodes.attr(op.node)
 	if st.Nlink > 1 && told.Nlink <= 1 {
 		f.nodes.describe(op.node, st)
-		return errReplan
+		return planChanged, nil
 	}
 	if op.caller.UID == 0 || st.Mode == told.Mode && st.Uid == told.Uid && st.Gid == told.Gid {
-		return nil
+		return done, nil
 	}
 	want := [...]uint32{unix.R_OK, unix.W_OK, unix.R_OK | unix.W_OK, unix.R_OK | unix.W_OK}[backingFlags(flags)&unix.O_ACCMODE]
 	if flags&fmodeExec != 0 {
 		want = unix.X_OK
 	}
-	return op.user().Do(func() error { return unix.Faccessat2(fd, "", want, unix.AT_EACCESS|unix.AT_EMPTY_PATH) })
+	return done, op.user().Do(func() error { return unix.Faccessat2(fd, "", want, unix.AT_EACCESS|unix.AT_EMPTY_PATH) })
 }
 
 func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -134,17 +140,21 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 		claims = f.claimNode(op, mode)
 		return f.openRequest(flags, claims), nil
 	}
-	op.act = func(hold **locks.Hold) error {
+	op.act = func() (result outcome, err error) {
+		if err := f.descriptors.admit(op.caller.UID); err != nil {
+			return done, err
+		}
 		var st unix.Stat_t
-		fd, err := f.openNode(op, flags, &st)
-		if err == nil && f.resized(op, flags, &st) {
+		fd, result, err := f.openNode(op, flags, &st)
+		if fd < 0 {
+			return result, err
+		}
+		if f.hosts.sizeChanged(op, flags, &st) {
 			_ = unix.Close(fd)
-			return errRewalk
+			return nameChanged, nil
 		}
-		if err == nil {
-			h, err = f.adopt(op, fd, flags, &st, hold, claims, out)
-		}
-		return err
+		h = &handle{fd: fd, flags: flags}
+		return f.adopt(op, h, &st, claims, out)
 	}
 	if err := f.run(op); err != nil {
 		return f.status(err)
@@ -157,83 +167,38 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 		return f.status(err)
 	}
 	if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 && dropPrivileges(h.fd) {
-		f.conn.ExpireAttributes(in.NodeId)
+		f.kernel.ExpireAttributes(in.NodeId)
 	}
 	return fuse.OK
 }
 
-// adopt makes a handle of an open backing file and of the hold, cut down to
-// claims. If it fails it closes fd.
-func (f *fileSystem) adopt(op *operation, fd, flags int, st *unix.Stat_t, hold **locks.Hold, claims []enq.Claim, out *fuse.OpenOut) (*handle, error) {
-	h := &handle{node: op.node, fd: fd, flags: flags, tid: op.caller.TID, dir: op.at.dir}
-	if len(claims) > 0 {
-		h.hold = *hold
-		if !slices.Equal(h.hold.Claims(), claims) {
-			if err := h.hold.Become(op.call, claims); err != nil {
-				_ = unix.Close(fd)
-				return nil, err
+// adopt completes a handle, which has its backing file open, and gives it the
+// operation's hold, cut down to claims. Unless it succeeds it closes the file.
+func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []enq.Claim, out *fuse.OpenOut) (outcome, error) {
+	h.node, h.opener, h.uid = op.node, reader{op.caller.TID, op.at.dir}, op.caller.UID
+	hold := op.hold.get()
+	if h.holdsAtOpen = len(claims) > 0; h.holdsAtOpen {
+		if !slices.Equal(hold.Claims(), claims) {
+			if err := hold.Become(op.call, claims); err != nil {
+				_ = unix.Close(h.fd)
+				return done, err
 			}
 		}
-		h.appends = writes(flags) && h.hold.Appends(claims[0].RName)
+		h.appends = writes(h.flags) && hold.Appends(claims[0].RName)
 	}
-	if err := f.attach(h, st, out); err != nil {
-		if err == errReplan {
-			err = f.awaitSurvivor(op.node, fd, claims)
+	if attached, err := f.attach(h, st, out); !attached {
+		if err == nil {
+			err = f.queueBehindSurvivor(op.node, h.fd, claims)
 		}
-		_ = unix.Close(fd)
-		return nil, err
+		_ = unix.Close(h.fd)
+		return planChanged, err
 	}
-	if h.hold != nil {
-		h.hold.Opened(f.nodes.inode(h.node.file), flags)
-		*hold = nil
+	if h.holdsAtOpen {
+		hold.Opened(f.nodes.inode(h.node.file), h.flags)
+		op.hold.transferTo(&h.hold)
 	}
 	h.fh = f.handles.add(h)
 	out.Fh = h.fh
-	return h, nil
-}
-
-// truncate serves ftruncate(2) and truncate(2).
-func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
-	if fh, ok := in.GetFh(); ok {
-		h, err := f.handle(fh)
-		if err != nil {
-			return err
-		}
-		return h.truncate(size)
-	}
-	op, err := f.onNode(c, in.NodeId)
-	if err != nil {
-		return err
-	}
-	if op.waitsAt = []*node{op.node}; op.at.dir != nil {
-		op.waitsAt = append(op.waitsAt, op.at.dir)
-	}
-	op.plan = func() (locks.Request, error) {
-		return locks.Request{Kind: locks.FileCall, Claims: f.claimNode(op, enq.Exclusive), Writes: true}, nil
-	}
-	op.node.truncatedBy(c.caller.TID)
-	// Cutting a large file is slow, so it is done outside the names lock.
-	var h handle
-	op.act = func(hold **locks.Hold) error {
-		var st unix.Stat_t
-		fd, err := f.openNode(op, unix.O_WRONLY, &st)
-		if err != nil {
-			return err
-		}
-		if err := f.checkSurvivor(op.node, fd, f.claimNode(op, enq.Exclusive)); err != nil {
-			_ = unix.Close(fd)
-			return err
-		}
-		h.fd, h.hold, *hold = fd, *hold, nil
-		return nil
-	}
-	if err := f.run(op); err != nil {
-		return err
-	}
-	defer release(h.hold)
-	// The next holder may get in before the kernel has had the answer.
-	defer f.conn.ExpireAttributes(in.NodeId)
-	defer op.node.truncatedBy(c.caller.TID)
-	defer unix.Close(h.fd)
-	return h.truncate(size)
+	f.rewrites.opened(h, h.flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL)
+	return done, nil
 }

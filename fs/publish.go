@@ -8,6 +8,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/locks"
+	"dsfs/internal/namelock"
 	"dsfs/internal/vfile"
 )
 
@@ -36,7 +37,7 @@ func (s *Server) Publish(u dataset.User, inode uint64, name string, inPlace bool
 
 // Change runs a step that creates, replaces, rewrites or removes a dataset in
 // the backing directory, and makes the mount show the result. The caller holds
-// the dataset. Every use of a name waits for the step, so it should be quick.
+// the dataset. Every use of that name waits for the step, so it should be quick.
 func (s *Server) Change(name string, step func() error) error {
 	expire, err := s.files.change(name, step)
 	expire()
@@ -44,30 +45,32 @@ func (s *Server) Change(name string, step func() error) error {
 }
 
 func (f *fileSystem) change(name string, step func() error) (expire func(), err error) {
-	f.names.Lock()
-	defer f.names.Unlock()
-	before, beforeErr := f.Store.Stat(name)
-	err = step()
-	at := place{base: path.Base(name)}
+	defer f.names.Lock(namelock.Change, func() []string { return []string{name} }).Unlock()
+	t := &target{place: place{base: path.Base(name)}, name: name}
 	if dir, err := f.Store.Stat(path.Dir(name)); err == nil {
-		at.dir = f.nodes.find(&dir)
+		t.dir = f.nodes.find(&dir)
 	}
 	var old *node
-	if beforeErr == nil {
-		old = f.nodes.find(&before)
-		if after, err := f.Store.Stat(name); err != nil || idOf(&after) != idOf(&before) {
-			f.removed(vfile.Caller{}, at, name, &before)
-		}
+	if t.st, err = f.Store.Stat(name); err == nil {
+		old = f.nodes.find(&t.st)
 	}
+	_ = f.removing(vfile.Caller{}, t, func() error {
+		err = step()
+		if after, err := f.Store.Stat(name); err == nil && idOf(&after) == idOf(&t.st) {
+			return unix.EEXIST // the step has left the file in its place
+		}
+		return nil
+	})
+	at := t.place
 	return func() {
 		if at.dir != nil {
-			f.conn.ExpireAttributes(at.dir.id)
+			f.kernel.ExpireAttributes(at.dir.id)
 		}
 		if old != nil {
-			f.conn.ExpireContent(old.id)
+			f.kernel.ExpireContent(old.id)
 		}
 		if old != nil && at.dir != nil {
-			f.conn.ExpireEntry(at.dir.id, at.base)
+			f.kernel.ExpireEntry(at.dir.id, at.base)
 		}
 	}, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/locks"
+	"dsfs/internal/namelock"
 	"dsfs/internal/vfile"
 )
 
@@ -56,38 +57,45 @@ func (f *fileSystem) survey(targets ...*target) (locks.Request, error) {
 	return r, nil
 }
 
-// pinned keeps files open until the names lock is free, because freeing a large
-// file's blocks is slow and happens at its last close.
-type pinned []int
+// openVictims keeps the files that a call removes open until their names are
+// unlocked, because freeing a large file's blocks is slow and happens at its last close.
+type openVictims []int
 
-func (p *pinned) close() {
-	for _, fd := range *p {
+func (v *openVictims) close() {
+	for _, fd := range *v {
 		_ = unix.Close(fd)
 	}
 }
 
-// pin also checks that no survivor of an earlier daemon has the target open.
-func (f *fileSystem) pin(p *pinned, dir int, t *target) error {
+// prepare is done once a target, whose directory dir has open, may lose its name.
+// It may not while a survivor of an earlier daemon has it open.
+func (f *fileSystem) prepare(victims *openVictims, dir int, t *target) (outcome, error) {
 	if t.is(unix.S_IFLNK) {
 		f.nodes.keepTarget(dir, t)
 	}
 	if !t.is(unix.S_IFREG) || f.remote {
-		return nil
+		return done, nil
 	}
 	fd, err := unix.Openat(dir, t.base, backingFlags(unix.O_RDONLY)|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil //nolint:nilerr // a file need not be readable to be removed
+		return done, nil //nolint:nilerr // a file need not be readable to be removed
 	}
-	*p = append(*p, fd)
+	*victims = append(*victims, fd)
 	return f.checkSurvivor(f.nodes.find(&t.st), fd, f.claim(nil, t.name, idOf(&t.st), links(&t.st), enq.Exclusive))
 }
 
-// removed notes that the file that st described has lost a name.
-func (f *fileSystem) removed(by vfile.Caller, at place, name string, st *unix.Stat_t) {
-	if n := f.nodes.find(st); n != nil && n.isOpen() {
-		f.Locks.Unlinked(locks.File{Name: name, Inode: f.nodes.inode(n.file)}, f.Locks.Describe(by))
+// removing runs a system call that takes the name from whatever is at a target.
+func (f *fileSystem) removing(by vfile.Caller, t *target, remove func() error) error {
+	n := f.nodes.aboutToRemove(&t.st)
+	if err := remove(); err != nil || n == nil {
+		f.nodes.kept(n)
+		return err
 	}
-	f.nodes.removed(at, st)
+	if n.isOpen() {
+		f.Locks.Unlinked(locks.File{Name: t.name, Inode: f.nodes.inode(n.file)}, f.Locks.Describe(by))
+	}
+	f.nodes.removed(n, t.place, &t.st)
+	return nil
 }
 
 func (f *fileSystem) Unlink(interrupted <-chan struct{}, in *fuse.InHeader, base string) fuse.Status {
@@ -103,23 +111,20 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 	if err != nil {
 		return err
 	}
-	var pins pinned
-	defer pins.close()
+	var victims openVictims
+	defer victims.close()
 	t := &target{place: at}
 	return f.run(&operation{
-		call: c, at: at, renames: true, waitsAt: []*node{at.dir},
+		call: c, at: at, access: namelock.Change, waitsAt: []*node{at.dir},
 		plan: func() (locks.Request, error) { return f.survey(t) },
-		act: func(**locks.Hold) error {
-			return f.inDirectory(at, func(dir int) error {
-				if err := f.pin(&pins, dir, t); err != nil {
+		act: func() (result outcome, err error) {
+			err = f.inDirectory(at, func(dir int) (err error) {
+				if result, err = f.prepare(&victims, dir, t); result != done {
 					return err
 				}
-				if err := unix.Unlinkat(dir, base, flags); err != nil {
-					return err
-				}
-				f.removed(c.caller, at, t.name, &t.st)
-				return nil
+				return f.removing(c.caller, t, func() error { return unix.Unlinkat(dir, base, flags) })
 			})
+			return result, err
 		},
 	})
 }
@@ -132,45 +137,55 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 	if err := cmp.Or(fromErr, toErr); err != nil {
 		return f.status(err)
 	}
-	exchange := in.Flags&unix.RENAME_EXCHANGE != 0
-	var pins pinned
-	defer pins.close()
+	flags := uint(in.Flags)
+	var victims openVictims
+	defer victims.close()
 	var cached bool
-	op := &operation{call: f.call(interrupted, &in.InHeader), at: from.place, renames: true, waitsAt: []*node{from.dir, to.dir}}
+	op := &operation{
+		call: f.call(interrupted, &in.InHeader), at: from.place, also: to.place,
+		access: namelock.Change, waitsAt: []*node{from.dir, to.dir},
+	}
 	op.plan = func() (locks.Request, error) {
 		r, err := f.survey(from, to)
 		cached = f.nodes.aboutToMove(from.place, &from.st)
-		cached = exchange && f.nodes.aboutToMove(to.place, &to.st) || cached
+		cached = flags&unix.RENAME_EXCHANGE != 0 && f.nodes.aboutToMove(to.place, &to.st) || cached
 		return r, err
 	}
-	op.act = func(**locks.Hold) error {
-		// The kernel would carry a cached name's life over to the new name, and
-		// the file's trail would be lost. A second walk takes that life away.
-		if cached && op.caller.TID != 0 && !op.parked.isOf(op) {
-			return errRewalk
+	op.act = func() (result outcome, err error) {
+		// The kernel would go on caching the old name's entry under the new name, and
+		// so make no lookups for the file's history. A second walk expires the entry.
+		if cached && op.caller.TID != 0 && !op.isRetry() {
+			return nameChanged, nil
 		}
-		err := f.inDirectory(from.place, func(fromDir int) error {
-			return f.inDirectory(to.place, func(toDir int) error {
-				if err := cmp.Or(f.pin(&pins, fromDir, from), f.pin(&pins, toDir, to)); err != nil {
+		err = f.inDirectory(from.place, func(fromDir int) error {
+			return f.inDirectory(to.place, func(toDir int) (err error) {
+				if result, err = f.prepare(&victims, fromDir, from); result == done {
+					result, err = f.prepare(&victims, toDir, to)
+				}
+				if result != done {
 					return err
 				}
-				return unix.Renameat2(fromDir, oldBase, toDir, newBase, uint(in.Flags))
+				return f.move(op.caller, from, to, flags, func() error { return unix.Renameat2(fromDir, oldBase, toDir, newBase, flags) })
 			})
 		})
-		if err == nil {
-			f.renamed(op.caller, from, to, exchange)
-		}
-		return err
+		return result, err
 	}
 	return f.status(f.run(op))
 }
 
-func (f *fileSystem) renamed(by vfile.Caller, from, to *target, exchange bool) {
-	if exchange {
+// move runs a rename, and makes the nodes and holds follow it.
+func (f *fileSystem) move(by vfile.Caller, from, to *target, flags uint, rename func() error) error {
+	exchange := flags&unix.RENAME_EXCHANGE != 0
+	if !exchange {
+		if err := f.removing(by, to, rename); err != nil {
+			return err
+		}
+	} else if err := rename(); err != nil {
+		return err
+	} else {
 		f.nodes.moved(to.place, from.place, &to.st)
-	} else if to.exists {
-		f.removed(by, to.place, to.name, &to.st)
 	}
 	f.nodes.moved(from.place, to.place, &from.st)
 	f.Locks.Renamed(from.name, to.name, exchange)
+	return nil
 }

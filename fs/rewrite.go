@@ -3,8 +3,7 @@ package fs
 import (
 	"sync"
 
-	"dsfs/internal/locks"
-	"dsfs/internal/vfile"
+	"dsfs/internal/retry"
 )
 
 // rewrites closes a gap in what sed -i, gzip and their like do: read a file,
@@ -15,41 +14,63 @@ import (
 // reading, the read's hold is kept until the thread's next call has its place in
 // the queue, or until the thread is seen to have no such call coming.
 type rewrites struct {
-	kept parking
+	kept retry.Table[*keptRead]
 
-	mu sync.Mutex
-	// drafts has the latest such file of some recent threads.
-	drafts [64]draft
+	mu      sync.Mutex
+	readers map[reader]readsInProgress
 }
 
-type draft struct {
+// A reader is a thread that has files of one directory open for reading.
+type reader struct {
 	tid int
 	dir *node
-	fh  uint64
 }
 
-func (r *rewrites) drafted(d draft) {
+type readsInProgress struct {
+	count int
+	// created is the handle of the last file that the reader made there with O_EXCL.
+	created uint64
+}
+
+type keptRead struct{ hold holdOwner }
+
+func (k *keptRead) Drop() { k.hold.release() }
+
+// opened notes an open. created says that O_EXCL made the file.
+func (r *rewrites) opened(h *handle, created bool) {
+	if writes(h.flags) && !created {
+		return
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.drafts[d.tid%len(r.drafts)] = d
+	reads := r.readers[h.opener]
+	if created {
+		reads.created = h.fh
+	}
+	if !writes(h.flags) && h.holdsAtOpen {
+		reads.count++
+	}
+	if reads.count > 0 {
+		r.readers[h.opener] = reads
+	}
 }
 
-// keep takes over the hold of a closed handle, if it is such a read.
-func (r *rewrites) keep(h *handle) bool {
+// closed takes over the hold of a closed handle, if it is the read of a rewrite.
+func (r *rewrites) closed(h *handle) {
+	if writes(h.flags) || !h.holdsAtOpen {
+		return
+	}
 	r.mu.Lock()
-	d := r.drafts[h.tid%len(r.drafts)]
+	reads := r.readers[h.opener]
+	if reads.count--; reads.count > 0 {
+		r.readers[h.opener] = reads
+	} else {
+		delete(r.readers, h.opener)
+	}
 	r.mu.Unlock()
-	if h.hold == nil || writes(h.flags) || d.tid != h.tid || d.dir != h.dir || d.fh <= h.fh || !h.hold.KeepForRewrite() {
-		return false
+	if reads.created > h.fh && h.hold.get().KeepForRewrite() {
+		kept := new(keptRead)
+		h.hold.transferTo(&kept.hold)
+		r.kept.Add(h.opener.tid, kept, false)
 	}
-	r.kept.park(&operation{call: call{caller: vfile.Caller{TID: h.tid}}}, h.hold)
-	return true
-}
-
-// take returns the hold that was kept for a thread, or nil.
-func (r *rewrites) take(tid int) *locks.Hold {
-	if p := r.kept.claim(tid); p != nil {
-		return p.hold
-	}
-	return nil
 }

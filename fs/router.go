@@ -18,10 +18,8 @@ type router struct {
 // controlCall begins a call that may wait without end. Whatever was kept for the
 // thread's last call, it has not come back for.
 func (r *router) controlCall(interrupted <-chan struct{}, in *fuse.InHeader) call {
-	if p := r.parking.claim(int(in.Pid)); p != nil {
-		release(p.hold)
-	}
-	release(r.rewrites.take(int(in.Pid)))
+	r.retries.Drop(int(in.Pid))
+	r.rewrites.kept.Drop(int(in.Pid))
 	return r.call(interrupted, in)
 }
 
@@ -64,11 +62,9 @@ func (r *router) Statx(interrupted <-chan struct{}, in *fuse.StatxIn, out *fuse.
 // effect unless it is an open Editor.
 func (r *router) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if isControl(in.NodeId) && in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) == 0 {
-		if fh, open := in.GetFh(); open && in.Valid&fuse.FATTR_SIZE != 0 {
-			if editor, ok := r.control.editor(fh); ok {
-				if err := editor.Truncate(r.call(interrupted, &in.InHeader), int64(in.Size)); err != nil {
-					return r.status(err)
-				}
+		if in.Valid&fuse.FATTR_SIZE != 0 {
+			if err := r.control.truncate(r.call(interrupted, &in.InHeader), in); err != nil {
+				return r.status(err)
 			}
 		}
 		if status := r.control.getAttr(&in.InHeader, out); out.Mode&0o222 != 0 {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -13,7 +12,9 @@ import (
 	"dsfs/dataset"
 	"dsfs/internal/fusedev"
 	"dsfs/internal/locks"
+	"dsfs/internal/namelock"
 	"dsfs/internal/proc"
+	"dsfs/internal/retry"
 	"dsfs/internal/vfile"
 )
 
@@ -38,48 +39,55 @@ type Server struct{ files *fileSystem }
 type fileSystem struct {
 	fuse.RawFileSystem
 	Options
-	conn   *fusedev.Conn
+	kernel Kernel
+	hosts  hosts
 	device uint64
 	// stateDir is never shown, however its name is spelled.
 	stateDir fileID
 	// remote is set if closing a backing file can report lost writes.
 	remote bool
-	// writesLag is set if a write that has returned may not show on other hosts.
-	writesLag bool
 	// noPassthrough returns the reason, or nothing. It needs the kernel's INIT done.
 	noPassthrough func() string
 
-	// names is locked to change what a path leads to, and read-locked to rely on it.
-	names       sync.RWMutex
+	names       namelock.Table
+	root        rootCache
 	nodes       *nodeTable
 	handles     handleTable[*handle]
 	listings    handleTable[*listing]
+	descriptors *descriptorShares
 	temps       temps
 	suspensions suspensions
-	parking     parking
+	retries     retry.Table[*pendingRetry]
 	rewrites    rewrites
-	lingering   lingering
+	mappings    mappings
 }
 
 // New returns a server for a connection to the mount with the given device number.
-func New(conn *fusedev.Conn, device uint64, opts Options) (*Server, error) {
-	root, err := opts.Store.OpenAt(".", unix.O_PATH, 0)
-	if err != nil {
+func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
+	f := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), Options: opts, kernel: kernel, hosts: oneHost{}, device: device}
+	var err error
+	if f.root.fd, err = opts.Store.OpenAt(".", unix.O_PATH, 0); err != nil {
 		return nil, err
 	}
-	defer unix.Close(root)
-	var st, state unix.Stat_t
+	var state unix.Stat_t
 	var backing unix.Statfs_t
-	if err := cmp.Or(unix.Fstat(root, &st), unix.Fstatat(root, dataset.StateDir, &state, 0), unix.Fstatfs(root, &backing)); err != nil {
+	var limit unix.Rlimit
+	err = cmp.Or(f.root.readStat(), f.root.readACL(), unix.Fstatat(f.root.fd, dataset.StateDir, &state, 0),
+		unix.Fstatfs(f.root.fd, &backing), unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if err != nil {
+		_ = unix.Close(f.root.fd)
 		return nil, fmt.Errorf("backing directory: %w", err)
 	}
-	f := &fileSystem{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), Options: opts, conn: conn, device: device,
-		stateDir: idOf(&state), remote: opts.Shared || remoteTypes[uint32(backing.Type)], nodes: newNodeTable(&st),
-		writesLag: opts.Shared && remoteTypes[uint32(backing.Type)],
+	f.stateDir, f.remote = idOf(&state), opts.Shared || remoteTypes[uint32(backing.Type)]
+	if opts.Shared {
+		f.hosts = sysplex{kernel: kernel, remote: remoteTypes[uint32(backing.Type)]}
 	}
-	f.parking.conn, f.rewrites.kept.conn, f.nodes.shared = conn, conn, opts.Shared
-	f.noPassthrough = sync.OnceValue(f.probePassthrough)
+	f.nodes = newNodeTable(&f.root.last.st)
+	f.descriptors = newDescriptorShares(int(limit.Cur), opts.Log)
+	f.names.BeforeWait = kernel.Yield
+	f.retries.Observe, f.rewrites.kept.Observe = f.observe, f.observe
+	f.rewrites.readers = map[reader]readsInProgress{}
+	f.noPassthrough = f.passthroughProbe()
 	return &Server{f}, nil
 }
 
@@ -99,31 +107,22 @@ func (s *Server) Serve(control vfile.Tree, ready func()) error {
 		EnableAcl:     true,
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DONT_MASK |
 			fuse.CAP_READDIRPLUS_AUTO | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-		DisableReadDirPlus: f.Shared,
+		DisableReadDirPlus: !f.hosts.alone(),
 		Logger:             slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
 		PanicHandler: func(cause any) fuse.Status {
 			f.Log.Error("a request failed with a panic", "cause", cause, "stack", string(debug.Stack()))
 			return fuse.EIO
 		},
 	}
-	if f.NoPassthrough || f.Shared {
+	if f.NoPassthrough || !f.hosts.alone() {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
 	routes := &router{fileSystem: f, control: newControlFS(f, control)}
-	return f.conn.Serve(&dispatcher{f: f, ready: ready, protocol: fuse.NewProtocolServer(routes, opts)})
+	return f.kernel.Serve(&dispatcher{f: f, ready: ready, protocol: fuse.NewProtocolServer(routes, opts)})
 }
 
 // Device returns the mount's device number.
 func (s *Server) Device() uint64 { return s.files.device }
-
-// Settle returns once every call that has returned has released its enqueues.
-func (s *Server) Settle() {
-	f := s.files
-	f.conn.Settle()
-	f.parking.sweep()
-	f.lingering.sweep()
-	f.rewrites.kept.sweep()
-}
 
 // Passthrough returns "on", or "off" and the reason.
 func (s *Server) Passthrough() string {
@@ -149,8 +148,8 @@ func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait
 		return 0, nil
 	}
 	resumed := suspensions.get(h.Unique)
-	defer d.f.parking.visit(int(h.TID)).leave()
-	defer d.f.rewrites.kept.visit(int(h.TID)).leave()
+	defer d.f.retries.Begin(int(h.TID)).End()
+	defer d.f.rewrites.kept.Begin(int(h.TID)).End()
 	n, _ := d.protocol.HandleRequest([][]byte{in}, [][]byte{out}) // it fails only on a buffer that is too short
 	if resumed != nil {
 		suspensions.end(h.Unique, resumed)

@@ -1,24 +1,17 @@
 package fs
 
 import (
-	"bytes"
-	"log/slog"
-	"os"
-	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
 	"dsfs/enq"
-	"dsfs/internal/fusedev"
 	"dsfs/internal/locks"
-	"dsfs/internal/vfile"
 )
 
 // faultyTable is a lock table whose leases panic when told to. A lease is
@@ -45,69 +38,60 @@ func (l faultyLease) Err() error {
 	return nil
 }
 
-type lockedBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-// serve mounts a directory in this process, until the test ends.
-func serve(t *testing.T, table locks.Table, log *slog.Logger) string {
-	t.Helper()
-	store, err := dataset.Open(t.TempDir(), dataset.Options{})
-	require.NoError(t, err)
-	t.Cleanup(store.Close)
-	root := t.TempDir()
-	conn, err := fusedev.Mount(fusedev.Options{Source: "test", Subtype: "dsfs-test", Mountpoint: root})
-	require.NoError(t, err)
-	deadline := time.AfterFunc(time.Minute, conn.Close)
-	t.Cleanup(func() {
-		deadline.Stop()
-		conn.Close()
-		assert.NoError(t, fusedev.Unmount(root, true))
-	})
-	service := locks.New(locks.Options{Table: table, Log: log, MaySee: func(vfile.Caller) func(string) bool { return nil }})
-	server, err := New(conn, 0, Options{Store: store, Locks: service, Log: log, NoPassthrough: true})
-	require.NoError(t, err)
-	service.Attach(server)
-	go func() { _ = server.Serve(nil, func() {}) }()
-	return root
-}
-
 func TestPanicFailsOnlyItsRequest(t *testing.T) {
-	var log lockedBuffer
 	table := &faultyTable{Table: locks.NewLocalTable()}
-	root := serve(t, table, slog.New(slog.NewTextHandler(&log, nil)))
-	// Package os would offer the file to the poller, and so call into the mount
-	// in a way that stops this process's own handlers.
-	open := func(name string, flags int) error {
-		fd, err := unix.Open(filepath.Join(root, name), flags|unix.O_CLOEXEC, 0o644)
-		if err == nil {
-			err = unix.Close(fd)
-		}
-		return err
-	}
-	calls := []func() error{
-		func() error { return open("new", unix.O_CREAT|unix.O_WRONLY) },
-		func() error { return open("f", unix.O_RDONLY) },
-		func() error { return os.Truncate(root+"/f", 0) },
-		func() error { return os.Rename(root+"/f", root+"/g") },
-		func() error { return unix.Unlink(root + "/g") },
-	}
-	require.NoError(t, open("f", unix.O_CREAT|unix.O_WRONLY))
-	for i, call := range calls {
+	x := newFixture(t, table)
+	node := x.file("f", "data")
+	table.panics.Store(true)
+	status, _ := send(x, opOpen, &fuse.OpenIn{InHeader: x.header(1, node)})
+	assert.Equal(t, fuse.EIO, status)
+	assert.Contains(t, x.log.String(), `cause="a bug"`)
+
+	root := func() *fuse.InHeader { return new(x.header(1, fuse.FUSE_ROOT_ID)) }
+	truncate := &fuse.SetAttrIn{SetAttrInCommon: fuse.SetAttrInCommon{InHeader: x.header(1, node), Valid: fuse.FATTR_SIZE}}
+	for i, call := range []func() fuse.Status{
+		func() fuse.Status {
+			out, status := x.create(1, "new", unix.O_WRONLY)
+			x.close(out.Fh)
+			return status
+		},
+		func() fuse.Status { return x.SetAttr(nil, truncate, new(fuse.AttrOut)) },
+		func() fuse.Status { return x.Unlink(nil, root(), "f") },
+	} {
 		table.panics.Store(true)
-		require.ErrorIs(t, call(), unix.EIO, "call %d", i)
+		assert.Panics(t, func() { call() }, "call %d", i)
 		table.panics.Store(false)
-		require.Eventually(t, func() bool { return len(table.Manager().Snapshot().Rows) == 0 }, 30*time.Second, time.Millisecond)
-		require.NoError(t, call(), "call %d", i)
+		assert.Empty(t, x.held(), "call %d", i)
+		assert.Equal(t, fuse.OK, call(), "call %d", i)
 	}
-	log.mu.Lock()
-	defer log.mu.Unlock()
-	assert.Equal(t, len(calls), bytes.Count(log.text.Bytes(), []byte(`cause="a bug"`)))
+}
+
+// A lease can run out during the wait for the name.
+func TestPublishChecksItsHoldOnceItHasTheName(t *testing.T) {
+	x := newFixture(t, locks.NewLocalTable())
+	var out fuse.CreateOut
+	in := &fuse.CreateIn{InHeader: x.header(1, fuse.FUSE_ROOT_ID), Flags: unix.O_RDWR, Mode: 0o600}
+	require.Equal(t, fuse.OK, x.Tmpfile(nil, in, &out))
+	defer x.close(out.Fh)
+
+	err := x.server.Publish(dataset.User{UID: in.Uid, GID: in.Gid}, out.Ino, "out", false, func() error {
+		assert.Nil(t, x.names.TryUse(func() []string { return []string{"out"} }))
+		return unix.EIO
+	})
+	require.ErrorIs(t, err, unix.EIO)
+	assert.NoFileExists(t, x.backing+"/out")
+}
+
+func TestInodeNumberThatIsReusedDuringARemovalGetsANewNode(t *testing.T) {
+	x := newFixture(t, locks.NewLocalTable())
+	old, _ := x.nodes.get(x.file("f", ""))
+	gone := &target{place: place{x.nodes.root, "f"}}
+	require.NoError(t, x.inspect(gone))
+	var fresh *node
+	require.NoError(t, x.removing(callerOf(new(x.header(1, 0))), gone, func() (err error) {
+		fresh, _, err = x.nodes.enter(place{x.nodes.root, "g"}, &gone.st, 0, false)
+		return err
+	}))
+	assert.NotSame(t, old, fresh)
+	assert.Same(t, fresh, x.nodes.find(&gone.st))
 }

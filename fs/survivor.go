@@ -63,18 +63,17 @@ func (o *opens) couldLock(fd, how int) bool {
 	return err != unix.EWOULDBLOCK || o.ruledOut(how)
 }
 
-// checkSurvivor fails with errReplan, after awaitSurvivor, if there is one.
-func (f *fileSystem) checkSurvivor(n *node, fd int, claims []enq.Claim) error {
-	if n == nil || len(claims) == 0 || f.Shared || n.couldLock(fd, unix.LOCK_EX) {
-		return nil
+// checkSurvivor is done if no survivor has the file, and otherwise queueBehindSurvivor.
+func (f *fileSystem) checkSurvivor(n *node, fd int, claims []enq.Claim) (outcome, error) {
+	if n == nil || len(claims) == 0 || !f.hosts.alone() || n.couldLock(fd, unix.LOCK_EX) {
+		return done, nil
 	}
-	return f.awaitSurvivor(n, fd, claims)
+	return planChanged, f.queueBehindSurvivor(n, fd, claims)
 }
 
-// awaitSurvivor puts a hold in the table on a survivor's behalf, until it has
-// closed the file. It returns errReplan, so that the caller queues behind that.
-// The caller can then only close fd.
-func (f *fileSystem) awaitSurvivor(n *node, fd int, claims []enq.Claim) error {
+// queueBehindSurvivor puts a hold in the table on a survivor's behalf, until it has
+// closed the file. The caller then closes fd, and queues afresh.
+func (f *fileSystem) queueBehindSurvivor(n *node, fd int, claims []enq.Claim) error {
 	probe, err := unix.Open(dataset.FDPath(fd), backingFlags(unix.O_RDONLY)|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -84,7 +83,7 @@ func (f *fileSystem) awaitSurvivor(n *node, fd int, claims []enq.Claim) error {
 	mode, found := f.survivor(n, probe)
 	if !found {
 		_ = unix.Close(probe)
-		return errReplan
+		return nil
 	}
 	claims = slices.Clone(claims)
 	for i := range claims {
@@ -102,7 +101,7 @@ func (f *fileSystem) awaitSurvivor(n *node, fd int, claims []enq.Claim) error {
 			time.Sleep(survivorPoll)
 		}
 	}()
-	return errReplan
+	return nil
 }
 
 // survivor returns how a survivor has the file that probe reads, if one does.

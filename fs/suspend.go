@@ -4,8 +4,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-
-	"dsfs/internal/locks"
 )
 
 // errSuspended ends a handler with no reply. It is run again after the wait.
@@ -16,7 +14,7 @@ var errSuspended = errors.New("the request is suspended")
 type suspension struct {
 	call call
 	op   *operation
-	hold *locks.Hold
+	hold holdOwner
 	// err is how the wait ended.
 	err error
 	// interrupt stands in for go-fuse, which knows only the requests in hand.
@@ -31,10 +29,10 @@ type suspensions struct {
 	all   map[uint64]*suspension
 }
 
-// await waits for a grant, or takes the hold over and returns errSuspended.
-func (f *fileSystem) await(c call, op *operation, hold **locks.Hold) error {
-	if c.resumed != nil || !(*hold).Waiting() {
-		return (*hold).Wait(c)
+// await waits for an operation's grant, or takes its hold over and returns errSuspended.
+func (f *fileSystem) await(c call, op *operation) error {
+	if c.resumed != nil || !op.hold.waiting() {
+		return op.hold.get().Wait(c)
 	}
 	op.act = nil // it would keep go-fuse's copy of the request alive
 	t := &f.suspensions
@@ -43,20 +41,20 @@ func (f *fileSystem) await(c call, op *operation, hold **locks.Hold) error {
 	if t.all == nil {
 		t.all = map[uint64]*suspension{}
 	}
-	s := &suspension{call: c, op: op, hold: *hold, interrupt: make(chan struct{})}
+	s := &suspension{call: c, op: op, interrupt: make(chan struct{})}
 	s.call.resumed = s
-	t.all[c.unique], *hold = s, nil
+	op.hold.transferTo(&s.hold)
+	t.all[c.unique] = s
 	t.count.Add(1)
 	return errSuspended
 }
 
-func (s *suspension) wait() { s.err = s.hold.Wait(&s.call) }
+func (s *suspension) wait() { s.err = s.hold.get().Wait(&s.call) }
 
-// take returns the hold that was waited for, or why there is none.
-func (s *suspension) take() (*locks.Hold, error) {
-	hold := s.hold
-	s.hold = nil
-	return hold, s.err
+// handBack returns the hold to its operation, and tells how the wait ended.
+func (s *suspension) handBack(op *operation) error {
+	s.hold.transferTo(&op.hold)
+	return s.err
 }
 
 func (t *suspensions) get(unique uint64) *suspension {
@@ -69,7 +67,7 @@ func (t *suspensions) get(unique uint64) *suspension {
 }
 
 func (t *suspensions) end(unique uint64, s *suspension) {
-	release(s.hold)
+	s.hold.release()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.all, unique)

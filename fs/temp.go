@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
-	"dsfs/internal/locks"
+	"dsfs/internal/umask"
 )
 
 // A temp is a file made with O_TMPFILE. It takes no enqueue until it has a name.
@@ -59,21 +59,23 @@ func (all *temps) set(inode uint64, t *temp) {
 
 func (f *fileSystem) Tmpfile(interrupted <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
 	op := &operation{call: f.call(interrupted, &in.InHeader)}
+	if err := f.descriptors.admit(in.Uid); err != nil {
+		return f.status(err)
+	}
 	return f.status(f.withNode(in.NodeId, func(_ *node, dir int, _ *unix.Stat_t) error {
-		file, err := f.Store.CreateTemp(op.user(), dir, masked(dir, in.Mode&0o7777, in.Umask))
+		file, err := f.Store.CreateTemp(op.user(), dir, umask.Apply(dir, in.Mode&0o7777, in.Umask))
 		if err != nil {
 			return err
 		}
-		var h *handle
-		fd, err := unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0)
-		if err == nil {
-			h, err = f.adoptNew(op, fd, int(in.Flags), new(*locks.Hold), nil, out)
+		h := &handle{flags: int(in.Flags), temp: &temp{uid: in.Uid, file: file}}
+		if h.fd, err = unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			_, err = f.adoptNew(op, h, nil, out) // with no claims, it cannot need a second attempt
 		}
 		if err != nil {
 			file.Discard()
 			return err
 		}
-		h.temp = &temp{uid: in.Uid, file: file}
+		f.descriptors.add(in.Uid, 1)
 		f.temps.set(out.Ino, h.temp)
 		return nil
 	}))

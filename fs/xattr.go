@@ -17,6 +17,9 @@ func (f *fileSystem) withPath(id uint64, use func(path string) error) error {
 }
 
 func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, value []byte) (uint32, fuse.Status) {
+	if in.NodeId == fuse.FUSE_ROOT_ID && key == accessACL {
+		return f.rootACL(value)
+	}
 	var size int
 	err := f.withPath(in.NodeId, func(path string) (err error) {
 		size, err = unix.Getxattr(path, key, value)
@@ -27,6 +30,18 @@ func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, 
 		err = unix.ENODATA
 	}
 	return uint32(max(size, 0)), f.status(err)
+}
+
+func (f *fileSystem) rootACL(value []byte) (uint32, fuse.Status) {
+	acl, err := f.root.acl()
+	switch {
+	case err != nil:
+	case len(acl) == 0:
+		err = unix.ENODATA
+	case copy(value, acl) < len(acl) && len(value) > 0:
+		err = unix.ERANGE
+	}
+	return uint32(len(acl)), f.status(err)
 }
 
 func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte) (uint32, fuse.Status) {
@@ -53,7 +68,7 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
 	return f.status(f.withPath(in.NodeId, func(path string) error {
 		set := func() error { return unix.Setxattr(path, key, value, int(in.Flags)) }
-		if key == "system.posix_acl_access" { // whether it clears the set-group-id bit depends on who sets it
+		if key == accessACL { // whether it clears the set-group-id bit depends on who sets it
 			return callerOf(&in.InHeader).User().Do(set)
 		}
 		return set()

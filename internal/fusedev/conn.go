@@ -61,7 +61,7 @@ type Conn struct {
 
 	// mu makes taking a request from the kernel and noting it one step.
 	mu        sync.Mutex
-	unsettled map[uint64]chan struct{}
+	unsettled map[uint64]unsettled
 	lastRead  time.Time
 }
 
@@ -73,7 +73,7 @@ func newConn(fd int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{fd: fd, wake: wake, ended: make(chan error, 1), unsettled: map[uint64]chan struct{}{}}, nil
+	return &Conn{fd: fd, wake: wake, ended: make(chan error, 1), unsettled: map[uint64]unsettled{}}, nil
 }
 
 // Serve answers requests until the filesystem is unmounted or c is closed.
@@ -192,9 +192,10 @@ func (c *Conn) take(buffer []byte) (int, unix.Errno) {
 	defer c.mu.Unlock()
 	n, _, errno := unix.Syscall(unix.SYS_READ, uintptr(c.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)))
 	if h := header(buffer); errno == 0 && int(n) >= headerSize && c.handler.Settles(h) {
-		c.unsettled[h.Unique] = nil
+		now := time.Now()
+		c.unsettled[h.Unique] = unsettled{header: *h, start: now}
 		if h.Opcode == OpRead {
-			c.lastRead = time.Now()
+			c.lastRead = now
 		}
 	}
 	return int(n), errno

@@ -13,37 +13,52 @@ const (
 	drainLimit = 5 * time.Millisecond
 )
 
+// An unsettled request is one in hand that Settle may have to wait for.
+type unsettled struct {
+	header Header
+	start  time.Time
+	// done is made for the first Settle that finds the request.
+	done chan struct{}
+}
+
 // Settle returns once every close(2) that returned before the present request
-// has had its RELEASE handled.
+// has had its RELEASE handled. It waits for no request beyond the age that
+// patience returns for it, so one that is stuck soon delays no one.
 //
 // The kernel queues the RELEASE before close returns, so it has been read and
 // need only finish. The exception is a file closed with readahead in flight:
 // its RELEASE is queued only once that READ is answered.
-func (c *Conn) Settle() {
+func (c *Conn) Settle(patience func(*Header) time.Duration) {
 	c.Yield()
-	if recentReads := c.awaitUnsettled(); !recentReads {
+	if recentReads := c.awaitUnsettled(patience); !recentReads {
 		return
 	}
 	for start := time.Now(); c.queued() && time.Since(start) < drainLimit; {
 		time.Sleep(drainLimit / 100)
 	}
-	c.awaitUnsettled()
+	c.awaitUnsettled(patience)
 }
 
-func (c *Conn) awaitUnsettled() (recentReads bool) {
+func (c *Conn) awaitUnsettled(patience func(*Header) time.Duration) (recentReads bool) {
 	c.mu.Lock()
-	var waits []chan struct{}
-	for unique, done := range c.unsettled {
-		if done == nil {
-			done = make(chan struct{})
-			c.unsettled[unique] = done
+	var requests []unsettled
+	for unique, r := range c.unsettled {
+		if r.done == nil {
+			r.done = make(chan struct{})
+			c.unsettled[unique] = r
 		}
-		waits = append(waits, done)
+		requests = append(requests, r)
 	}
-	recentReads = len(waits) > 0 || time.Since(c.lastRead) < readShadow
+	recentReads = time.Since(c.lastRead) < readShadow
 	c.mu.Unlock()
-	for _, done := range waits {
-		<-done
+	for _, r := range requests {
+		if left := patience(&r.header) - time.Since(r.start); left > 0 {
+			recentReads = recentReads || r.header.Opcode == OpRead
+			select {
+			case <-r.done:
+			case <-time.After(left):
+			}
+		}
 	}
 	return recentReads
 }
@@ -51,7 +66,7 @@ func (c *Conn) awaitUnsettled() (recentReads bool) {
 func (c *Conn) settled(h *Header) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if done := c.unsettled[h.Unique]; done != nil {
+	if done := c.unsettled[h.Unique].done; done != nil {
 		close(done)
 	}
 	delete(c.unsettled, h.Unique)

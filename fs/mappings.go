@@ -12,23 +12,24 @@ import (
 // mappingPoll is the longest that a hold outlasts the mapping that kept it.
 const mappingPoll = 50 * time.Millisecond
 
-// lingering has the handles that are closed but whose files may still be mapped
+// mappings has the handles that are closed but whose files may still be mapped
 // for writing. Under passthrough the kernel reports the close and not the unmap.
-type lingering struct {
+type mappings struct {
 	mu sync.Mutex
 	// checks each finish their handle if its mapping has gone.
 	checks map[*handle]func() bool
 }
 
-// lingers takes over a closed handle, if a mapping may need its hold.
-func (f *fileSystem) lingers(h *handle) bool {
+// awaitUnmap takes over a closed handle, if a mapping may need its hold.
+func (f *fileSystem) awaitUnmap(h *handle) bool {
 	o := &h.node.opens
 	o.mu.Lock()
 	// Of several writers, one inside another, the last to close answers for all.
-	last := o.mappable && o.writers == 1 && h.hold != nil && writes(h.flags)
+	last := o.mappable && o.writers == 1 && h.holdsAtOpen && writes(h.flags)
 	if last {
 		_ = unix.Close(h.fd)
 		h.fd = -1
+		f.descriptors.add(h.uid, -1)
 	}
 	o.mu.Unlock()
 	if !last || !o.writable() {
@@ -41,11 +42,11 @@ func (f *fileSystem) lingers(h *handle) bool {
 		}
 		once.Do(func() {
 			f.finish(h)
-			f.lingering.set(h, nil)
+			f.mappings.set(h, nil)
 		})
 		return true
 	}
-	f.lingering.set(h, check)
+	f.mappings.set(h, check)
 	go func() {
 		// Mostly the closer has simply not yet let go of the backing file.
 		for pause := 50 * time.Microsecond; !check(); pause = min(2*pause, mappingPoll) {
@@ -71,21 +72,27 @@ func openForWriting(fd int) bool {
 	return err == unix.EAGAIN
 }
 
-func (l *lingering) set(h *handle, check func() bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.checks == nil {
-		l.checks = map[*handle]func() bool{}
+func (m *mappings) set(h *handle, check func() bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.checks == nil {
+		m.checks = map[*handle]func() bool{}
 	}
-	if l.checks[h] = check; check == nil {
-		delete(l.checks, h)
+	if m.checks[h] = check; check == nil {
+		delete(m.checks, h)
 	}
 }
 
-func (l *lingering) sweep() {
-	l.mu.Lock()
-	checks := slices.Collect(maps.Values(l.checks))
-	l.mu.Unlock()
+func (m *mappings) empty() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.checks) == 0
+}
+
+func (m *mappings) sweep() {
+	m.mu.Lock()
+	checks := slices.Collect(maps.Values(m.checks))
+	m.mu.Unlock()
 	for _, check := range checks {
 		check()
 	}
