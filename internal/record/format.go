@@ -169,3 +169,36 @@ func (f Format) Flags() string {
 	}
 	return flags
 }
+
+// ParseFormat reads RECFM[,LRECL[,CODEPAGE]]. LRECL may be empty. The words zos,
+// gnucobol and bdw may come anywhere after RECFM.
+func ParseFormat(text string) (f Format, err error) {
+	words := strings.Split(strings.ToLower(text), ",")
+	if f.RecFM, err = ParseRecFM(words[0]); err != nil {
+		return Format{}, err
+	}
+	var rest []string
+	for _, word := range words[1:] {
+		switch word {
+		case string(ZOS), string(GnuCOBOL):
+			f.RDW = RDW(word)
+		case "bdw":
+			f.BDW = true
+		default:
+			rest = append(rest, word)
+		}
+	}
+	if len(rest) > 2 {
+		return Format{}, errors.New("write a format as RECFM[,LRECL[,CODEPAGE]], and add gnucobol or bdw if need be")
+	}
+	rest = append(rest, "", "")
+	if f.LRecL, err = strconv.Atoi(cmp.Or(rest[0], "0")); err != nil {
+		return Format{}, fmt.Errorf("lrecl %q is not a number; to give a code page alone, leave LRECL empty, as in text,,037", rest[0])
+	}
+	if rest[1] != "" {
+		if f.CodePage, err = ParseCodePage(rest[1]); err != nil {
+			return Format{}, err
+		}
+	}
+	return f, f.Check()
+}

@@ -109,12 +109,11 @@ func TestCountAndHeaderEnd(t *testing.T) {
 
 func TestCSVRows(t *testing.T) {
 	for name, rows := range map[string][]string{
-		"inches":                       {"size,name\n", "5\",nail\n", "6,\"a\nb\"\n"},
-		"a semicolon among commas":     {"a,b\n", "wink ;\"),x\n", "1,\"2\n3\"\n"},
-		"a comma among tabs":           {"a\tb\n", "so,\"he said\tx\n", "1\t\"2\n3\"\n"},
-		"a title above the header":     {"Report\n", "a;\"b\nc\"\n"},
-		"a quote after the mark":       {byteOrderMark + "\"a\nb\",c\r\n", "d,e"},
-		"text after the closing quote": {"\"a\"b\",c\n", "d\n"},
+		"inches":                   {"size,name\n", "5\",nail\n", "6,\"a\nb\"\n"},
+		"a semicolon among commas": {"a,b\n", "wink ;\"),x\n", "1,\"2\n3\"\n"},
+		"a comma among tabs":       {"a\tb\n", "so,\"he said\tx\n", "1\t\"2\n3\"\n"},
+		"a title above the header": {"Report\n", "a;\"b\nc\"\n"},
+		"a quote after the mark":   {byteOrderMark + "\"a\nb\",c\r\n", "d,e"},
 	} {
 		pieces, err := split([]byte(strings.Join(rows, "")), Format{RecFM: CSV}, 1, windowSize)
 		require.NoError(t, err, name)

@@ -12,7 +12,7 @@ import (
 
 // Verify reports where the first size bytes of r fail to be whole records of
 // format f. It reads only variable records: for fixed ones the size is enough,
-// and any bytes are text or recfm u.
+// so r may be nil, and any bytes are text or recfm u.
 func Verify(r io.ReaderAt, size int64, f Format) error { return VerifyFrom(r, 0, size, f) }
 
 // VerifyFrom is Verify for a dataset that is known to be sound up to from.

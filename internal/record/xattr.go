@@ -72,6 +72,27 @@ func readFormat(get getxattr) (Format, error) {
 // Label makes f the format in the attributes of the file at path. The error
 // wraps ENOTSUP if the filesystem has no extended attributes.
 func Label(path string, f Format) error {
+	return writeFormat(f, func(attr, value string) error {
+		if value == "" {
+			return unix.Removexattr(path, attr)
+		}
+		return unix.Setxattr(path, attr, []byte(value), 0)
+	})
+}
+
+// LabelFile is Label for an open file.
+func LabelFile(file *os.File, f Format) error {
+	fd := int(file.Fd())
+	return writeFormat(f, func(attr, value string) error {
+		if value == "" {
+			return unix.Fremovexattr(fd, attr)
+		}
+		return unix.Fsetxattr(fd, attr, []byte(value), 0)
+	})
+}
+
+// writeFormat calls set for every attribute. An empty value means to remove it.
+func writeFormat(f Format, set func(attr, value string) error) error {
 	if err := f.Check(); err != nil {
 		return err
 	}
@@ -88,13 +109,7 @@ func Label(path string, f Format) error {
 	for _, attr := range [][2]string{
 		{attrLRecL, lrecl}, {attrRDW, string(f.RDW)}, {attrBDW, bdw}, {attrCodePage, string(f.CodePage)}, {attrRecFM, string(f.RecFM)},
 	} {
-		var err error
-		if name, value := attr[0], attr[1]; value != "" {
-			err = unix.Setxattr(path, name, []byte(value), 0)
-		} else {
-			err = unix.Removexattr(path, name)
-		}
-		if err != nil && err != unix.ENODATA {
+		if err := set(attr[0], attr[1]); err != nil && err != unix.ENODATA {
 			return fmt.Errorf("set %s: %w", attr[0], err)
 		}
 	}
