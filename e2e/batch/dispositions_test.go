@@ -248,7 +248,7 @@ func TestAJobThatCannotAllocateNeverStarts(t *testing.T) {
 			"--dd", "IN:old,delete=scratch", "--dd", c.dd)...).Exits(c.status, "BAD", c.want)
 		assert.Empty(t, result.Stdout)
 	}
-	m.Run(job(":", "--dd", "A:shr=f", "--dd", "A:shr=scratch")...).Exits(2, "DD A", "twice")
+	m.Run(job(":", "--dd", "A:shr=f", "--dd", "A:new=scratch")...).Exits(2, "DD A", "twice")
 	m.Run("dsfs", "run", "--dd", "OUT:new,keep,keep=out", "--dd", "IN:old,delete=scratch", "--", "no-such-command").Exits(127)
 	holder := m.Hold(rig.SHR, "f")
 	m.Run(job(":", "--nowait", "--dd", "OUT:new=out", "--dd", "F:old=f")...).Exits(75, "busy")

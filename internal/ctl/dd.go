@@ -21,6 +21,9 @@ type Ref struct {
 	Dataset Text `json:"dataset"`
 	// Generation, if set, makes Dataset a group. 0 is its newest generation.
 	Generation *int `json:"generation,omitempty"`
+	// All makes Dataset a group, and means all its generations as one file, newest
+	// first. The daemon simply holds the group.
+	All bool `json:"all,omitempty"`
 }
 
 // A DD is a dataset.DD whose generation is yet to be fixed. One with no Name is
@@ -75,7 +78,7 @@ func CheckDDs(dds []DD) error {
 	if len(dds) > maxDDs {
 		return fmt.Errorf("a job may have %d DDs and relative generations; split it into steps", maxDDs)
 	}
-	names := map[string]bool{}
+	written := map[string]bool{}
 	for _, dd := range dds {
 		if dd.Name == "" {
 			continue
@@ -83,10 +86,13 @@ func CheckDDs(dds []DD) error {
 		if err := dd.On("").Check(); err != nil {
 			return err
 		}
-		if names[dd.Name] {
-			return dd.Wrap(errors.New("it is given twice; give each DD its own name"))
+		writes := dd.Status == dataset.New || dd.Status == dataset.Mod
+		if earlier, repeated := written[dd.Name]; repeated && (earlier || writes) {
+			return dd.Wrap(errors.New("it is given twice, and a concatenation is read-only; make each part shr or old, or give each DD its own name"))
 		}
-		names[dd.Name] = true
+		if written[dd.Name] = writes; writes && dd.All {
+			return dd.Wrap(errors.New("(*) is read-only; make it shr or old"))
+		}
 		if dd.Status == dataset.New && dd.Generation != nil && *dd.Generation <= 0 {
 			return dd.Wrap(errors.New("a new generation is (+1); (0) and below are those that exist"))
 		}
@@ -97,10 +103,15 @@ func CheckDDs(dds []DD) error {
 // ErrUnsigned is the error for GROUP(1), which could mean (+1) or (-1).
 var ErrUnsigned = errors.New("a generation other than (0) needs a sign: (+1) is the next, and (-1) the one before the newest")
 
-// Locate is Resolve for a path that may be BASE(0), BASE(-N) or BASE(+N). A file
-// that has just such a name is taken as itself.
+// Locate is Resolve for a path that may be BASE(0), BASE(-N), BASE(+N) or BASE(*).
+// A file that has just such a name is taken as itself.
 func (m *Mount) Locate(path string) (Ref, error) {
 	var ref Ref
+	if group, ok := strings.CutSuffix(path, "(*)"); ok && group != "" {
+		if _, err := os.Lstat(path); err != nil {
+			path, ref.All = group, true
+		}
+	}
 	if group, n, signed := cutGeneration(path); group != "" {
 		switch _, err := os.Lstat(path); {
 		case err == nil:

@@ -68,7 +68,8 @@ type Adopt struct {
 }
 
 // Publish atomically gives an unnamed file the name of a dataset that the job
-// holds OLD. Replacing an existing dataset is durable before the Reply.
+// holds OLD. The content is on the disk before it has the name, and a
+// replacement is durable before the Reply.
 type Publish struct {
 	// Inode is that of a file which the client's user has open with O_TMPFILE.
 	Inode uint64 `json:"inode"`

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
@@ -40,7 +41,12 @@ func (j Job) fenced() error {
 // If Allocate fails it leaves nothing behind, unless the error wraps
 // ErrUnfinished. It then also returns the Allocation, to be ended as Unstarted.
 func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, error) {
-	a := &Allocation{intent: intent{Job: job}, store: s, system: s.state.system}
+	return Allocate(ctx, s, job, dds, nil)
+}
+
+// Allocate is Store.Allocate, with a note that is kept in the journal for OnRecovered.
+func Allocate(ctx context.Context, s *Store, job Job, dds []DD, note json.RawMessage) (*Allocation, error) {
+	a := &Allocation{intent: intent{Job: job, Note: note}, store: s, system: s.state.system}
 	for _, dd := range dds {
 		if err := dd.Check(); err != nil {
 			return nil, err
@@ -51,6 +57,9 @@ func (s *Store) Allocate(ctx context.Context, job Job, dds []DD) (*Allocation, e
 		if dd.Exclusive() && dd.Normal == Keep {
 			a.outputs = append(a.outputs, entry{DD: dd.Name, Dataset: escaped(dd.Dataset)})
 		}
+	}
+	if err := a.planKeys(); err != nil {
+		return nil, err
 	}
 	a.intent.Entries = slices.DeleteFunc(a.intent.Entries, func(e entry) bool { return !e.Created && !e.disposes() })
 	if len(a.intent.Entries) == 0 {

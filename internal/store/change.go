@@ -57,7 +57,16 @@ func (s *Store) inParent(u User, name string, f func(dir int, base string) error
 	return syncParent(dir, s.state.anyFile())
 }
 
-func (s *Store) remove(job Job, name string) error {
+// Remove durably deletes a dataset that the job holds, and its alternate keys.
+// Those go first, because only the dataset shows which they are.
+func Remove(s *Store, job Job, name string) error {
+	if err := s.removeKeys(job, name, func() []string { return nil }); err != nil {
+		return err
+	}
+	return s.unlink(job, name)
+}
+
+func (s *Store) unlink(job Job, name string) error {
 	return s.inParent(job.User, name, func(dir int, base string) error {
 		return s.change(job, name, func() error { return unix.Unlinkat(dir, base, 0) })
 	})

@@ -40,6 +40,11 @@ type Allocation struct {
 	// outcome and system are what the journal has in the intent's name.
 	outcome Outcome
 	system  string
+	// resumed means that an earlier attempt may have applied some dispositions.
+	resumed bool
+	// effects has what End has done, and complete is set once it has done all.
+	effects  map[string]Effect
+	complete bool
 }
 
 // Datasets returns the names that Allocate created or End may change.
@@ -82,24 +87,31 @@ func (a *Allocation) end(outcome Outcome) (err error) {
 		return errors.Join(err, failed)
 	}
 	unrestored := false
+	a.effects = map[string]Effect{}
 	for i, e := range a.intent.Entries {
 		if a.fenced() != nil {
 			break
 		}
-		if !e.restores(outcome) {
-			err = errors.Join(err, a.dispose(e))
-		} else if failed := a.restore(i); failed != nil {
-			unrestored = true
-			err = errors.Join(err, fmt.Errorf("%w; its old content is %s/%s in the backing directory", e.wrap("restore", failed), StateDir, a.keptName(i)))
+		effect, failed := a.dispose(i)
+		if failed != nil {
+			effect, unrestored, err = Failed, unrestored || e.restores(outcome), errors.Join(err, failed)
+		}
+		if effect != "" {
+			a.effects[string(e.Dataset)] = effect
 		}
 	}
+	a.resumed = true
 	if failed := a.fenced(); failed != nil {
 		return failed
 	}
+	var failed error
 	if unrestored {
-		return errors.Join(err, unfinished(a.keep()))
+		failed = unfinished(a.keep())
+	} else {
+		failed = a.forget()
 	}
-	return errors.Join(err, a.forget())
+	a.complete = failed == nil
+	return errors.Join(err, failed)
 }
 
 func (a *Allocation) fenced() error { return a.intent.Job.fenced() }
@@ -107,29 +119,48 @@ func (a *Allocation) fenced() error { return a.intent.Job.fenced() }
 // flush makes the job's work durable, before the journal says to trust it.
 func (a *Allocation) flush() error {
 	for _, e := range a.outputs {
-		err := a.store.inParent(a.intent.Job.User, string(e.Dataset), func(dir int, base string) error {
-			var st unix.Stat_t
-			if err := unix.Fstatat(dir, base, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
-				return err
-			}
-			fd, err := openBeneath(dir, base, unix.O_RDONLY|unix.O_NONBLOCK, 0)
-			if err == unix.ENOENT {
-				return err
-			} else if err != nil { // the job has left something that cannot be read
-				return a.store.syncAll()
-			}
-			defer unix.Close(fd)
-			return unix.Fsync(fd)
-		})
-		if err != nil && err != unix.EINVAL { // EINVAL: the filesystem has no fsync
+		if err := Flush(a.store, a.intent.Job.User, string(e.Dataset)); err != nil {
 			return fmt.Errorf("%w; the abnormal dispositions were applied", e.wrap("write out", err))
 		}
 	}
 	return nil
 }
 
-// dispose applies any disposition but the restoring of content.
-func (a *Allocation) dispose(e entry) error {
+// Flush makes a dataset durable, with its alternate keys or, if it is a
+// directory, with all that is beneath it. It is no error if the dataset is gone.
+func Flush(s *Store, u User, name string) error {
+	for _, name := range append(s.alternateKeys(u, name), name) {
+		err := s.inParent(u, name, s.flushFile)
+		if err != nil && err != unix.EINVAL { // EINVAL: the filesystem has no fsync
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) flushFile(dir int, base string) error {
+	var st unix.Stat_t
+	err := unix.Fstatat(dir, base, &st, unix.AT_SYMLINK_NOFOLLOW)
+	kind := st.Mode & unix.S_IFMT
+	if err != nil || kind != unix.S_IFREG && kind != unix.S_IFDIR {
+		return err
+	}
+	fd, err := openBeneath(dir, base, unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err == unix.ENOENT {
+		return err
+	} else if err != nil { // the job has left something that cannot be read
+		return s.syncAll()
+	}
+	defer unix.Close(fd)
+	if kind == unix.S_IFDIR { // one call, however many files the tree has
+		return unix.Syncfs(fd)
+	}
+	return unix.Fsync(fd)
+}
+
+// dispose applies the disposition of one entry.
+func (a *Allocation) dispose(i int) (Effect, error) {
+	e := a.intent.Entries[i]
 	var remove bool
 	switch a.outcome {
 	case Normal:
@@ -140,10 +171,16 @@ func (a *Allocation) dispose(e entry) error {
 		remove = e.Created
 	}
 	switch {
+	case e.restores(a.outcome):
+		err := e.wrap("restore", a.restore(i))
+		if err != nil && !errors.Is(err, errCopyMissing) {
+			err = fmt.Errorf("%w; the copy of its old content is %s/%s in the backing directory", err, StateDir, a.keptName(i))
+		}
+		return Restored, err
 	case remove:
-		return e.wrap("delete", a.store.remove(a.intent.Job, string(e.Dataset)))
+		return Deleted, e.wrap("delete", Remove(a.store, a.intent.Job, string(e.Dataset)))
 	case e.Generation && a.outcome != Normal:
-		return e.wrap("set aside", a.store.setAside(a.intent.Job, string(e.Dataset)))
+		return SetAside, e.wrap("set aside", a.store.setAside(a.intent.Job, string(e.Dataset)))
 	}
-	return nil
+	return "", nil
 }

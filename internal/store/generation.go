@@ -149,7 +149,7 @@ func (s *Store) RollOff(u User, group string, ifFree func(name string, remove fu
 	}
 	for _, n := range g.rolledIn[:max(len(g.rolledIn)-g.limit, 0)] {
 		name := generationName(group, n)
-		if failed := ifFree(name, func() error { return s.remove(Job{User: u}, name) }); failed != nil {
+		if failed := ifFree(name, func() error { return Remove(s, Job{User: u}, name) }); failed != nil {
 			err = errors.Join(err, fmt.Errorf("roll off %q: %w", name, failed))
 		}
 	}
@@ -159,12 +159,41 @@ func (s *Store) RollOff(u User, group string, ifFree func(name string, remove fu
 // setAside keeps a generation that is not to roll in, under a name that is not
 // a generation's.
 func (s *Store) setAside(job Job, name string) error {
+	files := append(s.alternateKeys(job.User, name), name)
 	return s.inParent(job.User, name, func(dir int, base string) error {
+		suffix := ".failed"
+		aside := func(file string) string { return base + suffix + strings.TrimPrefix(file, name) }
 		// RENAME_NOREPLACE would do, but NFS lacks it.
-		aside := base + ".failed"
-		for n := 2; unix.Fstatat(dir, aside, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil; n++ {
-			aside = base + ".failed." + strconv.Itoa(n)
+		taken := func(file string) bool {
+			return unix.Fstatat(dir, aside(file), new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil
 		}
-		return s.change(job, name, func() error { return unix.Renameat(dir, base, dir, aside) })
+		for n := 2; slices.ContainsFunc(files, taken); n++ {
+			suffix = ".failed." + strconv.Itoa(n)
+		}
+		for _, file := range files {
+			if err := s.change(job, file, func() error { return unix.Renameat(dir, path.Base(file), dir, aside(file)) }); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
+}
+
+// A GroupState is a Group in a form that can be stored.
+type GroupState struct {
+	Limit    int   `json:"limit"`
+	RolledIn []int `json:"rolled_in"`
+	Highest  int   `json:"highest"`
+}
+
+// StateOf returns what a group's relative generations mean.
+func StateOf(g *Group) GroupState { return GroupState{g.limit, g.rolledIn, g.highest} }
+
+// Rewind returns a group in which relative generations mean what they did. But if
+// what was (+1) is not the caller's own, (+1) is a number that is free now.
+func Rewind(g *Group, was GroupState, own func(name string) bool) *Group {
+	if !own(generationName(g.name, was.Highest+1)) {
+		was.Highest = max(was.Highest, g.highest)
+	}
+	return &Group{name: g.name, limit: was.Limit, rolledIn: was.RolledIn, highest: was.Highest}
 }

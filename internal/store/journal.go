@@ -27,6 +27,22 @@ const (
 type intent struct {
 	Job     Job     `json:"job"`
 	Entries []entry `json:"datasets"`
+	// Note is the caller's. Recovery hands it back.
+	Note json.RawMessage `json:"note,omitempty"`
+}
+
+// check reports why an intent that was read cannot be one that dsfs wrote.
+func (in intent) check() error {
+	if len(in.Entries) == 0 {
+		return errors.New("its intent names no dataset")
+	}
+	for _, e := range in.Entries {
+		dd := DD{Name: e.DD, Status: OLD, Normal: e.Normal, Abnormal: e.Abnormal}
+		if err := cmp.Or(dd.Check(), CheckName(string(e.Dataset))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // An entry is one dataset of an intent.
@@ -41,6 +57,8 @@ type entry struct {
 	Generation bool `json:"generation,omitempty"`
 	// InPlace is the inode to restore into, if another would not do as well.
 	InPlace uint64 `json:"in_place,omitempty,string"`
+	// Saved describes the saved copy. An older dsfs did not record it.
+	Saved *savedCopy `json:"saved,omitempty"`
 }
 
 func (e entry) disposes() bool { return e.Normal != Keep || e.Abnormal != Keep }

@@ -9,8 +9,11 @@ import (
 
 // Publish atomically makes the file the dataset called name, if the user may.
 // A dataset that it replaces passes on its permissions, its record attributes
-// and, if it can, its owner; and the change is then durable. With inPlace it
-// must pass on its owner, and every extended attribute.
+// and, if it can, its owner. With inPlace it must pass on its owner, and every
+// extended attribute.
+//
+// The content is on the disk before it has the name. A replacement is durable
+// when Publish returns, and a new name a moment later.
 //
 // Publish runs the one step that changes the name through commit, so that the
 // caller can keep its own view of names in step without waiting for the disk.
@@ -27,7 +30,8 @@ func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func(
 	defer unix.Close(dir)
 	old, err := openBeneath(dir, base, unix.O_PATH, 0)
 	if err == unix.ENOENT {
-		return commit(func() error { return u.Do(func() error { return t.Link(dir, base) }) })
+		_, err = t.name(dir, commit, func() error { return u.Do(func() error { return t.Link(dir, base) }) })
+		return err
 	} else if err != nil {
 		return err
 	}
@@ -38,13 +42,23 @@ func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func(
 	if err := inherit(u, t.FD, old, inPlace); err != nil {
 		return err
 	}
+	flush, err := t.name(dir, commit, func() error { return t.replace(dir, base) })
+	if err != nil {
+		return err
+	}
+	return flush.wait()
+}
+
+// name flushes the file, runs the step that names it in dir, and schedules the
+// flush of dir. A file that was named first could be empty after a power cut.
+func (t *Temp) name(dir int, commit func(step func() error) error, step func() error) (*dirFlush, error) {
 	if err := unix.Fsync(t.FD); err != nil {
-		return err
+		return nil, err
 	}
-	if err := commit(func() error { return t.replace(dir, base) }); err != nil {
-		return err
+	if err := commit(step); err != nil {
+		return nil, err
 	}
-	return syncParent(dir, t.FD)
+	return t.store.flusher.schedule(dir, func(dir int) error { return SyncParent(t.store, dir) })
 }
 
 // mayReplace makes rename(2)'s checks, since the rename itself starts from a

@@ -46,9 +46,13 @@ func (s *Store) Recover(system string, stop func(Job), fence func() error) error
 	for _, a := range all {
 		failed := errTaken
 		if dead(a) {
+			owner := a.system
 			a.intent.Job.Fence = fence
 			s.Refresh(a.Datasets()...)
 			failed = a.End(Abnormal) // or the outcome that is journalled
+			if a.complete && s.onRecovered != nil {
+				s.onRecovered(Recovered{Job: a.intent.Job, System: owner, Note: a.intent.Note, Ending: EndingOf(a), Err: failed})
+			}
 		}
 		if errors.Is(failed, errTaken) {
 			failed = fmt.Errorf("%w: %w", ErrUnfinished, failed)
@@ -121,7 +125,8 @@ func (s *Store) readAllocation(dir string) (*Allocation, error) {
 			return nil, fmt.Errorf("%q is not an outcome", outcome)
 		}
 		a.system, err = url.PathUnescape(system)
-		return a, cmp.Or(err, json.Unmarshal(data, &a.intent))
+		a.resumed = a.outcome != running
+		return a, cmp.Or(err, json.Unmarshal(data, &a.intent), a.intent.check())
 	}
 }
 

@@ -50,12 +50,15 @@ func (a *Allocation) saveCopy(ctx context.Context, e *entry, name string) error 
 		return err
 	}
 	defer from.Close()
-	to, err := a.store.state.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	to, err := a.store.state.dir.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer to.Close()
 	if err := CopyContent(to, from, func() error { return context.Cause(ctx) }); err != nil {
+		return err
+	}
+	if e.Saved, err = describeCopy(to); err != nil {
 		return err
 	}
 	// The copy can take the original's place only if it can be made just like
@@ -94,20 +97,22 @@ func (a *Allocation) openDataset(e entry, flags int) (file *os.File, st unix.Sta
 // that is atomic, needs no space, and leaves behind any process of the job that
 // still has the dataset open.
 func (a *Allocation) restore(i int) error {
-	e, u := a.intent.Entries[i], a.intent.Job.User
+	e, saved := a.intent.Entries[i], path.Join(a.dir, savedDir)
 	name := string(e.Dataset)
-	saved, err := a.store.state.dir.OpenRoot(path.Join(a.dir, savedDir))
-	if err != nil {
-		return err
-	}
-	defer saved.Close()
-	from, err := saved.Open(strconv.Itoa(i))
-	if errors.Is(err, os.ErrNotExist) { // renamed by a daemon that then died
-		return a.store.inParent(u, name, func(int, string) error { return nil })
+	from, err := a.store.state.dir.Open(path.Join(saved, strconv.Itoa(i)))
+	if errors.Is(err, os.ErrNotExist) {
+		return a.alreadyRestored(e)
 	} else if err != nil {
 		return err
 	}
 	defer from.Close()
+	if err := e.Saved.check(from); err != nil {
+		return err
+	}
+	// Those that were there before the job have entries of their own.
+	if err := a.store.removeKeys(a.intent.Job, name, a.Datasets); err != nil {
+		return err
+	}
 	if st, err := a.store.Stat(name); err == nil && st.Ino == e.InPlace {
 		if alone, err := a.overwrite(e, from); alone && err == nil {
 			return nil
@@ -123,8 +128,8 @@ func (a *Allocation) restore(i int) error {
 	return withoutPath(err)
 }
 
-func (a *Allocation) renameBack(saved *os.Root, copyName, name string) error {
-	from, err := saved.Open(".")
+func (a *Allocation) renameBack(saved, copyName, name string) error {
+	from, err := a.store.state.dir.Open(saved)
 	if err != nil {
 		return err
 	}
@@ -190,6 +195,9 @@ func (a *Allocation) overwrite(e entry, from *os.File) (alone bool, err error) {
 		}
 		if err := copyXattrs(int(from.Fd()), int(to.Fd()), isRecordAttr); err != nil {
 			return err
+		}
+		if saved, err := from.Stat(); err == nil { // only its owner may set a file's times
+			_ = os.Chtimes(FDPath(int(to.Fd())), time.Time{}, saved.ModTime())
 		}
 		return to.Sync()
 	})

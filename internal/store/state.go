@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/url"
 	"os"
+	"path"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -67,11 +68,23 @@ func (st *state) open(s *Store, opts Options) error {
 	if err := st.openJournal(); err != nil {
 		return err
 	}
-	// Whatever is here was left by a daemon that died.
-	if err := st.own.RemoveAll(tempDir); err != nil {
+	return st.emptyTempDir()
+}
+
+// emptyTempDir removes what a daemon that died has left. It keeps the directory,
+// which a full disk might not let it make again.
+func (st *state) emptyTempDir() error {
+	if err := st.own.MkdirAll(tempDir, 0o700); err != nil {
 		return err
 	}
-	return st.own.Mkdir(tempDir, 0o700)
+	names, err := st.list(path.Join(st.ownName, tempDir))
+	for _, name := range names {
+		// NFS refuses to remove a file that a surviving process has open.
+		if failed := st.dir.RemoveAll(name); !errors.Is(failed, unix.EBUSY) {
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
 }
 
 const (
@@ -93,24 +106,52 @@ func systemDir(system string) string {
 }
 
 func (st *state) openDir(s *Store) error {
-	if err := unix.Mkdirat(s.root, StateDir, 0o700); err != nil && err != unix.EEXIST {
-		return fmt.Errorf("cannot create %s, so mount as a user who can write here: %w", StateDir, err)
+	made := unix.Mkdirat(s.root, StateDir, 0o700)
+	switch {
+	case made == unix.ENOSPC || made == unix.EDQUOT:
+		return fmt.Errorf("cannot create %s, so free some space first: %w", StateDir, made)
+	case made != nil && made != unix.EEXIST:
+		return s.denied("cannot create "+StateDir, "mount as a user who can write here", made)
+	}
+	// The journal names files to restore and delete, so nobody else may write it.
+	info, err := s.Stat(StateDir)
+	switch {
+	case err != nil || info.Uid == daemonUID:
+	case made == nil:
+		_ = unix.Unlinkat(s.root, StateDir, unix.AT_REMOVEDIR) // the message says what matters
+		return fmt.Errorf("its filesystem gives the files that user %d creates to user %d; %s", daemonUID, info.Uid, squashRemedy)
+	case info.Uid == nobodyUID && s.mayBeSquashed():
+		return fmt.Errorf("%s belongs to user %d, as under root squashing; remove it if it is empty, and %s", StateDir, info.Uid, squashRemedy)
+	default:
+		return fmt.Errorf("%s belongs to user %d; mount as that user or, if you trust them, chown -R it", StateDir, info.Uid)
 	}
 	fd, err := s.OpenAt(StateDir, unix.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
-		return fmt.Errorf("cannot open %s, so mount as the user who owns it: %w", StateDir, err)
+		return s.denied("cannot open "+StateDir, "mount as the user who owns it", err)
 	}
 	defer unix.Close(fd)
-	// The journal names files to restore and delete, so nobody else may write it.
-	var info unix.Stat_t
-	if err := unix.Fstat(fd, &info); err != nil {
-		return err
-	}
-	if info.Uid != daemonUID {
-		return fmt.Errorf("%s belongs to user %d; mount as that user or, if you trust them, chown -R it", StateDir, info.Uid)
-	}
 	st.dir, err = os.OpenRoot(FDPath(fd))
 	return err
+}
+
+const (
+	nobodyUID    = 65534
+	squashRemedy = "export it with no_root_squash (and no all_squash), or mount it as the ordinary user who owns its files"
+)
+
+// mayBeSquashed reports whether this is root on NFS, whose servers by default
+// treat root as nobody.
+func (s *Store) mayBeSquashed() bool {
+	var info unix.Statfs_t
+	return daemonUID == 0 && unix.Fstatfs(s.root, &info) == nil && info.Type == unix.NFS_SUPER_MAGIC
+}
+
+// denied gives a failure its remedy. Only squashing denies root access on NFS.
+func (s *Store) denied(what, remedy string, err error) error {
+	if errors.Is(err, fs.ErrPermission) && s.mayBeSquashed() {
+		return fmt.Errorf("%s, because the NFS server squashes root; %s: %w", what, squashRemedy, err)
+	}
+	return fmt.Errorf("%s, so %s: %w", what, remedy, err)
 }
 
 func (st *state) lock(dir *os.Root, how int) error {

@@ -25,12 +25,14 @@ import (
 
 // A Store is an open backing directory.
 type Store struct {
-	root  int
-	state state
+	root    int
+	state   state
+	flusher dirFlusher
 	// onChange may be set while a sysplex is recovering a system.
 	onChange atomic.Pointer[func(name string, step func() error) error]
-	// recoverWrites is set before the first Recover.
+	// These are set before the first Recover.
 	recoverWrites WriteRecovery
+	onRecovered   func(Recovered)
 }
 
 // Options say how a Store is shared.
@@ -66,6 +68,7 @@ func (s *Store) ID() string { return s.state.id }
 
 // Close gives the directory up.
 func (s *Store) Close() {
+	s.flusher.running.Wait()
 	s.state.close()
 	_ = unix.Close(s.root)
 }

@@ -1,0 +1,49 @@
+package batch
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"dsfs/e2e/internal/rig"
+)
+
+// The archive is a backing directory of release 4d3ed29, whose daemon was killed
+// in the middle of this job, once that had written to master and to the report:
+//
+//	dsfs run --name POST --dd M:old,keep,restore=master \
+//	    --dd T:old,delete,keep=trans --dd 'R:new=reports(+1)' -- ...
+func TestAJobOfTheFirstReleaseIsRecovered(t *testing.T) {
+	sh := rig.NewShell(t)
+	sh.Run("tar", "--xattrs", "-xf", rig.Source("e2e/batch/testdata/format1.tar.gz")).OK()
+	require.Equal(t, "torn\n", sh.Run("cat", "master").OK())
+
+	m := rig.Options{Backing: sh.Dir()}.Mount(t)
+	m.AwaitLog("unfinished job")
+	assert.Equal(t, "old\n", m.Read("master"))
+	assert.Equal(t, "input\n", m.Read("trans"))
+	assert.Equal(t, []string{"G0001V00"}, list(t, m.Path("reports")))
+	assert.Equal(t, "first\n", m.Run(job("cat $DD_R", "--dd", "R:shr=reports(0)")...).OK())
+	assert.Contains(t, m.Run("dsfs", "ls", "--json", "master").OK(), `"fb"`)
+	assert.Empty(t, journal(t, m))
+	assert.Equal(t, "1\n", m.Stored(".dsfs/format"))
+}
+
+func TestRecoveryNamesADamagedCopyAndKeepsBoth(t *testing.T) {
+	m := rig.New(t)
+	m.AllowLog("unfinished job")
+	m.Write("f", "the old content")
+	p := midJob(m.Shell, "echo torn >f", "--dd", "F:old,keep,restore=f")
+	m.KillDaemon()
+	p.Wait().Exits(1)
+	id := journal(t, m)[0]
+	require.NoError(t, os.Truncate(filepath.Join(m.Backing, ".dsfs/local/journal", id, "saved/0"), 3))
+
+	m.Remount()
+	assert.Contains(t, m.AwaitLog("3 bytes in place of 15"), ".dsfs/unrestored/"+id+"/saved/0")
+	assert.Equal(t, "torn\n", m.Read("f"))
+	assert.Equal(t, "the", m.Stored(".dsfs/unrestored/"+id+"/saved/0"))
+}
