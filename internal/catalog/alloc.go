@@ -1,5 +1,6 @@
 // Package catalog defines and describes datasets, as a client of their mount.
-// Describing or labelling one that exists takes no enqueue.
+// Describing or labelling one that exists takes no enqueue. It also labels, checks
+// and concatenates the datasets of a job.
 package catalog
 
 import (

@@ -117,8 +117,8 @@ func (l *lister) list(name, shown string) ([]Entry, error) {
 		return entries, nil
 	}
 	files, err := os.ReadDir(l.mount.Path(name))
-	if own.Type == Group { // G10000V00 follows G9999V00
-		slices.SortStableFunc(files, func(a, b fs.DirEntry) int { return len(a.Name()) - len(b.Name()) })
+	if own.Type == Group {
+		sortGenerations(files)
 	}
 	for _, file := range files {
 		e, failed := l.describe(path.Join(name, file.Name()), path.Join(shown, file.Name()))
@@ -129,6 +129,11 @@ func (l *lister) list(name, shown string) ([]Entry, error) {
 		}
 	}
 	return entries, withoutPath(err)
+}
+
+// sortGenerations puts a listing by name in order of age: G10000V00 follows G9999V00.
+func sortGenerations(files []fs.DirEntry) {
+	slices.SortStableFunc(files, func(a, b fs.DirEntry) int { return len(a.Name()) - len(b.Name()) })
 }
 
 func (l *lister) describe(name, shown string) (Entry, error) {

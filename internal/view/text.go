@@ -1,0 +1,193 @@
+package view
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"dsfs/internal/ctl"
+	"dsfs/internal/fault"
+	"dsfs/internal/locks"
+	"dsfs/internal/proc"
+	"dsfs/internal/record"
+	"dsfs/internal/vfile"
+)
+
+// TextDir is the name of the text view in .ctl/.
+const TextDir = "text"
+
+// textTree is .ctl/text/.
+type textTree struct {
+	Options
+	// peek has the same names.
+	peek vfile.Tree
+	// unfinished counts the drafts, with those that have been closed and are ending.
+	unfinished atomic.Int64
+
+	mu sync.Mutex
+	// drafts has the datasets that are open for writing.
+	drafts map[fileID]*draft
+}
+
+// Text returns the tree for TextDir. It has the names of peek, the tree that
+// shows the datasets as they are.
+func Text(o Options, peek vfile.Tree) vfile.Tree {
+	return &textTree{Options: o, peek: peek, drafts: map[fileID]*draft{}}
+}
+
+func (t *textTree) List(c vfile.Caller, names []string) ([]vfile.Info, error) {
+	return t.peek.List(c, names)
+}
+
+// Stat gives a file the size 0, as /proc does. The true size would take an
+// enqueue and a reading of every record, and programs trust any other.
+func (t *textTree) Stat(c vfile.Caller, names []string) (vfile.Info, error) {
+	info, err := t.peek.Stat(c, names)
+	switch {
+	case err != nil:
+	case info.Mode.IsRegular():
+		if info.Size = 0; t.Store.MayHold(c.User(), path.Join(names...), true) == nil {
+			info.Mode |= 0o222
+		}
+	case info.Mode.Type() == fs.ModeSymlink:
+		info.Target, err = t.linkTarget(path.Dir(path.Join(names...)), info.Target)
+	}
+	return info, err
+}
+
+// linkTarget keeps a symbolic link within the view. One that left it would lead
+// a program to raw records, where it expects lines.
+func (t *textTree) linkTarget(dir, target string) (string, error) {
+	if !path.IsAbs(target) {
+		if filepath.IsLocal(path.Join(dir, target)) {
+			return target, nil
+		}
+	} else if name, inside := ctl.Beneath(t.Mountpoint, path.Clean(target)); inside {
+		return filepath.Rel(dir, name)
+	}
+	return "", syscall.ENOENT
+}
+
+func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File, error) {
+	// The inode number is that of before the wait, as the kernel has it.
+	info, err := t.peek.Stat(call.Caller(), names)
+	if err != nil {
+		return nil, err
+	}
+	name := path.Join(names...)
+	hold, err := t.hold(call, info.Number(slices.Concat([]string{TextDir}, names)), []string{name}, flags)
+	if err != nil {
+		return nil, err
+	}
+	if hold == nil && t.unfinished.Load() > 0 { // no enqueue makes this open wait for a close that has returned
+		t.Files.Settle()
+	}
+	var file vfile.File
+	if writes(flags) {
+		file, err = t.openWriter(call.Caller(), name, hold, flags)
+	} else {
+		file, err = t.openReader(call.Caller(), name, hold)
+	}
+	if err != nil {
+		release(hold)
+		return nil, t.logged("a dataset cannot be opened as text", name, err)
+	}
+	return file, nil
+}
+
+// logged logs err if it says more than its errno, which is all that the caller gets.
+func (t *textTree) logged(what, name string, err error) error {
+	if _, explained := errors.AsType[*fault.Error](err); explained {
+		t.Log.Warn(what, "dataset", name, "error", err)
+	}
+	return err
+}
+
+// formatOf returns the format of an open dataset.
+func formatOf(file *os.File) (record.Format, error) {
+	f, err := record.FormatOfFile(file)
+	if err != nil {
+		return f, fault.New(syscall.EINVAL, err.Error())
+	}
+	return f, nil
+}
+
+// A textReader is an open of a dataset's text for reading.
+type textReader struct {
+	tree *textTree
+	name string
+	hold *locks.Hold
+
+	mu     sync.Mutex
+	source source
+	lines  *record.Decoder
+	// reported is set once an error has been logged.
+	reported bool
+}
+
+func (t *textTree) openReader(c vfile.Caller, name string, hold *locks.Hold) (*textReader, error) {
+	file, size, err := t.open(c.User(), name, syscall.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	r := &textReader{tree: t, name: name, hold: hold, source: source{file: file}}
+	format, err := formatOf(file)
+	if err == nil {
+		r.lines, err = record.NewDecoder(&r.source, size, format)
+	}
+	if err != nil {
+		_ = file.Close() // it was only read
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *textReader) Read(call vfile.Call, p []byte, off int64) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.source.tid, r.source.reads = call.Caller().TID, 0
+	n, err := r.lines.ReadAt(p, off)
+	if lost := r.hold.Check(); lost != nil {
+		return 0, lost
+	}
+	if n > 0 || err == nil || err == io.EOF { // the next read meets any error again
+		return n, nil
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = fault.New(syscall.EIO, err.Error())
+	}
+	if !r.reported && !errors.Is(err, syscall.EINTR) {
+		r.reported = true
+		return 0, r.tree.logged("a dataset cannot be read as text", r.name, err)
+	}
+	return 0, err
+}
+
+func (*textReader) Write(vfile.Call, []byte) error { return syscall.EBADF }
+
+func (r *textReader) Close() {
+	_ = r.source.file.Close() // it was only read
+	release(r.hold)
+}
+
+// A source is a dataset that is being read for one system call. That may take
+// the whole dataset, as after a seek, so it lets a signal end the call.
+type source struct {
+	file       *os.File
+	tid, reads int
+}
+
+func (s *source) ReadAt(p []byte, off int64) (int, error) {
+	const readsPerLook = 512
+	if s.reads++; s.reads%readsPerLook == 0 && proc.Interrupted(s.tid) {
+		return 0, syscall.EINTR
+	}
+	return s.file.ReadAt(p, off)
+}

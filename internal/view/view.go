@@ -1,0 +1,98 @@
+// Package view serves the files under .ctl/ that show datasets in another shape:
+// text/, where records are lines, and concat/, where several datasets are one
+// file. An open of a view takes the datasets' own enqueues, and has only the
+// caller's rights to them.
+//
+// The locks are taken in this order: a draft's, then the text tree's.
+package view
+
+import (
+	"log/slog"
+	"os"
+	"syscall"
+
+	"dsfs/dataset"
+	"dsfs/enq"
+	"dsfs/internal/locks"
+	"dsfs/internal/vfile"
+	"dsfs/internal/whole"
+)
+
+// Files is the mount whose datasets are shown.
+type Files interface {
+	// File returns what must be claimed to hold a dataset.
+	File(name string) locks.File
+	// Change runs a step that changes a dataset, and makes the mount show the result.
+	Change(name string, step func() error) error
+	// Settle returns once every close(2) that has returned has been handled.
+	Settle()
+}
+
+// Options say what the views show.
+type Options struct {
+	Store *dataset.Store
+	Locks *locks.Service
+	Files Files
+	// Writes makes a write through the text view all or nothing.
+	Writes *whole.Journal
+	Log    *slog.Logger
+	// Mountpoint is the absolute path of the mount.
+	Mountpoint string
+}
+
+func writes(flags int) bool { return flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY }
+
+// hold waits for the enqueues of an open of the view with that inode number.
+// The hold is nil if all the datasets are exempt.
+func (o Options) hold(call vfile.Call, inode uint64, names []string, flags int) (*locks.Hold, error) {
+	mode, user := enq.Shared, call.Caller().User()
+	if writes(flags) {
+		mode = enq.Exclusive
+	}
+	var claims []enq.Claim
+	for _, name := range names {
+		// One who may not open a dataset must not get a place in its queue.
+		if err := o.Store.MayHold(user, name, writes(flags)); err != nil {
+			return nil, err
+		}
+		if !o.Locks.Exempt(name) {
+			claims = o.Locks.Claims(claims, o.Files.File(name), mode)
+		}
+	}
+	if len(claims) == 0 {
+		return nil, nil
+	}
+	hold, err := o.Locks.Obtain(call, locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Claims: claims, Writes: writes(flags)})
+	if err == nil {
+		hold.Opened(inode, flags)
+	}
+	return hold, err
+}
+
+func release(hold *locks.Hold) {
+	if hold != nil {
+		hold.Release()
+	}
+}
+
+// open opens a dataset as the user, and returns its size. It must be a regular file.
+func (o Options) open(u dataset.User, name string, access int) (_ *os.File, size int64, err error) {
+	var fd int
+	err = u.Do(func() (err error) {
+		// O_NONBLOCK keeps a FIFO that has been swapped in from hanging the open.
+		fd, err = o.Store.OpenAt(name, access|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+		return err
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	var st syscall.Stat_t
+	if err = syscall.Fstat(fd, &st); err == nil && st.Mode&syscall.S_IFMT != syscall.S_IFREG {
+		err = syscall.EINVAL
+	}
+	if err != nil {
+		_ = syscall.Close(fd)
+		return nil, 0, err
+	}
+	return os.NewFile(uintptr(fd), name), st.Size, nil
+}
