@@ -43,7 +43,14 @@ func Text(o Options, peek vfile.Tree) vfile.Tree {
 }
 
 func (t *textTree) List(c vfile.Caller, names []string) ([]vfile.Info, error) {
-	return t.peek.List(c, names)
+	infos, err := t.peek.List(c, names)
+	return slices.DeleteFunc(infos, func(info vfile.Info) bool {
+		if info.Mode.Type() != fs.ModeSymlink {
+			return false
+		}
+		_, err := t.Stat(c, append(slices.Clip(names), info.Name))
+		return err != nil
+	}), err
 }
 
 // Stat gives a file the size 0, as /proc does. The true size would take an

@@ -9,6 +9,7 @@ package view
 import (
 	"log/slog"
 	"os"
+	"slices"
 	"syscall"
 
 	"dsfs/dataset"
@@ -24,6 +25,9 @@ type Files interface {
 	File(name string) locks.File
 	// Change runs a step that changes a dataset, and makes the mount show the result.
 	Change(name string, step func() error) error
+	// QueueSurvivor reports whether a process that an earlier daemon let in still
+	// has a dataset. The caller must then give up its hold, and queue afresh.
+	QueueSurvivor(name string, mode enq.Mode) (bool, error)
 	// Settle returns once every close(2) that has returned has been handled.
 	Settle()
 }
@@ -49,24 +53,42 @@ func (o Options) hold(call vfile.Call, inode uint64, names []string, flags int) 
 	if writes(flags) {
 		mode = enq.Exclusive
 	}
-	var claims []enq.Claim
+	// One who may not open a dataset must not get a place in its queue.
 	for _, name := range names {
-		// One who may not open a dataset must not get a place in its queue.
 		if err := o.Store.MayHold(user, name, writes(flags)); err != nil {
 			return nil, err
 		}
-		if !o.Locks.Exempt(name) {
-			claims = o.Locks.Claims(claims, o.Files.File(name), mode)
-		}
 	}
-	if len(claims) == 0 {
+	if names = slices.DeleteFunc(names, o.Locks.Exempt); len(names) == 0 {
 		return nil, nil
 	}
-	hold, err := o.Locks.Obtain(call, locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Claims: claims, Writes: writes(flags)})
-	if err == nil {
-		hold.Opened(inode, flags)
+	r := locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Writes: writes(flags)}
+	for _, name := range names {
+		r.Claims = o.Locks.Claims(r.Claims, o.Files.File(name), mode)
 	}
-	return hold, err
+	for {
+		hold, err := o.Locks.Obtain(call, r)
+		if err != nil {
+			return nil, err
+		}
+		found, err := o.queueSurvivor(names, mode)
+		if err == nil && !found {
+			hold.Opened(inode, flags)
+			return hold, nil
+		}
+		if hold.Release(); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (o Options) queueSurvivor(names []string, mode enq.Mode) (found bool, err error) {
+	for _, name := range names {
+		if found, err = o.Files.QueueSurvivor(name, mode); found || err != nil {
+			break
+		}
+	}
+	return found, err
 }
 
 func release(hold *locks.Hold) {
