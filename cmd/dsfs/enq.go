@@ -48,7 +48,7 @@ now, and 75 if not.`,
 					return err
 				}
 				if !spec.Test {
-					return supervise.Run(ctx, m, spec, args.Command, 0)
+					return supervise.Run(ctx, m, spec, args.Command, supervise.Options{})
 				}
 				job, err := m.Submit(spec)
 				if err == nil {

@@ -19,6 +19,11 @@ type Job struct {
 	Token string
 	// Datasets has the name that each DD means, once the job is granted.
 	Datasets []Text
+	// Skipped is the status of a step that a restart leaves out. It holds nothing.
+	Skipped *int
+	// Notes and Undone gather those of the daemon's replies.
+	Notes  []string
+	Undone []Undone
 
 	file    *os.File
 	replies *bufio.Reader
@@ -83,6 +88,9 @@ func (j *Job) receiveStart() error {
 		return err
 	}
 	j.Token, j.Datasets, j.waiting = reply.Token, reply.Datasets, reply.State == Waiting
+	if reply.State == Skipped {
+		j.Skipped = &reply.Exit
+	}
 	return nil
 }
 
@@ -120,12 +128,13 @@ func (j *Job) Publish(temp *os.File, name string, inPlace bool) error {
 
 // End withdraws or finishes the job, and closes it. When it returns nil, the
 // dispositions are applied and the holds are gone.
-func (j *Job) End(abnormal bool) error { return j.end(End{Abnormal: abnormal}) }
+func (j *Job) End(abnormal bool) error { return j.EndWith(End{Abnormal: abnormal}) }
 
 // EndUnstarted is End for a job whose command never ran.
-func (j *Job) EndUnstarted() error { return j.end(End{Unstarted: true}) }
+func (j *Job) EndUnstarted() error { return j.EndWith(End{Unstarted: true}) }
 
-func (j *Job) end(how End) error {
+// EndWith is End, with more for the history.
+func (j *Job) EndWith(how End) error {
 	defer j.Close()
 	if err := j.send(Message{End: &how}); err != nil {
 		return err
@@ -152,14 +161,15 @@ func (j *Job) send(m Message) error {
 	return explainDead(err)
 }
 
-func (j *Job) receive() (Reply, error) {
-	ahead := j.ahead
-	if ahead == nil {
-		return j.read()
+func (j *Job) receive() (reply Reply, err error) {
+	if ahead := j.ahead; ahead == nil {
+		reply, err = j.read()
+	} else {
+		<-ahead.done
+		j.ahead, reply, err = nil, ahead.reply, ahead.err
 	}
-	<-ahead.done
-	j.ahead = nil
-	return ahead.reply, ahead.err
+	j.Notes, j.Undone = append(j.Notes, reply.Notes...), append(j.Undone, reply.Undone...)
+	return reply, err
 }
 
 func (j *Job) read() (Reply, error) {

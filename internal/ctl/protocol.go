@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"dsfs/internal/fault"
+	"dsfs/internal/store"
 )
 
 // JobFile is the control file through which jobs are run. One open is one
@@ -29,6 +30,13 @@ type JobSpec struct {
 	Name Text `json:"name,omitempty"`
 	// Command is shown in the tables in place of the client's command line.
 	Command Text `json:"command,omitempty"`
+	// CommandDigest stands for the whole command, if Command is only its start.
+	CommandDigest string `json:"command_digest,omitempty"`
+	// Restartable means that the user chose the Name. Such a job is a step of the
+	// nearest one like it that it runs in.
+	Restartable bool `json:"restartable,omitempty"`
+	// Restart continues the failed run of a Restartable job, if there is one.
+	Restart bool `json:"restart,omitempty"`
 	// SHR and OLD are dataset names. A name in both is held OLD.
 	SHR     []Text `json:"shr,omitempty"`
 	OLD     []Text `json:"old,omitempty"`
@@ -85,16 +93,21 @@ type End struct {
 	Abnormal bool `json:"abnormal,omitempty"`
 	// Unstarted means that the command never ran, so no disposition applies.
 	Unstarted bool `json:"unstarted,omitempty"`
+	// Exit is the command's status, and Why says what else ended the job.
+	Exit *int `json:"exit,omitempty"`
+	Why  Text `json:"why,omitempty"`
 }
 
 // A State is the news that a Reply carries.
 type State string
 
-// Start is answered by Granted or Failed, perhaps after Waiting. Publish is
-// answered by Done or Failed, and End by Ended. Lost may come at any time.
+// Start is answered by Granted or Failed, perhaps after Waiting, or for a step
+// of a restart by Skipped. Publish is answered by Done or Failed, and End by
+// Ended. Lost may come at any time.
 const (
 	Waiting State = "waiting"
 	Granted State = "granted"
+	Skipped State = "skipped"
 	Failed  State = "failed"
 	Done    State = "done"
 	Ended   State = "ended"
@@ -108,4 +121,16 @@ type Reply struct {
 	// Datasets has the name that each of the job's DDs has come to mean.
 	Datasets []Text       `json:"datasets,omitempty"`
 	Error    *fault.Error `json:"error,omitempty"`
+	// Exit is the status that a Skipped step had.
+	Exit int `json:"exit,omitempty"`
+	// Notes are sentences for the job's user.
+	Notes []string `json:"notes,omitempty"`
+	// Undone has what an abnormal end did.
+	Undone []Undone `json:"undone,omitempty"`
+}
+
+// Undone is a dataset that an abnormal disposition has changed.
+type Undone struct {
+	Dataset Text         `json:"dataset"`
+	Effect  store.Effect `json:"effect"`
 }

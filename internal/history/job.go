@@ -33,6 +33,8 @@ type Job struct {
 	Datasets   []Dataset `json:"datasets"`
 	// MoreDatasets counts those that Append left out, past maxDatasets.
 	MoreDatasets int `json:"more_datasets,omitempty"`
+	// Skipped is set for a step that a restart left out. Exit is its earlier status.
+	Skipped bool `json:"skipped,omitempty"`
 	// Items and FailedItems count those of a map or queue.
 	Items       int `json:"items,omitempty"`
 	FailedItems int `json:"failed_items,omitempty"`

@@ -87,7 +87,12 @@ func (j *job) claims() ([]enq.Claim, error) {
 	for _, name := range spec.OLD {
 		j.exclusive = append(j.exclusive, string(name))
 	}
-	return j.m.Claims(j.user, &spec)
+	claims, err := j.m.Claims(j.user, &spec)
+	if err != nil || !spec.Restart {
+		return claims, err
+	}
+	restart, err := j.restartClaim(enq.Exclusive)
+	return append(claims, restart), err
 }
 
 // MayHold reports why a user may not hold a dataset.

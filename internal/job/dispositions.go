@@ -38,7 +38,12 @@ func (j *job) allocate() (err error) {
 	}
 	j.hold.AppendOnly(appends)
 	owner := store.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark, Fence: j.hold.Check}
-	if j.allocation, err = j.m.Store.Allocate(j.start, owner, dds); err != nil {
+	for i := range dds {
+		if err := j.reuse(owner, &dds[i]); err != nil {
+			return fmt.Errorf("DD %s: %w", dds[i].Name, err)
+		}
+	}
+	if j.allocation, err = store.Allocate(j.start, j.m.Store, owner, dds, j.note()); err != nil {
 		return err
 	}
 	return context.Cause(j.start)
@@ -52,6 +57,9 @@ func (j *job) dispose(outcome store.Outcome) error {
 	}
 	if j.allocation != nil && outcome == store.Abnormal && len(j.allocation.Datasets()) > 0 {
 		j.m.endSteps(j.session)
+	}
+	if len(j.exclusive) > 0 && !j.spec.Deferred {
+		j.m.Files.Settle() // a write through .ctl/text/ takes effect at its close
 	}
 	if files, ok := j.m.Files.(interface{ AwaitWrites(names []string) }); ok && len(j.exclusive) > 0 {
 		files.AwaitWrites(j.exclusive)

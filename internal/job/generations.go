@@ -73,6 +73,9 @@ func (j *job) view(group string, turn bool) (view, error) {
 		return v, nil
 	}
 	g, err := j.m.Store.Group(j.user, group)
+	if err == nil {
+		g = j.rewind(group, g)
+	}
 	j.views[group] = view{g, turn}
 	return j.views[group], err
 }

@@ -2,17 +2,17 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
 	"syscall"
+	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/history"
 	"dsfs/internal/locks"
-	"dsfs/internal/proc"
 	"dsfs/internal/store"
 )
 
@@ -28,6 +28,18 @@ type job struct {
 	exclusive []string
 	// waited is set once the client has been told that the job waits.
 	waited bool
+	// These are for the history. granted is zero until then.
+	submitted, granted time.Time
+	blockers           []history.Blocker
+	// notes are for the client, with the grant.
+	notes []string
+
+	// restart is the run of a named job, once it is granted.
+	restart *restartable
+	// stepOf is the run that a named job is a step of, and step its record there.
+	// previous is its record in the failed run, if stepOf restarts one.
+	stepOf         *restartable
+	step, previous *step
 }
 
 // run takes a job from its start to its release.
@@ -38,6 +50,12 @@ func (j *job) run() {
 			j.lose(fault.New(syscall.EIO, "the daemon failed; see its log"))
 		}
 	}()
+	j.submitted = time.Now()
+	j.nest()
+	if earlier := j.beginStep(); earlier != nil {
+		j.skip(earlier)
+		return
+	}
 	err := j.prepare()
 	if err == nil && j.spec.Locate {
 		j.reply(ctl.Reply{State: ctl.Done, Datasets: j.datasetNames()}, nil)
@@ -46,18 +64,26 @@ func (j *job) run() {
 		err = j.obtain()
 	}
 	if err != nil {
-		j.end(store.Unstarted, func(failed error) { j.reply(ctl.Reply{State: ctl.Failed}, errors.Join(err, failed)) })
+		j.end(ending{outcome: store.Unstarted, exit: unknownExit}, ctl.Failed, err)
 		j.awaitEnd()
 		return
 	}
-	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames()}, nil)
-	lease := j.hold.Lease()
+	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil)
+	j.serve()
+}
+
+// serve looks after a granted job until it has ended.
+func (j *job) serve() {
+	lease, stepped := j.hold.Lease(), j.stepped
 	for {
 		select {
 		case m := <-j.inbox:
 			if j.handle(m) {
 				return
 			}
+		case <-stepped:
+			stepped = nil
+			j.shareRestart()
 		case <-j.counted:
 			if j.allocation != nil { // on a full disk, recovery still has the mark
 				_ = store.NoteMembers(j.allocation, j.m.members(j.session).Known)
@@ -76,11 +102,6 @@ func (j *job) run() {
 
 // prepare checks the job's DDs, and finds their datasets as far as it can.
 func (j *job) prepare() (err error) {
-	if client := j.party.Process(); j.spec.Deferred {
-		j.m.nest(j.session, j.m.lineages.Of(client))
-	} else {
-		j.m.nest(j.session, proc.Lineage(client.PID))
-	}
 	if len(j.spec.DDs) == 0 {
 		return nil
 	}
@@ -129,16 +150,21 @@ func (j *job) obtain() error {
 		j.release()
 		err := j.enqueue(policy)
 		if err == nil {
+			err = j.beginRun()
+		}
+		if err == nil {
 			fixed, err = j.fix()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if !j.spec.Test {
+	if j.granted = time.Now(); !j.spec.Test {
 		if err := j.allocate(); err != nil {
 			return err
 		}
+		j.startRun()
+		j.startStep()
 	}
 	switch {
 	case j.spec.Test:
@@ -156,7 +182,7 @@ func (j *job) obtain() error {
 // handle answers a message, and reports whether it was the job's last.
 func (j *job) handle(m ctl.Message) bool {
 	if m.End != nil {
-		j.end(outcome(m.End), func(err error) { j.reply(ctl.Reply{State: ctl.Ended}, err) })
+		j.end(endingOf(m.End), ctl.Ended, nil)
 		return true
 	}
 	if err := j.publish(m.Publish); err != nil {
@@ -176,52 +202,4 @@ func (j *job) publish(p *ctl.Publish) error {
 		return fault.New(syscall.EPERM, "the job does not hold it OLD")
 	}
 	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, j.hold.Check)
-}
-
-func outcome(e *ctl.End) store.Outcome {
-	switch {
-	case e.Unstarted:
-		return store.Unstarted
-	case e.Abnormal:
-		return store.Abnormal
-	}
-	return store.Normal
-}
-
-// end applies the dispositions and releases the holds. It tells whether those had
-// lasted and all went well.
-func (j *job) end(outcome store.Outcome, tell func(error)) {
-	err := j.dispose(outcome)
-	if errors.Is(err, store.ErrUnfinished) {
-		tell(fmt.Errorf("%w; its datasets stay held until they are", err))
-		j.persist(outcome)
-		return
-	}
-	j.release()
-	tell(err)
-}
-
-// lose ends a job whose client has not. Its members die before its holds go.
-func (j *job) lose(cause error) {
-	if j.hold.Check() != nil {
-		j.m.members(j.session).Kill(j.party.Process()) // the client lives to say why
-	} else if j.hold != nil {
-		j.m.members(j.session).Kill()
-	}
-	j.end(store.Abnormal, func(error) { j.reply(ctl.Reply{State: ctl.Lost}, cause) })
-}
-
-func (j *job) release() {
-	if j.hold != nil {
-		j.hold.Release()
-	}
-}
-
-// awaitEnd answers the End of a job that was never granted.
-func (j *job) awaitEnd() {
-	select {
-	case <-j.inbox:
-		j.reply(ctl.Reply{State: ctl.Ended}, nil)
-	case <-j.life.Done():
-	}
 }

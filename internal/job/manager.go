@@ -2,7 +2,7 @@
 // request, through its holds, to its end. It runs no command.
 //
 // Lock order: session.mu, then Manager.mu. Neither is held across a call to the
-// store.
+// store. restartable.mu is, and is never held together with them.
 package job
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/history"
 	"dsfs/internal/locks"
 	"dsfs/internal/proc"
 	"dsfs/internal/store"
@@ -23,6 +24,8 @@ import (
 type Files interface {
 	// File returns what must be claimed to hold a dataset.
 	File(name string) locks.File
+	// Settle returns once the closes that have been made so far have taken effect.
+	Settle()
 	// Publish names a temporary file, unless check fails at the last moment.
 	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
 }
@@ -33,6 +36,8 @@ type Manager struct {
 	Store *store.Store
 	Files Files
 	Log   *slog.Logger
+	// History may be nil.
+	History *history.Log
 
 	running sync.WaitGroup
 	// lineages serves the runners and workers of queues, which ask for each item.
@@ -49,6 +54,7 @@ var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run '
 // Open starts the session of one job.
 func (m *Manager) Open() vfile.Stream {
 	s := &session{m: m, inbox: make(chan ctl.Message, 1), news: make(chan struct{}, 1), counted: make(chan struct{}, 1), ended: make(chan struct{})}
+	s.id, s.stepped = newID(), make(chan struct{})
 	s.input.Limit = ctl.MaxMessage
 	s.life, s.abandon = context.WithCancelCause(context.Background())
 	s.start, s.withdraw = context.WithCancel(s.life)

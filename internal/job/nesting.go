@@ -17,11 +17,17 @@ type anchor struct {
 	children []proc.ID
 }
 
-// nest records which jobs the client of s is a member of.
-func (m *Manager) nest(s *session, lineage []proc.ID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	s.outer = m.anchors.Around(lineage[min(1, len(lineage)):])
+// nest records which jobs the client is a member of.
+func (j *job) nest() {
+	var lineage []proc.ID
+	if client := j.party.Process(); j.spec.Deferred {
+		lineage = j.m.lineages.Of(client)
+	} else {
+		lineage = proc.Lineage(client.PID)
+	}
+	j.m.mu.Lock()
+	defer j.m.mu.Unlock()
+	j.outer = j.m.anchors.Around(lineage[min(1, len(lineage)):])
 }
 
 // admit makes a process and its descendants the members of a granted job.

@@ -37,6 +37,12 @@ type session struct {
 	views map[string]view
 	// spec is set by the first message, and never changes.
 	spec *ctl.JobSpec
+	// id names this run in the history.
+	id string
+	// running is the run of a named job, for its steps. stepped is closed at the first.
+	running  atomic.Pointer[restartable]
+	stepped  chan struct{}
+	stepOnce sync.Once
 	// anchor and outer are written under the manager's mu. outer has the jobs
 	// that the client was a member of when it asked, innermost first.
 	anchor anchor
@@ -52,7 +58,7 @@ type session struct {
 	adoptable *locks.Hold
 }
 
-var errClosed = errors.New("the job was closed before its end")
+var errClosed = errors.New("its 'dsfs run' was killed, or gave up waiting")
 
 func (*session) Stream() {}
 

@@ -6,18 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/term"
 
-	"dsfs/dataset"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
-	"dsfs/internal/launch"
 	"dsfs/internal/proc"
 )
 
@@ -28,9 +28,16 @@ const (
 	maxShown = 200
 )
 
-// Run runs argv as a job. The error carries the command's status, unless that is
-// 0. A status above maxRC is an abnormal end.
-func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, maxRC int) error {
+// Options say when a job's end is abnormal.
+type Options struct {
+	// MaxRC is the highest exit status of a normal end.
+	MaxRC int
+	// TimeLimit is how long the command may run, unless it is 0.
+	TimeLimit time.Duration
+}
+
+// Run runs argv as a job. The error carries the command's status, unless that is 0.
+func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opts Options) error {
 	signals := newRelay()
 	var err error
 	if spec.Mark, err = proc.Mark(); err != nil {
@@ -38,6 +45,7 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, max
 	}
 	shown := strings.Join(argv, " ")
 	if len(shown) > maxShown {
+		spec.CommandDigest = strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(shown))), 16)
 		shown = strings.ToValidUTF8(shown[:maxShown], "") + "..."
 	}
 	spec.Command = ctl.Text(shown)
@@ -54,21 +62,34 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, max
 		job.Close()
 		return err
 	}
+	if job.Skipped != nil {
+		job.Close()
+		say("step %s is skipped: it ended normally, with status %d, in the run that failed", ctl.Quote(string(spec.Name)), *job.Skipped)
+		return exit(*job.Skipped, nil)
+	}
+	announce(job, spec)
 	pid, err := start(m, argv, settings(m, spec, job), signals)
 	if err != nil {
-		return errors.Join(err, job.EndUnstarted())
+		return errors.Join(err, job.EndWith(ctl.End{Unstarted: true, Why: ctl.Text(err.Error())}))
 	}
 	job.Census()
-	guarded, stop := job.Guard(context.Background())
+	guarded, stopGuard := job.Guard(context.Background())
 	spare := context.AfterFunc(guarded, func() { proc.KillDescendants(os.Getpid()) })
+	stopClock := limitTime(opts.TimeLimit, signals)
 	status := reap(pid)
+	timedOut := stopClock()
 	spare()
-	if lost := stop(); lost {
+	if lost := stopGuard(); lost {
 		proc.KillDescendants(os.Getpid()) // the command is dead, but perhaps not yet all the rest
-		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", job.End(true)))
+		err := job.End(true)
+		announce(job, spec)
+		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", err))
 	}
-	return finish(job, spec, status, maxRC)
+	return finish(job, spec, status, timedOut, opts)
 }
+
+// say writes a line of dsfs's own among the command's errors.
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "dsfs: "+format+"\n", args...) }
 
 // settings returns what the command's environment gains.
 func settings(m *ctl.Mount, spec ctl.JobSpec, job *ctl.Job) []string {
@@ -79,27 +100,6 @@ func settings(m *ctl.Mount, spec ctl.JobSpec, job *ctl.Job) []string {
 		}
 	}
 	return env
-}
-
-func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, maxRC int) error {
-	code := launch.Status(status)
-	abnormal := status.Signaled() || code > maxRC
-	// What a killed command leaves running is not a daemon, but work half done.
-	// Nor may anything go on writing to a dataset that is restored or deleted.
-	if status.Signaled() || abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != dataset.Keep }) {
-		proc.KillDescendants(os.Getpid())
-	}
-	if err := job.End(abnormal); err != nil {
-		return cli.Exit(cli.StatusFailed, err)
-	}
-	// After Ctrl-C, a shell stops its script only if the wrapper too dies of it.
-	if status.Signaled() && status.Signal() == syscall.SIGINT && inForeground(os.Getpid()) {
-		return cli.Interrupted(syscall.SIGINT, nil)
-	}
-	if code != 0 {
-		return cli.Exit(code, nil)
-	}
-	return nil
 }
 
 func await(ctx context.Context, m *ctl.Mount, job *ctl.Job) error {
@@ -122,7 +122,7 @@ func tell(m *ctl.Mount, token string) {
 			if rows[i].State == ctl.StateWait {
 				verb = "wanted first"
 			}
-			fmt.Fprintf(os.Stderr, "dsfs: waiting for %s, %s by %s; see 'dsfs why %d'\n", row.Resource(), verb, rows[i].Party(), row.PID)
+			say("waiting for %s, %s by %s; see 'dsfs why %d'", row.Resource(), verb, rows[i].Party(), row.PID)
 		}
 		return
 	}

@@ -1,0 +1,48 @@
+package batch
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"dsfs/e2e/internal/rig"
+)
+
+func TestAnAbnormalEndSaysWhatItUndid(t *testing.T) {
+	m := rig.New(t)
+	m.Sh(`: >master; : >kept; dsfs alloc g --gdg --limit 2`).OK()
+	dds := []string{"--name", "POST", "--dd", "R:new=rejects", "--dd", "M:old,keep,restore=master", "--dd", "K:old=kept", "--dd", "G:new,keep,keep=g(+1)"}
+	r := m.Run(job("exit 4", dds...)...).Exits(4, "POST", "rejects was deleted", "master was restored", "g/G0001V00 was set aside", "--max-rc 4")
+	assert.NotContains(t, r.Stderr, "kept")
+	assert.NotContains(t, m.Run(job("kill $$", dds...)...).Exits(143, "rejects was deleted").Stderr, "--max-rc")
+	assert.Empty(t, m.Run(job("exit 4", "--old", "kept")...).Exits(4).Stderr)
+
+	assert.Empty(t, m.Run(job("exit 4", append(dds, "--max-rc", "4")...)...).Exits(4).Stderr)
+	assert.FileExists(t, m.Path("rejects"))
+}
+
+func TestTimeLimit(t *testing.T) {
+	m := rig.New(t)
+	m.Write("f", "old")
+	for _, trap := range []string{"-", "'exit 0'", "''"} {
+		r := m.Run(job("trap "+trap+" TERM; echo new >f; setsid sleep 600 & echo $!; wait",
+			"--time-limit", "1s", "--max-rc", "255", "--dd", "F:old,keep,restore=f")...).Exits(124, "--time-limit", "f was restored")
+		pid, err := strconv.Atoi(strings.TrimSpace(r.Stdout))
+		require.NoError(t, err)
+		assert.False(t, rig.Alive(pid))
+		assert.Equal(t, "old", m.Read("f"))
+	}
+	m.Run(job("exit 3", "--time-limit", "1h")...).Exits(3)
+}
+
+func TestADDNameThatGnuCOBOLIgnoresIsWarnedOf(t *testing.T) {
+	m := rig.New(t)
+	m.Write("f", "")
+	for _, name := range []string{"1ST", "-A", "$A"} {
+		m.Run(job(":", "--dd="+name+":shr=f")...).Exits(0, "DD "+name, "GnuCOBOL")
+	}
+	assert.Empty(t, m.Run(job(":", "--dd", "A1-$:shr=f")...).Stderr)
+}

@@ -1,0 +1,184 @@
+package batch
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"dsfs/e2e/internal/rig"
+)
+
+// A night is a job of named steps. Each prints its name as it runs, and the one
+// that $FAIL names then fails.
+type night struct {
+	*rig.Mount
+	script string
+	flags  []string
+}
+
+const stepFunction = `
+step() {
+	name=$1 script=$2; shift 2
+	dsfs run --name $name "$@" -- sh -ec "echo $name; $script; [ $name != \"\$FAIL\" ]"
+}
+`
+
+func (n night) argv(more ...string) []string {
+	return job(stepFunction+n.script, append(append([]string{"--name", "NIGHT"}, n.flags...), more...)...)
+}
+
+func (n night) fail(step string, more ...string) string {
+	return steps(n.Env("FAIL=" + step).Run(n.argv(more...)...).Exits(1))
+}
+
+func (n night) restart() rig.Result { return n.Run(n.argv("--restart")...).Exits(0) }
+
+func steps(r rig.Result) string { return strings.Join(strings.Fields(r.Stdout), " ") }
+
+const threeSteps = `
+	step A 'cat in >$DD_O' --shr in --dd O:new=a
+	step B 'echo posted >>master' --shr a --old master
+	step C 'echo printed >>master' --dd M:old,keep,restore=master`
+
+func newNight(t *testing.T, script string, flags ...string) night {
+	t.Helper()
+	m := rig.New(t)
+	m.Sh(`echo input >in; : >master; dsfs alloc g --gdg --limit 9`).OK()
+	return night{m, script, flags}
+}
+
+func TestRestartGoesOnFromTheFailedStep(t *testing.T) {
+	n := newNight(t, threeSteps)
+	n.Run("dsfs", "run", "--restart", "--", "true").Exits(2, "--name")
+	assert.Equal(t, "A B", n.fail("B", "--restart"), "with no failed run it is a plain run")
+	n.Write("master", "")
+	assert.Equal(t, "B C", n.fail("C", "--restart"))
+	n.Unmount()
+	n.Remount()
+	assert.Equal(t, "C", steps(n.restart().Exits(0, "step A is skipped", "step B is skipped")))
+	assert.Equal(t, "posted\nprinted\n", n.Read("master"))
+
+	n.Run("rm", "a").OK()
+	assert.Equal(t, "A B C", steps(n.restart()), "a normal end leaves nothing to restart")
+}
+
+func TestRestartRepeatsWhatNoLongerStands(t *testing.T) {
+	for name, c := range map[string]struct {
+		flags        []string
+		change, want string
+	}{
+		"an input has changed":        {change: "echo more >>in", want: "A B C"},
+		"an output is gone":           {change: "rm a", want: "A B C"},
+		"a later dataset has changed": {change: ": >master", want: "B C"},
+		"the job restored it":         {flags: []string{"--dd", "M:old,keep,restore=master"}, change: ":", want: "B C"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNight(t, threeSteps, c.flags...)
+			n.fail("C")
+			n.Sh(c.change).OK()
+			assert.Equal(t, c.want, steps(n.restart().Exits(0, "step "+c.want[:1]+" runs again")))
+			assert.Equal(t, n.Read("in"), n.Read("a"))
+		})
+	}
+}
+
+func TestRestartKnowsWhatAStepDidThroughItsJobsDDs(t *testing.T) {
+	n := newNight(t, `step A 'echo kept >>$DD_LOG'; step B 'echo work >$DD_TEMP'; step C 'cat $DD_TEMP'`,
+		"--dd", "LOG:new,keep,keep=log", "--dd", "TEMP:mod,delete,restore=temp")
+	n.Write("temp", "")
+	n.fail("C")
+	assert.Equal(t, "B C work", steps(n.restart()))
+	assert.Equal(t, "kept\n", n.Read("log"))
+}
+
+func TestRestartKeepsAChangedDatasetThatAStepWouldCreate(t *testing.T) {
+	n := newNight(t, threeSteps)
+	n.fail("C")
+	n.Write("a", "someone's edit")
+	n.Run(n.argv("--restart")...).Exits(1, "already exists", "remove it")
+	assert.Equal(t, "someone's edit", n.Read("a"))
+	n.Run("rm", "a").OK()
+	assert.Equal(t, "A B C", steps(n.restart()))
+}
+
+func TestASkippedStepHasItsRecordedStatus(t *testing.T) {
+	n := newNight(t, `step A 'exit 4' --max-rc 4 || echo $?; step B :`)
+	assert.Equal(t, "A 4 B", n.fail("B"))
+	assert.Equal(t, "4 B", steps(n.restart()))
+}
+
+func TestAPlainRunReplacesTheFailedOne(t *testing.T) {
+	n := newNight(t, `[ "$FAIL" != early ]; step A :; step B :`)
+	n.fail("B")
+	n.fail("early")
+	assert.Equal(t, "A B", steps(n.restart()))
+}
+
+func TestRestartOfStepsInAStep(t *testing.T) {
+	n := newNight(t, `step A :; dsfs run --name SUB -- sh -ec "$STEP"'step B :; step C :'; step D :`)
+	n.Shell = n.Env("STEP=" + stepFunction)
+	n.fail("C")
+	assert.Equal(t, "C D", steps(n.restart()))
+}
+
+func TestRestartKeepsTheMeaningOfGenerations(t *testing.T) {
+	const script = `
+		step A 'echo tonight >$DD_O' --dd 'O:new=g(+1)'
+		step B 'basename $DD_I' --dd "I:shr=g($1)"`
+	add := job(":", "--dd", "O:new=g(+1)")
+	for name, c := range map[string]struct {
+		flags            []string
+		read, fail, want string
+	}{
+		"the job's own":        {[]string{"--old", "g(+1)"}, "+1", "B", "B G0002V00"},
+		"a step's":             {nil, "0", "B", "B G0002V00"},
+		"an input":             {[]string{"--old", "g(+1)"}, "0", "A", "A B G0001V00"},
+		"taken by another job": {[]string{"--old", "g(+1)"}, "+1", "A", "A B G0003V00"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNight(t, "set -- "+c.read+script, c.flags...)
+			n.Run(add...).OK()
+			n.fail(c.fail)
+			n.Run(add...).OK()
+			assert.Equal(t, c.want, steps(n.restart()))
+		})
+	}
+}
+
+func TestRestartAfterACrash(t *testing.T) {
+	n := newNight(t, `
+		step A 'echo A >>log' --dd L:mod=log
+		step B 'echo B >>log; [ -z "$HANG" ] || { echo held; exec cat; }' --dd L:mod=log`)
+	n.AllowLog("unfinished job")
+	p := n.Env("HANG=1").Start(n.argv()...)
+	p.AwaitOutput("held")
+	n.KillDaemon()
+	p.Wait().Exits(1)
+	n.Remount()
+	assert.Equal(t, "B", steps(n.restart()))
+	assert.Equal(t, "A\nB\nB\n", n.Read("log"))
+}
+
+func TestARestartWaitsForAnyRunOfItsJob(t *testing.T) {
+	for _, first := range [][]string{nil, {"--restart"}} {
+		n := newNight(t, `step A :; step B '[ -z "$HANG" ] || { echo held; cat; }'`)
+		p := n.Env("HANG=1", "FAIL=B").Start(n.argv(first...)...)
+		p.AwaitOutput("held")
+		n.AwaitHolders("0:NIGHT", 1)
+		n.Run(n.argv("--restart", "--nowait")...).Exits(75, "RESTART")
+		second := n.Queue(n.argv("--restart")...)
+		assert.NoError(t, p.Stdin.Close())
+		p.Wait().Exits(1)
+		assert.Equal(t, "B", steps(second.Wait().Exits(0)))
+	}
+}
+
+func TestADamagedRecordSkipsNothingInSilence(t *testing.T) {
+	n := newNight(t, `step A :; step B :`)
+	n.fail("B")
+	n.Sh(`truncate -s 9 "$1"/*`, filepath.Join(n.Backing, ".dsfs/restart/0")).OK()
+	n.Run(n.argv("--restart")...).Exits(1, "leave out --restart")
+	assert.Equal(t, "A B", steps(n.Run(n.argv()...).Exits(0)))
+}

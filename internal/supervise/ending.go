@@ -1,0 +1,99 @@
+package supervise
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"dsfs/internal/cli"
+	"dsfs/internal/ctl"
+	"dsfs/internal/launch"
+	"dsfs/internal/proc"
+	"dsfs/internal/store"
+)
+
+const (
+	// statusTimedOut is the one that timeout(1) gives.
+	statusTimedOut = 124
+	// killDelay is how long a command that is out of time has to end by itself.
+	killDelay = 2 * time.Second
+	// maxWarningRC is the highest status that batch programs use by convention.
+	maxWarningRC = 16
+	// maxAnnounced is how many datasets an abnormal end names.
+	maxAnnounced = 20
+)
+
+// limitTime ends the command once it has run for limit, unless that is 0. stop
+// reports whether it had to.
+func limitTime(limit time.Duration, signals *relay) (stop func() (timedOut bool)) {
+	if limit == 0 {
+		return func() bool { return false }
+	}
+	var expired atomic.Bool
+	term := time.AfterFunc(limit, func() {
+		expired.Store(true)
+		signals.pass(syscall.SIGTERM)
+	})
+	kill := time.AfterFunc(max(limit, limit+killDelay), func() { proc.KillDescendants(os.Getpid()) })
+	return func() bool {
+		term.Stop()
+		kill.Stop()
+		return expired.Load()
+	}
+}
+
+// finish ends a job whose command has, and returns the error that carries its status.
+func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, timedOut bool, opts Options) error {
+	code := launch.Status(status)
+	killed := status.Signaled() || timedOut
+	end := ctl.End{Abnormal: killed || code > opts.MaxRC, Exit: &code}
+	var failure error
+	if timedOut {
+		code, failure = statusTimedOut, fmt.Errorf("the job reached its --time-limit of %v, and was stopped", opts.TimeLimit)
+		end.Why = ctl.Text(failure.Error())
+	}
+	// What a killed command leaves running is not a daemon, but work half done.
+	// Nor may anything go on writing to a dataset that is restored or deleted.
+	if killed || end.Abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != store.Keep }) {
+		proc.KillDescendants(os.Getpid())
+	}
+	err := job.EndWith(end)
+	announce(job, spec)
+	if len(job.Undone) > 0 && !killed && code > opts.MaxRC && code <= maxWarningRC {
+		say("if exit status %d is only a warning, give --max-rc %d to make it a normal end", code, code)
+	}
+	switch {
+	case err != nil:
+		return cli.Exit(cli.StatusFailed, err)
+	// After Ctrl-C, a shell stops its script only if the wrapper too dies of it.
+	case status.Signaled() && status.Signal() == syscall.SIGINT && inForeground(os.Getpid()):
+		return cli.Interrupted(syscall.SIGINT, nil)
+	}
+	return exit(code, failure)
+}
+
+func exit(code int, err error) error {
+	if code == 0 {
+		return nil
+	}
+	return cli.Exit(code, err)
+}
+
+// announce passes on what the daemon has said, and done to the job's datasets.
+func announce(job *ctl.Job, spec ctl.JobSpec) {
+	for _, note := range job.Notes {
+		say("%s", note)
+	}
+	job.Notes = nil
+	verbs := map[store.Effect]string{store.Deleted: "deleted", store.Restored: "restored", store.SetAside: "set aside, as a .failed file"}
+	for i, u := range job.Undone {
+		if i == maxAnnounced {
+			say("so were %d more datasets; 'dsfs history --json' lists them", len(job.Undone)-i)
+			break
+		}
+		say("job %s ended abnormally, so %s was %s", ctl.Quote(string(spec.Name)), ctl.Quote(string(u.Dataset)), verbs[u.Effect])
+	}
+}
