@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"dsfs/dataset"
+	"dsfs/internal/catalog"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/supervise"
@@ -38,6 +39,10 @@ a signal, a crash or a status above --max-rc, may also be restore. It defaults
 to delete for new, and otherwise to NORMAL. Any PATH may be a generation of a
 group: 'GROUP(0)', 'GROUP(-1)' or 'GROUP(+1)'.
 
+A NAME given more than once is a concatenation, and 'GROUP(*)' is all of a
+group's generations, newest first: the command reads one file. --dcb labels a
+new dataset; add ',gnucobol' for variable records that GnuCOBOL writes.
+
 A 'dsfs run --name' inside another is a step of it. --restart runs a job again
 after a failure, and skips the steps that ended normally, up to the first that
 did not, or whose datasets have changed since. Relative generations mean what
@@ -59,8 +64,10 @@ command.`,
 			old := flags.StringArray("old", nil, "hold `PATH` exclusively; repeatable")
 			dds := flags.StringArray("dd", nil, "give the command a dataset, as `NAME:DISP=PATH`; repeatable")
 			maxRC := flags.Uint("max-rc", 0, "an exit status up to `N` is a normal end")
+			dcbs := flags.StringArray("dcb", nil, "give a DD's dataset a record format, as `NAME:RECFM[,LRECL[,CODEPAGE]]`; repeatable")
 			var spec ctl.JobSpec
 			var opts supervise.Options
+			flags.BoolVar(&opts.Records.Check, "check", false, "end abnormally if an input or an output does not fit its record format")
 			cli.DurationVar(flags, &opts.TimeLimit, "time-limit", 0, "end the job abnormally once its command has run this long")
 			flags.BoolVar(&spec.Restart, "restart", false, "skip the steps that this job's failed run completed")
 			checkWait := waitFlags(flags, &spec)
@@ -80,6 +87,9 @@ command.`,
 					return cli.Usagef("%w", err)
 				} else if err != nil {
 					return err
+				}
+				if opts.Records.DCBs, err = catalog.ParseDCBs(*dcbs, spec.DDs); err != nil {
+					return cli.Usagef("%w", err)
 				}
 				spec.Name = ctl.Text(cmp.Or(*name, filepath.Base(args.Command[0])))
 				opts.MaxRC = int(min(*maxRC, math.MaxUint8))

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"dsfs/internal/catalog"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/launch"
@@ -46,14 +47,18 @@ func limitTime(limit time.Duration, signals *relay) (stop func() (timedOut bool)
 }
 
 // finish ends a job whose command has, and returns the error that carries its status.
-func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, timedOut bool, opts Options) error {
+func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, status syscall.WaitStatus, timedOut bool, opts Options) error {
 	code := launch.Status(status)
 	killed := status.Signaled() || timedOut
 	end := ctl.End{Abnormal: killed || code > opts.MaxRC, Exit: &code}
 	var failure error
-	if timedOut {
+	if misfit := step.Verify(end.Abnormal); misfit != nil {
+		code, failure = cli.StatusFailed, fmt.Errorf("the job ended abnormally, since --check found: %w", misfit)
+	} else if timedOut {
 		code, failure = statusTimedOut, fmt.Errorf("the job reached its --time-limit of %v, and was stopped", opts.TimeLimit)
-		end.Why = ctl.Text(failure.Error())
+	}
+	if failure != nil {
+		end.Abnormal, end.Why = true, ctl.Text(failure.Error())
 	}
 	// What a killed command leaves running is not a daemon, but work half done.
 	// Nor may anything go on writing to a dataset that is restored or deleted.
@@ -62,7 +67,7 @@ func finish(job *ctl.Job, spec ctl.JobSpec, status syscall.WaitStatus, timedOut 
 	}
 	err := job.EndWith(end)
 	announce(job, spec)
-	if len(job.Undone) > 0 && !killed && code > opts.MaxRC && code <= maxWarningRC {
+	if len(job.Undone) > 0 && failure == nil && code > opts.MaxRC && code <= maxWarningRC {
 		say("if exit status %d is only a warning, give --max-rc %d to make it a normal end", code, code)
 	}
 	switch {

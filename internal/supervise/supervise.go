@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/term"
 
+	"dsfs/internal/catalog"
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/proc"
@@ -28,12 +29,14 @@ const (
 	maxShown = 200
 )
 
-// Options say when a job's end is abnormal.
+// Options are what the daemon need not know of a job.
 type Options struct {
 	// MaxRC is the highest exit status of a normal end.
 	MaxRC int
 	// TimeLimit is how long the command may run, unless it is 0.
 	TimeLimit time.Duration
+	// Records has the job's DCBs, and whether to check its datasets.
+	Records catalog.Records
 }
 
 // Run runs argv as a job. The error carries the command's status, unless that is 0.
@@ -68,9 +71,17 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 		return exit(*job.Skipped, nil)
 	}
 	announce(job, spec)
-	pid, err := start(m, argv, settings(m, spec, job), signals)
-	if err != nil {
+	unstarted := func(err error) error {
 		return errors.Join(err, job.EndWith(ctl.End{Unstarted: true, Why: ctl.Text(err.Error())}))
+	}
+	step, err := opts.Records.Prepare(m, spec, job.Datasets, func(err error) { say("warning: %v", err) })
+	if err != nil {
+		return unstarted(err)
+	}
+	defer step.Close()
+	pid, err := start(m, argv, append(step.Env(), "DSFS_TOKEN="+job.Token), signals)
+	if err != nil {
+		return unstarted(err)
 	}
 	job.Census()
 	guarded, stopGuard := job.Guard(context.Background())
@@ -85,22 +96,11 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 		announce(job, spec)
 		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", err))
 	}
-	return finish(job, spec, status, timedOut, opts)
+	return finish(job, spec, step, status, timedOut, opts)
 }
 
 // say writes a line of dsfs's own among the command's errors.
 func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "dsfs: "+format+"\n", args...) }
-
-// settings returns what the command's environment gains.
-func settings(m *ctl.Mount, spec ctl.JobSpec, job *ctl.Job) []string {
-	env := []string{"DSFS_TOKEN=" + job.Token}
-	for i, dd := range spec.DDs {
-		if dd.Name != "" {
-			env = append(env, "DD_"+dd.Name+"="+m.Path(string(job.Datasets[i])))
-		}
-	}
-	return env
-}
 
 func await(ctx context.Context, m *ctl.Mount, job *ctl.Job) error {
 	if job.Waiting() && term.IsTerminal(int(os.Stderr.Fd())) {
