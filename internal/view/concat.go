@@ -3,20 +3,15 @@ package view
 import (
 	"crypto/rand"
 	"encoding/json"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
-	"sort"
 	"sync"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
-	"dsfs/internal/locks"
 	"dsfs/internal/vfile"
 )
 
@@ -59,7 +54,7 @@ func (t *concatTree) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 			if err != nil {
 				return err
 			}
-			info.Size += sizeOf(part, st.Size)
+			info.Size, info.Inode = info.Size+sizeOf(part, st.Size), st.Ino
 			if modified := time.Unix(st.Mtim.Unix()); modified.After(info.ModTime) {
 				info.ModTime = modified
 			}
@@ -89,26 +84,11 @@ func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File
 	} else if writes(flags) {
 		return nil, syscall.EROFS
 	}
-	var names []string
-	for _, part := range parts {
-		names = append(names, string(part.Name))
-	}
-	slices.Sort(names)
-	c := &concatenation{}
-	if c.hold, err = t.hold(call, vfile.Inode([]string{ctl.ConcatDir, path[0]}), slices.Compact(names), flags); err != nil {
+	info, err := t.Stat(call.Caller(), path)
+	if err != nil {
 		return nil, err
 	}
-	user, end := call.Caller().User(), int64(0)
-	for _, part := range parts {
-		file, size, err := t.open(user, string(part.Name), unix.O_RDONLY)
-		if err != nil {
-			c.Close()
-			return nil, err
-		}
-		c.parts = append(c.parts, openPart{Part: part, file: file, start: end, end: end + sizeOf(part, size)})
-		end += sizeOf(part, size)
-	}
-	return c, nil
+	return t.openConcatenation(call, info.Number([]string{ctl.ConcatDir, path[0]}), parts, flags)
 }
 
 // A definition is an open of ctl.ConcatNew. Its first read defines a
@@ -161,51 +141,4 @@ func (d *definition) Close() {
 	d.tree.mu.Lock()
 	defer d.tree.mu.Unlock()
 	delete(d.tree.defined, d.name)
-}
-
-// A concatenation is an open of one. Each part has the size that it had then.
-type concatenation struct {
-	hold  *locks.Hold
-	parts []openPart
-}
-
-type openPart struct {
-	ctl.Part
-	file *os.File
-	// start and end are offsets in the concatenation.
-	start, end int64
-}
-
-func (c *concatenation) Read(_ vfile.Call, p []byte, off int64) (n int, err error) {
-	first := sort.Search(len(c.parts), func(i int) bool { return c.parts[i].end > off })
-	for _, part := range c.parts[first:] {
-		at := off + int64(n)
-		piece := p[n:][:min(int64(len(p)-n), part.end-at)]
-		n += len(piece)
-		if part.End != 0 && len(piece) > 0 && off+int64(n) == part.end {
-			piece[len(piece)-1] = part.End
-			piece = piece[:len(piece)-1]
-		}
-		if _, err := part.file.ReadAt(piece, at-part.start+int64(part.Skip)); err == io.EOF {
-			return 0, syscall.EIO // the dataset has been cut short, so the rest would be out of place
-		} else if err != nil {
-			return 0, err
-		}
-		if n == len(p) {
-			break
-		}
-	}
-	if err := c.hold.Check(); err != nil {
-		return 0, err
-	}
-	return n, nil
-}
-
-func (*concatenation) Write(vfile.Call, []byte) error { return syscall.EBADF }
-
-func (c *concatenation) Close() {
-	for _, part := range c.parts {
-		_ = part.file.Close() // it was only read
-	}
-	release(c.hold)
 }

@@ -6,7 +6,6 @@ import (
 	"syscall"
 	"time"
 
-	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/whole"
 )
@@ -22,8 +21,6 @@ type target struct {
 	// change is nil before the first change, and after the last.
 	change *whole.Write
 }
-
-var errMoved = fault.New(syscall.ESTALE, "it was removed, renamed or replaced while its text was open")
 
 // begin journals the write, unless that has been done.
 func (t *target) begin(hold *locks.Hold) (err error) {

@@ -168,7 +168,7 @@ func (r *textReader) Read(call vfile.Call, p []byte, off int64) (int, error) {
 		return n, nil
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) {
-		err = fault.New(syscall.EIO, err.Error())
+		err = errShrank
 	}
 	if !r.reported && !errors.Is(err, syscall.EINTR) {
 		r.reported = true

@@ -14,6 +14,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/enq"
+	"dsfs/internal/fault"
 	"dsfs/internal/locks"
 	"dsfs/internal/vfile"
 	"dsfs/internal/whole"
@@ -43,6 +44,12 @@ type Options struct {
 	// Mountpoint is the absolute path of the mount.
 	Mountpoint string
 }
+
+// These can happen to a dataset that is exempt, or through a program that is inside its hold.
+var (
+	errMoved  = fault.New(syscall.ESTALE, "it was removed, renamed or replaced while the view was open")
+	errShrank = fault.New(syscall.EIO, "it was cut short while the view was open")
+)
 
 func writes(flags int) bool { return flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY }
 
