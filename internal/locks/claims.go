@@ -1,11 +1,8 @@
 package locks
 
 import (
-	"path"
 	"slices"
 	"strconv"
-
-	"github.com/bmatcuk/doublestar/v4"
 
 	"dsfs/enq"
 )
@@ -57,19 +54,6 @@ func (s *Service) Named(scope, qname, rname string) (enq.Resource, error) {
 		return r, invalid(err.Error())
 	}
 	return r, nil
-}
-
-// Exempt reports whether the calls on a dataset take no enqueue. A glob matches
-// the whole name or, if it has no slash, any one element of it.
-func (s *Service) Exempt(name string) bool {
-	for _, glob := range s.opts.Exempt {
-		for at := name; at != "."; at = path.Dir(at) {
-			if doublestar.MatchUnvalidated(glob, at) || doublestar.MatchUnvalidated(glob, path.Base(at)) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // covers reports whether holding have is holding all of want.

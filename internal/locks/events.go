@@ -19,6 +19,8 @@ const (
 	EventTimeout  Event = "timeout"
 	EventCancel   Event = "cancel"
 	EventDeadlock Event = "deadlock"
+	EventSelfWait Event = "self-wait"
+	EventObserved Event = "observed"
 )
 
 // backlog is how many events a subscriber may fall behind by.

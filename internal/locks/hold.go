@@ -3,6 +3,7 @@ package locks
 import (
 	"cmp"
 	"fmt"
+	"sync"
 	"syscall"
 
 	"dsfs/enq"
@@ -33,6 +34,14 @@ type Hold struct {
 	// entry and lease are set, under s.mu, before Submit returns.
 	entry *enq.Enqueue
 	lease Lease
+
+	// jobPolicy is that of the innermost of the party's jobs that has one.
+	jobPolicy Policy
+
+	// relating guards relations and admitted, and orders their way to the table.
+	relating  sync.Mutex
+	relations enq.Relations
+	admitted  []enq.Token
 
 	// bereft is set if the hold's name no longer leads to its file. It is
 	// guarded by s.rebinding.

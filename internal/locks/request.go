@@ -1,6 +1,7 @@
 package locks
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -43,14 +44,19 @@ type Request struct {
 	Job, Command string
 	// Writes keeps the hold from being downgraded.
 	Writes bool
+	// Nonblock is set for an open with O_NONBLOCK.
+	Nonblock bool
+
+	named, imposed bool
 }
 
 // Submit queues a request, and returns it granted or waiting. It fails with
 // EAGAIN if the request may not wait, and EDEADLK if it would wait for ever.
 func (s *Service) Submit(r Request) (*Hold, error) { return s.submit(r, nil) }
 
-// Obtain is Submit and then Wait.
+// Obtain is Submit and then Wait, for a named enqueue.
 func (s *Service) Obtain(w Waiter, r Request) (*Hold, error) {
+	r.named = true
 	h, err := s.Submit(r)
 	if err == nil {
 		err = h.Wait(w)
@@ -118,7 +124,7 @@ func (s *Service) register(r Request) (*Hold, error) {
 
 // Impose records the hold of a process that the daemon did not admit.
 func (s *Service) Impose(claims []enq.Claim, description string) (*Hold, error) {
-	h, err := s.register(Request{Claims: claims, Command: description, Writes: true})
+	h, err := s.register(Request{Claims: claims, Command: description, Writes: true, imposed: true})
 	if err != nil {
 		return nil, err
 	}
@@ -151,8 +157,15 @@ func (h *Hold) contend() error {
 		return nil
 	}
 	a.examine()
-	policy := h.policy(a.jobs)
-	if policy.NoWait {
+	for _, job := range a.jobs {
+		h.jobPolicy = cmp.Or(h.jobPolicy, job.request.Policy)
+	}
+	if h.observed() {
+		a.Pins = nil
+		if h.relate(a); !h.granted() {
+			h.observe()
+		}
+	} else if h.policy().NoWait {
 		a.Pins = nil // it will not wait, so it must make no one a victim
 		h.relate(a)
 		h.awaitJudgements()
@@ -165,7 +178,7 @@ func (h *Hold) contend() error {
 		return err
 	}
 	if !h.granted() {
-		return h.beginWait(policy.Timeout, a.unsure)
+		return h.beginWait(a.unsure)
 	}
 	return nil
 }
@@ -174,21 +187,10 @@ func (h *Hold) relate(a *analysis) {
 	h.s.mu.Lock()
 	h.inside = a.Inside
 	h.s.mu.Unlock()
-	h.s.table.Relate(h.entry, a.Relations)
-}
-
-// policy returns the first that is set of the request's own, its jobs' from
-// the innermost out, and the mount's.
-func (h *Hold) policy(jobs []*Hold) Policy {
-	if h.request.Kind.isJob() {
-		return h.request.Policy
-	}
-	for _, from := range slices.Concat([]*Hold{h}, jobs) {
-		if from.request.Policy != (Policy{}) {
-			return from.request.Policy
-		}
-	}
-	return h.s.opts.Policy
+	h.relating.Lock()
+	defer h.relating.Unlock()
+	h.relations = a.Relations
+	h.sendRelations()
 }
 
 // awaitJudgements waits out the earlier requests that block h but may never

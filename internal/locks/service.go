@@ -17,8 +17,10 @@ import (
 	"time"
 
 	"dsfs/enq"
+	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
 	"dsfs/internal/proc"
+	"dsfs/internal/rules"
 	"dsfs/internal/vfile"
 )
 
@@ -42,6 +44,10 @@ type Options struct {
 	// MaySee returns the test of whether a caller may know of a dataset.
 	MaySee func(vfile.Caller) func(name string) bool
 	Log    *slog.Logger
+	// Observe, if set, is told of waits for the history. No mutex is held.
+	Observe func(Report)
+	// Advise, if set, returns the remedy to log with a long wait, or "".
+	Advise func(waiter, holder ctl.Lock) string
 
 	// Table is set in a sysplex, where TokenPrefix is unique to this daemon.
 	Table       Table
@@ -61,14 +67,16 @@ type Mount interface {
 
 // A Service is the lock table of one mount.
 type Service struct {
-	opts    Options
-	table   Table
-	scope   enq.Scope // of datasets
-	mount   Mount
-	threads proc.Threads
-	seq     atomic.Uint64
-	events  subscribers
-	metrics metrics
+	opts     Options
+	table    Table
+	scope    enq.Scope // of datasets
+	mount    Mount
+	threads  proc.Threads
+	seq      atomic.Uint64
+	events   subscribers
+	metrics  metrics
+	rules    atomic.Pointer[rules.Set]
+	settings atomic.Pointer[rules.Settings]
 
 	// judging makes closing a cycle and leaving it one step, so that a
 	// deadlock has one victim.
@@ -94,6 +102,16 @@ func New(opts Options) *Service {
 		holds: map[enq.Token]*Hold{}, usage: map[uint32]int{},
 		byAnchor: index[proc.ID]{}, byOpener: index[proc.ID]{}, byInode: index[uint64]{}, byLease: index[Lease]{},
 	}
+	settings := rules.Settings{WaitTimeout: opts.Policy.Timeout}
+	if opts.Policy.NoWait {
+		settings.OnContention = rules.ContentionFail
+	}
+	s.settings.Store(&settings)
+	var exempt []rules.Rule
+	for _, glob := range opts.Exempt {
+		exempt = append(exempt, rules.Rule{Kind: rules.Exempt, Glob: glob})
+	}
+	s.rules.Store(rules.NewSet(exempt...))
 	if s.table == nil {
 		s.table, s.scope = NewLocalTable(), enq.System
 	}

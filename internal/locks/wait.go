@@ -25,12 +25,13 @@ type Waiter interface {
 type wait struct {
 	start time.Time
 	// timers end, review and log the wait.
-	timers []*time.Timer
+	timers  []*time.Timer
+	timeout *time.Timer
 	// failure is why the request was withdrawn.
 	failure error
 }
 
-func (h *Hold) beginWait(timeout time.Duration, unsure bool) error {
+func (h *Hold) beginWait(unsure bool) error {
 	s, w := h.s, &wait{start: time.Now()}
 	s.mu.Lock()
 	if s.stopped {
@@ -46,17 +47,28 @@ func (h *Hold) beginWait(timeout time.Duration, unsure bool) error {
 	if unsure {
 		w.timers = append(w.timers, time.AfterFunc(secondReadDelay/8, h.review))
 	}
-	if timeout > 0 {
-		w.timers = append(w.timers, time.AfterFunc(timeout, func() {
-			if h.abort(h.busy("is still busy after "+seconds(timeout)), EventTimeout) {
-				s.metrics.timeouts.Add(1)
-			}
-		}))
-	}
 	s.mu.Unlock()
+	h.setTimeout()
 	s.metrics.waits.Add(1)
 	s.events.publish(EventWait, h.eventRows())
 	return nil
+}
+
+func (h *Hold) setTimeout() {
+	s := h.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w, timeout := h.wait, h.policy().Timeout
+	if w.timeout != nil {
+		w.timeout.Stop()
+	}
+	if timeout > 0 && h.state == waiting {
+		w.timeout = time.AfterFunc(timeout-time.Since(w.start), func() {
+			if h.abort(h.busy("is still busy after "+seconds(timeout)), EventTimeout) {
+				s.metrics.timeouts.Add(1)
+			}
+		})
+	}
 }
 
 // endWait may be called more than once. The caller has s.mu.
@@ -64,6 +76,9 @@ func (h *Hold) endWait() {
 	if w := h.wait; w != nil && w.timers != nil {
 		for _, t := range w.timers {
 			t.Stop()
+		}
+		if w.timeout != nil {
+			w.timeout.Stop()
 		}
 		w.timers = nil
 		h.s.metrics.observeWait(time.Since(w.start))
