@@ -29,7 +29,7 @@ process instead. Only root can cancel another user's wait.`,
 				if len(args.All()) == 0 {
 					return cli.Usagef("name the token of a waiter, from 'dsfs locks'")
 				}
-				m, err := ctl.Find(*mount)
+				m, err := ctl.Inspect(*mount)
 				if err != nil {
 					return err
 				}

@@ -49,7 +49,7 @@ Otherwise it prints the table at each interval, which with --json is one line.`,
 				if interval < minInterval {
 					return cli.Usagef("--interval must be at least %v", minInterval)
 				}
-				m, err := ctl.Find(*mount, args.All()...)
+				m, err := ctl.Inspect(*mount, args.All()...)
 				if err != nil {
 					return err
 				}

@@ -61,6 +61,8 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			locksCommand(),
 			whyCommand(),
 			cancelCommand(),
+			historyCommand(),
+			adviseCommand(),
 
 			// Datasets.
 			allocCommand(),

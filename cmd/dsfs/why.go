@@ -43,7 +43,7 @@ explains every wait on the mount.`,
 				if report.IsPID(subject) {
 					paths = nil
 				}
-				m, err := ctl.Find(*mount, paths...)
+				m, err := ctl.Inspect(*mount, paths...)
 				if err != nil {
 					return err
 				}

@@ -61,3 +61,24 @@ func (c *choice) Set(s string) error {
 	*c.value = s
 	return nil
 }
+
+// EnumVar declares a flag that sets p to the index of one of names.
+func EnumVar[T ~uint8](flags *pflag.FlagSet, p *T, name string, names []string, usage string) {
+	flags.Var(enum[T]{p, names}, name, usage)
+}
+
+type enum[T ~uint8] struct {
+	value *T
+	names []string
+}
+
+func (e enum[T]) Type() string   { return strings.Join(e.names, "|") }
+func (e enum[T]) String() string { return e.names[*e.value] }
+
+func (e enum[T]) Set(s string) error {
+	if err := (&choice{&s, e.names}).Set(s); err != nil {
+		return err
+	}
+	*e.value = T(slices.Index(e.names, s))
+	return nil
+}

@@ -27,6 +27,8 @@ const (
 type Mount struct {
 	// Root is the mount point: absolute, and free of symbolic links.
 	Root string
+	// inspecting is set by Inspect.
+	inspecting bool
 }
 
 // MountFlag declares --mount, whose value Find takes.
@@ -44,49 +46,67 @@ func Mounts() ([]*mountinfo.Info, error) {
 
 // Find returns the mount that holds the first of paths. With no paths it tries
 // flag, $DSFS_MOUNT, the working directory, and the only mount there is.
-func Find(flag string, paths ...string) (*Mount, error) {
+func Find(flag string, paths ...string) (*Mount, error) { return find(false, flag, paths) }
+
+// Inspect is Find for a command that must answer whatever is stuck. Neither it,
+// nor Resolve on its result, waits for a dataset or for stuck storage.
+func Inspect(flag string, paths ...string) (*Mount, error) { return find(true, flag, paths) }
+
+func find(inspecting bool, flag string, paths []string) (*Mount, error) {
 	mounts, err := Mounts()
 	if err != nil {
 		return nil, err
 	}
 	for _, path := range slices.Concat(paths, []string{flag, os.Getenv("DSFS_MOUNT")}) {
 		if path != "" {
-			return holding(mounts, path)
+			return holding(mounts, path, inspecting)
 		}
 	}
-	if m, err := holding(mounts, "."); err == nil {
+	if m, err := holding(mounts, ".", inspecting); err == nil {
 		return m, nil
 	}
 	switch len(mounts) {
 	case 0:
 		return nil, errors.New("no dsfs is mounted; mount one with 'dsfs mount DIR'")
 	case 1:
-		return &Mount{Root: mounts[0].Mountpoint}, nil
+		return &Mount{Root: mounts[0].Mountpoint, inspecting: inspecting}, nil
 	}
 	return nil, fmt.Errorf("there are %d dsfs mounts; choose one with --mount or $DSFS_MOUNT", len(mounts))
 }
 
-func holding(mounts []*mountinfo.Info, path string) (*Mount, error) {
-	abs, err := Canonical(path)
+func holding(mounts []*mountinfo.Info, path string, inspecting bool) (*Mount, error) {
+	m := &Mount{inspecting: inspecting}
+	abs, err := m.canonical(path)
 	if err != nil {
 		return nil, err
 	}
-	root := ""
+	if m.Root = rootOf(mounts, abs); m.Root == "" {
+		return nil, fmt.Errorf("%s is not in a dsfs mount; name a path inside one, or mount its directory with 'dsfs mount'", Quote(path))
+	}
+	return m, nil
+}
+
+// rootOf returns the innermost mount point at or above a canonical path, if any.
+func rootOf(mounts []*mountinfo.Info, path string) (root string) {
 	for _, m := range mounts {
-		if _, ok := Beneath(m.Mountpoint, abs); ok && len(m.Mountpoint) > len(root) {
+		if _, ok := Beneath(m.Mountpoint, path); ok && len(m.Mountpoint) > len(root) {
 			root = m.Mountpoint
 		}
 	}
-	if root == "" {
-		return nil, fmt.Errorf("%s is not in a dsfs mount; name a path inside one, or mount its directory with 'dsfs mount'", Quote(path))
+	return root
+}
+
+func (m *Mount) canonical(path string) (string, error) {
+	if m.inspecting {
+		return inspectPath(path)
 	}
-	return &Mount{Root: root}, nil
+	return Canonical(path)
 }
 
 // Resolve returns the dataset name of a user's path, which need not exist.
 // The mount's root is ".".
 func (m *Mount) Resolve(path string) (string, error) {
-	abs, err := Canonical(path)
+	abs, err := m.canonical(path)
 	if err != nil {
 		return "", err
 	}
@@ -115,15 +135,9 @@ func Beneath(dir, path string) (string, bool) {
 // Canonical returns the absolute path, free of symbolic links, of the file
 // that creating path would reach.
 func Canonical(path string) (string, error) {
-	if path == "" {
-		return "", errors.New("a path is empty")
-	}
-	if !filepath.IsAbs(path) {
-		wd, err := syscall.Getwd()
-		if err != nil {
-			return "", fmt.Errorf("working directory: %w", err)
-		}
-		path = wd + "/" + path // Join would fold "link/.." before the link is read
+	path, err := absolute(path)
+	if err != nil {
+		return "", err
 	}
 	resolved, err := filepath.EvalSymlinks(path)
 	if !errors.Is(err, fs.ErrNotExist) {
@@ -142,6 +156,20 @@ func Canonical(path string) (string, error) {
 		target = dir + "/" + target
 	}
 	return Canonical(target)
+}
+
+func absolute(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("a path is empty")
+	}
+	if filepath.IsAbs(path) {
+		return path, nil
+	}
+	wd, err := syscall.Getwd()
+	if err != nil {
+		return "", fmt.Errorf("working directory: %w", err)
+	}
+	return wd + "/" + path, nil // Join would fold "link/.." before the link is read
 }
 
 // explainDead adds the remedy to the error that a mount with no daemon gives.

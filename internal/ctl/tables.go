@@ -3,10 +3,12 @@ package ctl
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"dsfs/internal/proc"
@@ -42,6 +44,8 @@ type Lock struct {
 	BlockedBy    []string  `json:"blocked_by"`
 	// Append is set for a file that was opened with O_APPEND, on this system.
 	Append bool `json:"append,omitempty"`
+	// Declared is set if a job asked for the resource, so that no rule applies.
+	Declared bool `json:"declared,omitempty"`
 }
 
 // IsDataset reports whether the row's resource is a dataset.
@@ -117,16 +121,46 @@ func (m *Mount) Contention() ([]Contention, error) {
 	return readTable[Contention](m, "contention.json")
 }
 
-func readTable[Row Lock | Contention](m *Mount, name string) ([]Row, error) {
+func readTable[Row Lock | Contention | Rule](m *Mount, name string) ([]Row, error) {
 	data, err := os.ReadFile(m.Control(name))
 	if err != nil {
-		return nil, explainDead(err)
+		return nil, Explain(err)
 	}
 	var rows []Row
 	if err := json.Unmarshal(data, &rows); err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Control(name), err)
 	}
 	return rows, nil
+}
+
+// A Rule is one row of rules.json.
+type Rule struct {
+	Kind string `json:"kind"`
+	Glob string `json:"glob"`
+	// GlobEncoded is set, and exact, when the glob is not UTF-8.
+	GlobEncoded Text `json:"glob_encoded,omitempty"`
+	// Source is SourceStored or SourceFlag.
+	Source string `json:"source"`
+}
+
+// The values of Rule.Source.
+const (
+	SourceStored = "stored"
+	SourceFlag   = "flag"
+)
+
+// Pattern returns the exact glob.
+func (r Rule) Pattern() string { return cmp.Or(string(r.GlobEncoded), r.Glob) }
+
+// Rules reads the rules in force.
+func (m *Mount) Rules() ([]Rule, error) { return readTable[Rule](m, "rules.json") }
+
+// Explain adds the remedy to an error from opening a control file.
+func Explain(err error) error {
+	if errors.Is(err, syscall.EMFILE) {
+		return fmt.Errorf("%w: this user's open files have used up its share of the daemon; close some, starting with those under %s", err, Dir)
+	}
+	return explainDead(err)
 }
 
 // Status reads the daemon's status, by key.
@@ -154,6 +188,9 @@ func (m *Mount) Daemon() proc.ID {
 	}
 	return proc.ID{}
 }
+
+// MaxCommand is the most that one write to the command file may hold, in bytes.
+const MaxCommand = 4096
 
 // Command writes one line to the command file. A refusal is a bare errno.
 func (m *Mount) Command(line string) error {

@@ -1,9 +1,11 @@
 package ctl
 
 import (
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -41,4 +43,27 @@ func Exact(s string) Text {
 		return ""
 	}
 	return Text(s)
+}
+
+// ShellWord returns s as one word of a bash command, with no character in it that
+// could drive a terminal.
+func ShellWord(s string) string {
+	plain := func(r rune) bool {
+		return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_-+./:,@%", r)
+	}
+	switch {
+	case s != "" && strings.TrimFunc(s, plain) == "":
+		return s
+	case utf8.ValidString(s) && strings.TrimFunc(s, unicode.IsGraphic) == "":
+		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	}
+	word := []byte("$'")
+	for _, b := range []byte(s) {
+		if b < utf8.RuneSelf && plain(rune(b)) {
+			word = append(word, b)
+		} else {
+			word = fmt.Appendf(word, `\x%02x`, b)
+		}
+	}
+	return string(word) + "'"
 }

@@ -25,12 +25,17 @@ type eventStream struct {
 	viewer  vfile.Caller
 	events  *locks.Subscription
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// taken is encoded only as it is read, since its lines are far larger.
+	taken  []locks.Notice
 	unread bytes.Buffer
 }
 
-func (o Options) events(c vfile.Caller) (vfile.File, error) {
-	return &eventStream{service: o.Locks, viewer: c, events: o.Locks.Subscribe()}, nil
+// eventsSize is what a subscription with a full backlog counts for.
+const eventsSize = 512 << 10
+
+func (o Options) events(c vfile.Caller) vfile.Stream {
+	return &eventStream{service: o.Locks, viewer: c, events: o.Locks.Subscribe()}
 }
 
 func (*eventStream) Stream() {}
@@ -56,7 +61,14 @@ func (s *eventStream) take(p []byte) int {
 	if s.unread.Len() == 0 {
 		// Encoding these lines to memory cannot fail.
 		view, lines := s.service.View(s.viewer), json.NewEncoder(&s.unread)
-		for _, n := range s.events.Take() {
+		for s.unread.Len() < min(len(p), eventsSize/8) {
+			if len(s.taken) == 0 {
+				if s.taken = s.events.Take(); len(s.taken) == 0 {
+					break
+				}
+			}
+			n := s.taken[0]
+			s.taken = s.taken[1:]
 			if n.Dropped > 0 {
 				_ = lines.Encode(eventLine{Event: "dropped", Time: n.Time, Count: n.Dropped})
 			}

@@ -36,6 +36,12 @@ func (p peek) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 		return vfile.Info{}, err
 	}
 	defer unix.Close(fd)
+	return describe(fd)
+}
+
+// describe gives a file the inode of its backing file, by which tail -F tells
+// that a log has been rotated.
+func describe(fd int) (vfile.Info, error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil {
 		return vfile.Info{}, err
@@ -43,6 +49,7 @@ func (p peek) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 	entry := vfile.Info{Mode: 0o444, UID: st.Uid, GID: st.Gid, Size: st.Size, ModTime: time.Unix(st.Mtim.Unix())}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
+		entry.Inode = st.Ino
 	case unix.S_IFDIR:
 		entry.Mode = directoryMode
 	case unix.S_IFLNK:
@@ -80,10 +87,16 @@ func (p peek) Open(call vfile.Call, path []string, flags int) (vfile.File, error
 		return nil, unix.EROFS
 	}
 	fd, err := p.open(call.Caller(), path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
-	return backingFile(fd), err
+	return peekedFile{backingFile(fd)}, err
 }
 
+// A peekedFile goes on describing its backing file after that has been renamed.
+type peekedFile struct{ backingFile }
+
+func (f peekedFile) Stat() (vfile.Info, error) { return describe(int(f.backingFile)) }
+
 func (o Options) log(vfile.Caller) (vfile.File, error) {
+	o.FlushLog()
 	fd, err := o.Store.OpenAt(o.Log, unix.O_RDONLY, 0)
 	return backingFile(fd), err
 }

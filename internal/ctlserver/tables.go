@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/bmatcuk/doublestar/v4"
+
 	"dsfs/internal/ctl"
 	"dsfs/internal/report"
+	"dsfs/internal/rules"
 	"dsfs/internal/vfile"
 )
 
-func (o Options) status(vfile.Caller) (vfile.File, error) {
+func (o Options) status(vfile.Caller) (vfile.Snapshot, error) {
 	var text vfile.Snapshot
 	for _, line := range o.Status() {
 		text = fmt.Appendf(text, "%s: %s\n", line[0], ctl.Escape(line[1]))
@@ -19,32 +22,58 @@ func (o Options) status(vfile.Caller) (vfile.File, error) {
 	return text, nil
 }
 
-func (o Options) metrics(vfile.Caller) (vfile.File, error) {
+func (o Options) metrics(vfile.Caller) (vfile.Snapshot, error) {
 	return vfile.Snapshot(o.Locks.Metrics()), nil
 }
 
-func (o Options) locksText(c vfile.Caller) (vfile.File, error) {
+func (o Options) locksText(c vfile.Caller) (vfile.Snapshot, error) {
 	var text bytes.Buffer
 	err := report.Locks(&text, o.Locks.View(c).Locks(), time.Now())
-	return vfile.Snapshot(text.Bytes()), err
+	return text.Bytes(), err
 }
 
-func (o Options) contentionText(c vfile.Caller) (vfile.File, error) {
+func (o Options) contentionText(c vfile.Caller) (vfile.Snapshot, error) {
 	var text bytes.Buffer
 	err := report.Contention(&text, o.Locks.View(c).Contention(), time.Now())
-	return vfile.Snapshot(text.Bytes()), err
+	return text.Bytes(), err
 }
 
-func (o Options) locksJSON(c vfile.Caller) (vfile.File, error) {
+func (o Options) locksJSON(c vfile.Caller) (vfile.Snapshot, error) {
 	return array(o.Locks.View(c).Locks())
 }
 
-func (o Options) contentionJSON(c vfile.Caller) (vfile.File, error) {
+func (o Options) contentionJSON(c vfile.Caller) (vfile.Snapshot, error) {
 	return array(o.Locks.View(c).Contention())
 }
 
+func (o Options) rulesText(c vfile.Caller) (vfile.Snapshot, error) {
+	var text bytes.Buffer
+	err := report.Rules(&text, o.visibleRules(c))
+	return text.Bytes(), err
+}
+
+func (o Options) rulesJSON(c vfile.Caller) (vfile.Snapshot, error) { return array(o.visibleRules(c)) }
+
+// visibleRules hides each glob that names something in a directory that the caller cannot list.
+func (o Options) visibleRules(c vfile.Caller) []ctl.Rule {
+	var rows []ctl.Rule
+	maySee := o.Sight.Now(c)
+	add := func(source string, set *rules.Set) {
+		for _, r := range set.Rules() {
+			if dir, _ := doublestar.SplitPattern(r.Glob); !c.May(owner) && dir != "." && !maySee(dir+"/*") {
+				r.Glob = ctl.HiddenName
+			}
+			rows = append(rows, ctl.Rule{Kind: r.Kind.String(), Glob: r.Glob, GlobEncoded: ctl.Exact(r.Glob), Source: source})
+		}
+	}
+	stored, flags := o.Rules.Sources()
+	add(ctl.SourceStored, stored)
+	add(ctl.SourceFlag, flags)
+	return rows
+}
+
 // array writes one row a line, so that grep works on it too.
-func array[Row ctl.Lock | ctl.Contention](rows []Row) (vfile.File, error) {
+func array[Row ctl.Lock | ctl.Contention | ctl.Rule](rows []Row) (vfile.Snapshot, error) {
 	text := vfile.Snapshot("[")
 	for i, row := range rows {
 		line, err := json.Marshal(row)

@@ -1,4 +1,6 @@
 // Package ctlserver serves the files under a mount's .ctl/. Package ctl is their client.
+//
+// Locks: an open file's mutex comes before shares.mu and impatient.mu, which are leaves.
 package ctlserver
 
 import (
@@ -10,40 +12,59 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/history"
 	"dsfs/internal/job"
 	"dsfs/internal/locks"
+	"dsfs/internal/rules"
 	"dsfs/internal/vfile"
+	"dsfs/internal/view"
 )
 
 // Options say what the control files show.
 type Options struct {
-	Locks *locks.Service
-	Jobs  *job.Manager
-	Store *dataset.Store
+	Locks   *locks.Service
+	Jobs    *job.Manager
+	Store   *dataset.Store
+	Rules   *rules.Keeper
+	History *history.Log
+	// Sight says what each user may know of.
+	Sight *Sight
 	// Status returns the keys and values of the status file.
 	Status func() [][2]string
 	// Log is the name of the daemon's log in the store, if it is kept there.
 	Log string
+	// FlushLog writes out what has been logged.
+	FlushLog func()
+	// Views say what text/ and concat/ show.
+	Views view.Options
 	// Trees are further directories, by name.
 	Trees map[string]vfile.Tree
 }
 
+// The modes of the control files.
+const readOnly, writeOnly, readWrite = 0o444, 0o222, 0o666
+
 // New returns the control directory.
 func New(o Options) vfile.Tree {
-	const readOnly, writeOnly, readWrite = 0o444, 0o222, 0o666
+	memory := &shares{used: map[account]int{}}
 	root := directory{
-		"status":          file{mode: readOnly, open: o.status},
-		"metrics":         file{mode: readOnly, open: o.metrics},
-		"locks":           file{mode: readOnly, open: o.locksText},
-		"locks.json":      file{mode: readOnly, open: o.locksJSON},
-		"contention":      file{mode: readOnly, open: o.contentionText},
-		"contention.json": file{mode: readOnly, open: o.contentionJSON},
-		"events":          file{mode: readOnly, open: o.events},
+		"status":          memory.table(o.status),
+		"metrics":         memory.table(o.metrics),
+		"locks":           memory.table(o.locksText),
+		"locks.json":      memory.table(o.locksJSON),
+		"contention":      memory.table(o.contentionText),
+		"contention.json": memory.table(o.contentionJSON),
+		"rules":           memory.table(o.rulesText),
+		"rules.json":      memory.table(o.rulesJSON),
+		"events":          memory.stream(readOnly, eventsSize, o.events),
+		ctl.HistoryFile:   memory.stream(readWrite, historySize, o.history),
 		"command":         file{mode: writeOnly, blocks: true, open: o.command},
 		ctl.JobFile:       file{mode: readWrite, open: func(vfile.Caller) (vfile.File, error) { return o.Jobs.Open(), nil }},
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
+		ctl.StatDir:       stats{peek{o.Store}, &o.Sight.storage},
 	}
+	root[view.TextDir], root[ctl.ConcatDir] = view.Text(o.Views, root["peek"]), view.Concat(o.Views)
 	if o.Log != "" {
 		root["log"] = file{mode: 0o400, open: o.log}
 	}
@@ -51,9 +72,12 @@ func New(o Options) vfile.Tree {
 	return root
 }
 
+// owner is the user who mounted.
+var owner = uint32(os.Geteuid())
+
 // info describes something that belongs to the daemon's user.
 func info(mode fs.FileMode) vfile.Info {
-	return vfile.Info{Mode: mode, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
+	return vfile.Info{Mode: mode, UID: owner, GID: uint32(os.Getegid())}
 }
 
 const directoryMode = fs.ModeDir | 0o555

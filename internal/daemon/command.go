@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path"
-	"time"
 
-	"github.com/bmatcuk/doublestar/v4"
 	"github.com/spf13/pflag"
 
 	"dsfs/internal/cli"
 	"dsfs/internal/fusedev"
+	"dsfs/internal/rules"
 )
 
 // Config is the command line of 'dsfs mount'.
@@ -21,9 +19,7 @@ type Config struct {
 	AllowOther          bool
 	Log, System         string
 	Passthrough         string
-	OnContention        string
-	WaitTimeout         time.Duration
-	Nonblock            string
+	Settings            rules.Settings
 	Exempt, Flags       []string
 	Sysplex             Sysplex
 }
@@ -43,6 +39,9 @@ it. The files stay ordinary files; dsfs adds only a directory called .dsfs.
 A mount whose daemon was killed is cleared away first. SIGTERM unmounts, fails
 the waiters and stops the jobs. Without --log, a daemon in the background logs
 to .ctl/log, and one in the foreground to standard error.
+
+The rules that 'dsfs rule' has stored in BACKING apply, as well as --exempt.
+'dsfs set' changes the settings for waiting without an unmount.
 
 With --etcd, hosts that share BACKING also share one lock table.`,
 		Examples: []cli.Example{
@@ -76,9 +75,7 @@ func (c *Config) declare(flags *pflag.FlagSet) {
 	flags.StringVar(&c.Log, "log", "", "append the log to `FILE`")
 	flags.StringVar(&c.System, "system", "", "this host's `NAME` in the tables (default: the host name)")
 	cli.ChoiceVar(flags, &c.Passthrough, "passthrough", []string{"auto", "off"}, "let the kernel read and write backing files itself, where it can")
-	cli.ChoiceVar(flags, &c.OnContention, "on-contention", []string{"wait", "fail"}, "what an open of a busy dataset does; fail is EAGAIN")
-	cli.DurationVar(flags, &c.WaitTimeout, "wait-timeout", 0, "fail an open with EAGAIN after waiting this long (default: never)")
-	cli.ChoiceVar(flags, &c.Nonblock, "nonblock", []string{"wait", "fail"}, "what an open with O_NONBLOCK of a busy dataset does")
+	c.Settings.Declare(flags)
 	flags.StringArrayVar(&c.Exempt, "exempt", nil, "take no enqueues for the files that match `GLOB`: a name, or a path from the mount's root; repeatable")
 	flags.StringSliceVarP(&c.Flags, "options", "o", nil, "mount(8)'s general `OPTIONS`, such as ro, noexec, suid and dev")
 	c.Sysplex.declare(flags)
@@ -90,10 +87,9 @@ func (c *Config) check(paths []string) error {
 	}
 	c.Backing, c.Mountpoint = paths[0], paths[len(paths)-1]
 	for i, glob := range c.Exempt {
-		if c.Exempt[i] = path.Clean(glob); !doublestar.ValidatePattern(glob) || glob == "" {
-			return cli.Usagef("--exempt %q is not a valid glob", glob)
-		} else if path.IsAbs(glob) {
-			return cli.Usagef("--exempt %q must be relative to the mount's root", glob)
+		var err error
+		if c.Exempt[i], err = rules.CleanGlob(glob); err != nil {
+			return cli.Usagef("--exempt %v", err)
 		}
 	}
 	if _, err := fusedev.ParseFlags(c.Flags); err != nil {

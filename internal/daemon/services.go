@@ -1,67 +1,92 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"sync"
+	"path"
 
-	"golang.org/x/sys/unix"
-
-	"dsfs/dataset"
 	"dsfs/fs"
 	"dsfs/internal/ctlserver"
 	"dsfs/internal/fusedev"
 	"dsfs/internal/history"
 	"dsfs/internal/job"
 	"dsfs/internal/locks"
+	"dsfs/internal/rules"
+	"dsfs/internal/store"
 	"dsfs/internal/vfile"
+	"dsfs/internal/view"
+	"dsfs/internal/whole"
 	"dsfs/internal/work/registry"
 	"dsfs/internal/work/wire"
 )
 
 // services are the parts that a daemon puts together on top of its store.
 type services struct {
-	log *slog.Logger
+	log      *slog.Logger
+	logQueue logQueue
 	// storedLog is the log's name in the store, if it is kept there.
 	storedLog string
-	// state is the store's private directory.
-	state   *os.Root
-	history *history.Log
-	locks   *locks.Service
-	jobs    *job.Manager
-	conn    *fusedev.Conn
-	server  *fs.Server
+	history   *history.Log
+	rules     *rules.Keeper
+	writes    *whole.Journal
+	// stopFollowing ends the watch on the rules of a sysplex.
+	stopFollowing context.CancelFunc
+	sight         ctlserver.Sight
+	locks         *locks.Service
+	jobs          *job.Manager
+	conn          *fusedev.Conn
+	server        *fs.Server
 }
 
-// openState opens what the daemon keeps in the store. It runs before recovery.
-func (d *daemon) openState() error {
-	logFile, stored, err := openLog(d.Config, d.store)
-	if err != nil {
+// openState opens the log, the history, the journal of writes and the rules.
+// It runs before recovery.
+func (d *daemon) openState() (err error) {
+	state := store.Private(d.store)
+	if d.logQueue.out, d.storedLog, err = openLog(d.Config, state); err != nil {
 		return err
 	}
-	d.log, d.storedLog = slog.New(slog.NewTextHandler(logFile, nil)), stored
-	fd, err := d.store.OpenAt(dataset.StateDir, unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
+	d.log = slog.New(slog.NewTextHandler(&d.logQueue, nil))
+	d.history = history.Open(state, d.System, history.DefaultLimits, d.log)
+	job.RecordRecoveries(d.store, d.history)
+	d.writes = whole.Open(d.store, d.log, d.history)
+	d.sight.Store = d.store
+	return d.loadRules()
+}
+
+func (d *daemon) loadRules() (err error) {
+	name := path.Join(store.StateDir, rules.File)
+	opts := rules.Options{
+		State: store.Private(d.store), Path: path.Join(d.Backing, name), Settings: d.Settings, Log: d.log,
+		Write: func(content []byte) error { return store.WriteFile(d.store, rules.File, content) },
 	}
-	defer unix.Close(fd)
-	if d.state, err = os.OpenRoot(dataset.FDPath(fd)); err != nil {
-		return err
+	for _, glob := range d.Exempt {
+		opts.Flags = append(opts.Flags, rules.Rule{Kind: rules.Exempt, Glob: glob})
 	}
-	d.history = history.Open(d.state, d.System, history.DefaultLimits, d.log)
-	return nil
+	if d.member != nil {
+		opts.Refresh = func() { d.store.Refresh(name) }
+	}
+	if d.rules, err = rules.Load(opts); err == nil && d.member != nil {
+		var ctx context.Context
+		ctx, d.stopFollowing = context.WithCancel(context.Background())
+		go d.rules.Follow(ctx)
+	}
+	return err
 }
 
 // closeState writes out what openState opened, however far that got.
-func (d *daemon) closeState() { d.history.Close() }
+func (d *daemon) closeState() {
+	if d.stopFollowing != nil {
+		d.stopFollowing()
+	}
+	d.history.Close()
+	d.logQueue.flush()
+}
 
 // mount makes the lock table and the filesystem, and mounts it.
 func (d *daemon) mount() error {
-	opts := locks.Options{
-		System: d.System, Exempt: d.Exempt, Log: d.log, MaySee: d.maySee,
-		Policy: locks.Policy{NoWait: d.OnContention == "fail", Timeout: d.WaitTimeout},
-	}
+	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now}
+	opts.Exempt, opts.Policy = d.Exempt, locks.Policy{NoWait: d.Settings.OnContention == rules.ContentionFail, Timeout: d.Settings.WaitTimeout}
 	if d.member != nil {
 		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
 	}
@@ -75,7 +100,7 @@ func (d *daemon) mount() error {
 	if err == nil {
 		d.server, err = fs.New(d.conn, dev, fs.Options{
 			Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
-			NoPassthrough: d.Passthrough == "off", NonblockFails: d.Nonblock == "fail",
+			NoPassthrough: d.Passthrough == "off", NonblockFails: d.Settings.Nonblock == rules.NonblockFail,
 		})
 	}
 	if err != nil {
@@ -87,19 +112,16 @@ func (d *daemon) mount() error {
 		d.member.OnProbe(d.server.Settle)
 	}
 	d.store.OnChange(d.server.Change)
-	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log}
+	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history}
 	return nil
 }
 
 // controlTree returns the files of .ctl/.
 func (d *daemon) controlTree() vfile.Tree {
 	return ctlserver.New(ctlserver.Options{
-		Locks: d.locks, Jobs: d.jobs, Store: d.store, Status: d.status, Log: d.storedLog,
+		Locks: d.locks, Jobs: d.jobs, Store: d.store, Rules: d.rules, History: d.history, Sight: &d.sight,
+		Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
+		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{wire.Dir: registry.New(d.store.ResumeDir)},
 	})
-}
-
-func (d *daemon) maySee(c vfile.Caller) func(name string) bool {
-	user := sync.OnceValue(c.User)
-	return func(name string) bool { return d.store.MaySee(user(), name) }
 }

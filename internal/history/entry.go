@@ -87,6 +87,8 @@ type Blocker struct {
 	Since time.Time `json:"since"`
 	// Append is set if it had opened the file with O_APPEND.
 	Append bool `json:"append,omitempty"`
+	// Declared is set if a job had asked for it, so that no rule applies.
+	Declared bool `json:"declared,omitempty"`
 	// Own is set if it was the waiter's own process, or an ancestor of that.
 	Own bool `json:"own,omitempty"`
 }
@@ -95,7 +97,7 @@ type Blocker struct {
 func BlockerOf(row ctl.Lock) Blocker {
 	b := Blocker{
 		System: row.System, UID: row.UID, PID: row.PID, Command: row.Command, Job: row.Job,
-		Mode: row.Mode, Queued: row.State == ctl.StateWait, Since: row.Since.UTC(), Append: row.Append,
+		Mode: row.Mode, Queued: row.State == ctl.StateWait, Since: row.Since.UTC(), Append: row.Append, Declared: row.Declared,
 	}
 	if row.IsDataset() {
 		b.Path = row.Name()

@@ -57,6 +57,10 @@ type sieve struct {
 	inexact bool
 }
 
+// failureMarks are the texts of which a failed entry's line has one, and no other
+// line any.
+var failureMarks = []string{`bnormal","ran_seconds":`, `fused","ran_seconds":`, `deadlock","time":`, `undone","time":`, `,"ended":"`}
+
 func (q Query) sieve() sieve {
 	s := sieve{since: q.Since}
 	add := func(needles ...string) {
@@ -83,7 +87,7 @@ func (q Query) sieve() sieve {
 		s.inexact = true
 	}
 	if q.Failed {
-		add(`bnormal","ran_seconds":`, `fused","ran_seconds":`, `{"kind":"deadlock"`, `{"kind":"undone"`, `,"ended":"`)
+		add(failureMarks...)
 	}
 	if len(q.Kinds) > 0 {
 		var needles []string

@@ -61,9 +61,6 @@ func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
 	return r, err
 }
 
-// Size returns about how much memory the reader needs, in bytes.
-func (r *Reader) Size() int { return len(r.cursors) * blockSize }
-
 // Next returns a line, which is valid until the next call, or else io.EOF.
 func (r *Reader) Next() ([]byte, error) {
 	for {

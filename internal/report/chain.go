@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"time"
 
 	"dsfs/internal/ctl"
 )
@@ -33,14 +34,14 @@ func newGraph(entries []ctl.Contention) graph {
 }
 
 // waits follows each chosen request once, longest wait first.
-func (g graph) waits(chosen Filter, here site) []Wait {
+func (g graph) waits(chosen Filter, here site, now time.Time) []Wait {
 	waits, seen := []Wait{}, map[string]bool{}
 	for _, entry := range g.entries {
 		for _, waiter := range entry.Waiters {
 			if !seen[waiter.Token] && chosen(waiter.Lock) {
 				seen[waiter.Token] = true
 				wait := g.follow(waiter)
-				wait.Remedies = here.remedies(wait)
+				wait.Remedies = here.remedies(wait, now)
 				waits = append(waits, wait)
 			}
 		}

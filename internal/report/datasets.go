@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 
 // Datasets writes a listing as text: a header, then a row for each entry.
 func Datasets(w io.Writer, entries []catalog.Entry) error {
-	table := [][]string{strings.Fields("NAME TYPE RECFM LRECL RDW SIZE RECORDS HOLDERS")}
+	table := [][]string{strings.Fields("NAME TYPE RECFM LRECL RDW CODEPAGE SIZE RECORDS HOLDERS")}
 	for _, e := range entries {
 		kind, lrecl, size, records := string(e.Type), none, none, none
 		switch e.Type {
@@ -29,7 +30,17 @@ func Datasets(w io.Writer, entries []catalog.Entry) error {
 		} else if e.Error != "" {
 			records = "?"
 		}
-		table = append(table, []string{cell(e.Path), kind, cell(string(e.RecFM)), lrecl, cell(string(e.RDW)), size, records, holdersCell(e)})
+		rdw := cell(string(e.RDW))
+		if e.BDW {
+			rdw += "+bdw"
+		}
+		table = append(table, []string{cell(e.Path), kind, cell(string(e.RecFM)), lrecl, rdw, cell(string(e.CodePage)), size, records, holdersCell(e)})
+	}
+	if !slices.ContainsFunc(entries, func(e catalog.Entry) bool { return e.CodePage != "" }) {
+		column := slices.Index(table[0], "CODEPAGE")
+		for i, row := range table {
+			table[i] = slices.Delete(row, column, column+1)
+		}
 	}
 	return writeTable(w, table)
 }

@@ -99,10 +99,8 @@ func (e *Explanation) party(row ctl.Lock) string {
 	if isThread(row) {
 		party = fmt.Sprintf("thread %d of %s", row.TID, party)
 	}
-	if command := []rune(ctl.Escape(row.Command)); len(command) > maxCommand {
-		party += " (" + string(command[:maxCommand]) + "...)"
-	} else if len(command) > 0 {
-		party += " (" + string(command) + ")"
+	if row.Command != "" {
+		party += " (" + brief(row.Command) + ")"
 	}
 	if row.Job != "" {
 		party += " in job " + ctl.Quote(row.Job)

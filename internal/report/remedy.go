@@ -3,23 +3,63 @@ package report
 import (
 	"fmt"
 	"strings"
+	"time"
 
+	"dsfs/internal/advice"
 	"dsfs/internal/ctl"
+	"dsfs/internal/history"
 )
 
 // remedies lists what would end a wait, the gentlest first.
-func (s site) remedies(w Wait) []string {
-	var remedies []string
+func (s site) remedies(w Wait, now time.Time) []string {
+	a := s.advise(w, now)
+	remedies := a.Remedies(s.root)
 	cancel := "dsfs cancel " + ctl.Quote(w.Waiter.Token)
-	if w.Cycle != nil {
+	switch root := w.RootBlocker; {
+	case w.Cycle != nil:
 		remedies = append(remedies, sentence(prose(w.Cycle.Remedy)))
 		if strings.Contains(w.Cycle.Remedy, "'"+cancel+"'") {
 			return remedies
 		}
-	} else if w.RootBlocker != nil {
-		remedies = append(remedies, s.endHold(*w.RootBlocker))
+	case root == nil || a.Cause == advice.OwnHold:
+	case a.Cause == advice.Viewer && s.sees(*root):
+		remedies = append(remedies, fmt.Sprint("To end the viewer now: kill ", root.PID))
+	case !a.Endless() || s.stopped(*root):
+		remedies = append(remedies, s.endHold(*root))
 	}
 	return append(remedies, "To make the waiter give up"+s.where(w.Waiter)+": "+cancel)
+}
+
+// advise recognizes the cause of a wait. That is the root blocker's hold or, in
+// a cycle, the first hold for which there is a rule.
+func (s site) advise(w Wait, now time.Time) advice.Advice {
+	waiter := w.Waiter
+	for _, row := range w.Chain {
+		if isWaiting(row) {
+			waiter = row
+			continue
+		}
+		if w.Cycle == nil && (w.RootBlocker == nil || row.Token != w.RootBlocker.Token) {
+			continue
+		}
+		holder := history.BlockerOf(row)
+		holder.Own = advice.Own(waiter, row, s.sees(waiter))
+		if a := advice.For(advice.Conflict{WaiterMode: waiter.Mode, Holder: holder, At: now}); a.Remedies(s.root) != nil {
+			return a
+		}
+	}
+	return advice.Advice{Cause: advice.Ordinary}
+}
+
+// sees reports whether a row's pid means the same here.
+func (s site) sees(row ctl.Lock) bool { return row.System == s.system && s.stat != nil && row.PID > 0 }
+
+func (s site) stopped(row ctl.Lock) bool {
+	if !s.sees(row) {
+		return false
+	}
+	st, err := s.stat(row.PID)
+	return err == nil && st.State == 'T'
 }
 
 // endHold says how to bring a hold to its end.

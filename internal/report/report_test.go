@@ -43,7 +43,7 @@ func behind(holder, row ctl.Lock, chain ...string) ctl.Contention {
 func explain(t *testing.T, token string, entries ...ctl.Contention) string {
 	t.Helper()
 	e := Explanation{site: site{system: "here"}, now: now}
-	e.Waits = newGraph(entries).waits(func(row ctl.Lock) bool { return token == "" || row.Token == token }, e.site)
+	e.Waits = newGraph(entries).waits(func(row ctl.Lock) bool { return token == "" || row.Token == token }, e.site, now)
 	var text strings.Builder
 	require.NoError(t, e.WriteText(&text))
 	return text.String()
@@ -164,7 +164,7 @@ func TestHiddenName(t *testing.T) {
 
 func TestRemedyFitsTheHolder(t *testing.T) {
 	state := func(state byte, err error) site {
-		return site{"here", func(int) (proc.Stat, error) { return proc.Stat{State: state}, err }}
+		return site{system: "here", stat: func(int) (proc.Stat, error) { return proc.Stat{State: state}, err }}
 	}
 	row := hold(1, "f", 1)
 	assert.Contains(t, state('S', nil).endHold(row), "kill 101")
@@ -182,7 +182,7 @@ func TestPIDOfAnotherSystem(t *testing.T) {
 	twin, remote := waiter(1, "f", 1), waiter(2, "f", 1)
 	twin.System, twin.PID = "there", os.Getpid()
 	remote.System, remote.PID = "there", unused
-	here, rows := site{"here", proc.ReadStat}, []ctl.Lock{twin, remote}
+	here, rows := site{system: "here", stat: proc.ReadStat}, []ctl.Lock{twin, remote}
 
 	chosen, err := here.process(fmt.Sprint(os.Getpid()), rows)
 	require.NoError(t, err)

@@ -1,7 +1,7 @@
 package report
 
 import (
-	"os"
+	"errors"
 	"slices"
 	"syscall"
 
@@ -47,14 +47,17 @@ func Paths(m *ctl.Mount, paths ...string) (Filter, error) {
 }
 
 func aboutDataset(m *ctl.Mount, name string) Filter {
-	file, err := os.Lstat(m.Path(name))
-	linked := err == nil && !file.IsDir() && file.Sys().(*syscall.Stat_t).Nlink > 1
+	file, err := m.Identify(name)
+	linked := err == nil && file.Links > 1
 	return func(row ctl.Lock) bool {
 		if touches := row.Touches(name); touches || !linked || !row.IsDataset() {
 			return touches
 		}
-		other, err := os.Lstat(m.Path(row.Name()))
-		return err == nil && os.SameFile(file, other)
+		other, err := m.Identify(row.Name())
+		if errors.Is(err, syscall.ETIMEDOUT) { // each further row could take as long
+			linked = false
+		}
+		return err == nil && other == file
 	}
 }
 

@@ -15,11 +15,13 @@ type site struct {
 	// stat describes a process. It is nil where the table's pids mean nothing,
 	// as in a container.
 	stat func(pid int) (proc.Stat, error)
+	// root is the mount point.
+	root string
 }
 
 func locate(m *ctl.Mount) (site, error) {
 	status, err := m.Status()
-	here := site{system: status["system"]}
+	here := site{system: status["system"], root: m.Root}
 	if m.Daemon().PID != 0 {
 		here.stat = proc.ReadStat
 	}

@@ -41,10 +41,12 @@ func writeTable(w io.Writer, rows [][]string) error {
 	return out.Flush()
 }
 
-// age returns the time since a moment, in its two largest units.
-func age(since, now time.Time) string {
+// age returns the time since a moment, which by another host's clock may be ahead.
+func age(since, now time.Time) string { return span(max(now.Sub(since), 0)) }
+
+// span returns a duration in its two largest units.
+func span(d time.Duration) string {
 	const day = 24 * time.Hour
-	d := max(now.Sub(since), 0) // another host's clock may be ahead
 	switch {
 	case d < 10*time.Second:
 		return fmt.Sprintf("%.1fs", d.Truncate(100*time.Millisecond).Seconds())

@@ -1,10 +1,11 @@
 package report
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"dsfs/internal/ctl"
@@ -61,7 +62,7 @@ func Why(m *ctl.Mount, subject string) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.Waits = newGraph(entries).waits(chosen, here)
+	e.Waits = newGraph(entries).waits(chosen, here, e.now)
 	if subject != "" {
 		e.Holds = slices.DeleteFunc(chosen.of(rows), isWaiting)
 	}
@@ -81,8 +82,15 @@ func (e *Explanation) choose(m *ctl.Mount, subject string, rows []ctl.Lock) (Fil
 		return e.site.process(subject, rows)
 	}
 	e.idle = fmt.Sprintf("Nothing waits for %s.", ctl.Quote(subject))
-	if _, err := os.Lstat(subject); os.IsNotExist(err) {
+	name, err := m.Resolve(subject)
+	if err != nil {
+		return nil, err
+	}
+	switch _, err := m.Identify(name); {
+	case errors.Is(err, syscall.ENOENT):
 		e.idle += " There is no such file."
+	case errors.Is(err, syscall.ETIMEDOUT):
+		e.idle += " But the backing storage does not answer for it, so a program may be waiting for that."
 	}
 	return Paths(m, subject)
 }

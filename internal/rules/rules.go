@@ -1,5 +1,8 @@
 // Package rules defines what an operator can change on a live mount: the rules,
 // which say by name how files are locked and written, and the settings.
+//
+// Locks: a Keeper takes editing, then the flock on the rules' lock file, then mu.
+// Only mu is needed to read, and it is never held across a call to the disk.
 package rules
 
 import (
@@ -57,6 +60,28 @@ type Rule struct {
 	Kind Kind
 	// Glob must be as CleanGlob returns it.
 	Glob string
+}
+
+// These limits keep a rule within one write of .ctl/command, and matching quick.
+const (
+	// MaxGlob is the longest glob of a stored rule, in bytes.
+	MaxGlob = 1024
+	// MaxRules is how many rules can be stored.
+	MaxRules = 1000
+)
+
+// Parse checks a rule that a user wants to store.
+func Parse(kind, glob string) (r Rule, err error) {
+	if err := r.Kind.UnmarshalText([]byte(kind)); err != nil {
+		return r, err
+	}
+	if len(glob) > MaxGlob {
+		return r, fmt.Errorf("a glob can have at most %d bytes", MaxGlob)
+	}
+	if r.Glob, err = CleanGlob(glob); r.Glob == "." || strings.HasPrefix(r.Glob+"/", "../") {
+		return r, fmt.Errorf("%q matches no file; a glob is a name or a path from the mount's root, and '*' is every file", glob)
+	}
+	return r, err
 }
 
 // A Set is an unchanging set of rules. The nil Set is empty.
@@ -128,18 +153,13 @@ func (g glob) match(name string) bool {
 	return strings.HasPrefix(name, g.prefix) && strings.HasSuffix(name, g.suffix) && doublestar.MatchUnvalidated(g.pattern, name)
 }
 
-// maxGlob is the longest glob in bytes: a path with every character escaped.
-const maxGlob = 8192
-
 // CleanGlob checks a user's glob, and returns it in the form that rules keep.
 func CleanGlob(text string) (string, error) {
 	clean := path.Clean(text)
 	switch {
-	case len(text) > maxGlob:
-		return "", fmt.Errorf("a glob can have at most %d bytes", maxGlob)
 	case text == "" || strings.Contains(text, "\x00") || !doublestar.ValidatePattern(clean):
 		return "", fmt.Errorf("%q is not a valid glob", text)
-	case path.IsAbs(clean) || clean == ".." || strings.HasPrefix(clean, "../"):
+	case path.IsAbs(clean):
 		return "", fmt.Errorf("%q must be relative to the mount's root", text)
 	}
 	return clean, nil

@@ -1,0 +1,80 @@
+package ctl
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const (
+	// StatDir is the control directory that describes datasets without waiting.
+	// Where the storage does not answer promptly, it fails with ETIMEDOUT.
+	StatDir = "stat"
+	// IdentityFormat is the content of a file in StatDir.
+	IdentityFormat = "inode: %d\nlinks: %d\n"
+	// HistoryFile reads as the history. A query written to it first narrows that.
+	HistoryFile = "history"
+)
+
+// An Identity tells whether two names are one file. A directory's is zero.
+type Identity struct{ Inode, Links uint64 }
+
+// Identify describes a dataset, without waiting for it or for stuck storage.
+func (m *Mount) Identify(name string) (id Identity, err error) {
+	path := m.Control(filepath.Join(StatDir, name))
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return id, err
+	}
+	data, err := os.ReadFile(path)
+	if err == nil {
+		_, err = fmt.Sscanf(string(data), IdentityFormat, &id.Inode, &id.Links)
+	}
+	return id, err
+}
+
+// inspectPath is Canonical, but reads the links inside a dsfs mount from its
+// StatDir. A call that reached stuck storage could not even be killed. A name for
+// which the storage does not answer is taken not to be a link.
+func inspectPath(path string) (string, error) {
+	const maxLinks = 40
+	mounts, err := Mounts()
+	if err != nil {
+		return "", err
+	}
+	rest, err := absolute(path)
+	if err != nil {
+		return "", err
+	}
+	resolved, stuck := "/", false
+	for links := 0; rest != ""; {
+		var element string
+		element, rest, _ = strings.Cut(rest, "/")
+		resolved = filepath.Join(resolved, element)
+		link := resolved
+		if root := rootOf(mounts, resolved); root != "" {
+			name, _ := Beneath(root, resolved)
+			if name == "." || stuck {
+				continue
+			}
+			link = filepath.Join(root, Dir, StatDir, name)
+		}
+		switch target, err := os.Readlink(link); {
+		case err == nil:
+			if links++; links > maxLinks {
+				return "", &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
+			}
+			if resolved, rest = filepath.Dir(resolved), target+"/"+rest; filepath.IsAbs(target) {
+				resolved = "/"
+			}
+		case errors.Is(err, syscall.ETIMEDOUT):
+			stuck = true
+		case !errors.Is(err, syscall.EINVAL) && !errors.Is(err, fs.ErrNotExist):
+			return "", explainDead(&fs.PathError{Op: "lstat", Path: resolved, Err: errors.Unwrap(err)})
+		}
+	}
+	return resolved, nil
+}

@@ -1,0 +1,92 @@
+package history
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+	"strconv"
+	"syscall"
+
+	"dsfs/internal/ctl"
+)
+
+// maxLine is above the size of any entry.
+const maxLine = 64 << 20
+
+// Fetch asks a mount's daemon for the entries that a query chooses. It calls take
+// with runs of whole lines, oldest first, which are valid only during the call.
+func Fetch(m *ctl.Mount, q Query, take func(lines []byte) error) error {
+	f, err := os.OpenFile(m.Control(ctl.HistoryFile), os.O_RDWR, 0)
+	if errors.Is(err, syscall.EROFS) { // a read-only mount takes no query
+		f, err = os.Open(m.Control(ctl.HistoryFile))
+		take = q.filter(take)
+	} else if err == nil {
+		err = json.NewEncoder(f).Encode(q)
+	}
+	defer f.Close()
+	if err != nil {
+		return ctl.Explain(err)
+	}
+	blocks := bufio.NewScanner(f)
+	blocks.Buffer(make([]byte, blockSize), maxLine)
+	blocks.Split(func(data []byte, _ bool) (int, []byte, error) {
+		if end := bytes.LastIndexByte(data, '\n') + 1; end > 0 {
+			return end, data[:end], nil
+		}
+		return 0, nil, nil
+	})
+	for blocks.Scan() {
+		if err := take(blocks.Bytes()); err != nil {
+			return err
+		}
+	}
+	return ctl.Explain(blocks.Err())
+}
+
+func (q Query) filter(take func([]byte) error) func([]byte) error {
+	return func(lines []byte) error {
+		var chosen []byte
+		for line := range bytes.Lines(lines) {
+			if e, err := Decode(line); err == nil && q.Match(e) {
+				chosen = append(chosen, line...)
+			}
+		}
+		return take(chosen)
+	}
+}
+
+// FetchEntries is Fetch for a caller that looks at each entry.
+func FetchEntries(m *ctl.Mount, q Query, take func(Entry)) error {
+	return Fetch(m, q, func(lines []byte) error {
+		for line := range bytes.Lines(lines) {
+			if e, err := Decode(line); err == nil { // one damaged line must not hide the rest
+				take(e)
+			}
+		}
+		return nil
+	})
+}
+
+// A Glance is what can be told of a line without the cost of decoding it.
+type Glance struct {
+	Kind Kind
+	// Failed is as Entry.Failed, and Item is set for a failed item of a map or queue.
+	Failed, Item  bool
+	WaitedSeconds float64
+}
+
+// GlanceAt summarizes a line.
+func GlanceAt(line []byte) Glance {
+	kind, _, _ := Head(line)
+	g := Glance{Kind: Kind(kind)}
+	for _, mark := range failureMarks {
+		g.Failed = g.Failed || bytes.Contains(line, []byte(mark))
+	}
+	g.Item = g.Failed && bytes.Contains(line, []byte(`,"item":"`))
+	_, rest, _ := bytes.Cut(line, []byte(`waited_seconds":`))
+	number, _, _ := bytes.Cut(rest, []byte(","))
+	g.WaitedSeconds, _ = strconv.ParseFloat(string(number), 64) // or else it is 0
+	return g
+}
