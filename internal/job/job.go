@@ -84,6 +84,8 @@ func (j *job) serve() {
 		case <-stepped:
 			stepped = nil
 			j.shareRestart()
+		case <-j.censusDue:
+			j.m.census(j.session)
 		case <-j.counted:
 			if j.allocation != nil { // on a full disk, recovery still has the mark
 				_ = store.NoteMembers(j.allocation, j.m.members(j.session).Known)

@@ -53,8 +53,10 @@ var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run '
 
 // Open starts the session of one job.
 func (m *Manager) Open() vfile.Stream {
-	s := &session{m: m, inbox: make(chan ctl.Message, 1), news: make(chan struct{}, 1), counted: make(chan struct{}, 1), ended: make(chan struct{})}
-	s.id, s.stepped = newID(), make(chan struct{})
+	s := &session{
+		m: m, id: newID(), inbox: make(chan ctl.Message, 1), stepped: make(chan struct{}), ended: make(chan struct{}),
+		news: make(chan struct{}, 1), censusDue: make(chan struct{}, 1), counted: make(chan struct{}, 1),
+	}
 	s.input.Limit = ctl.MaxMessage
 	s.life, s.abandon = context.WithCancelCause(context.Background())
 	s.start, s.withdraw = context.WithCancel(s.life)

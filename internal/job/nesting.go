@@ -56,10 +56,7 @@ func (m *Manager) census(s *session) {
 	}
 	s.anchor.children = children
 	for _, job := range append(s.enclosing(), s) {
-		select {
-		case job.counted <- struct{}{}:
-		default:
-		}
+		signal(job.counted)
 	}
 }
 

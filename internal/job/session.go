@@ -27,8 +27,9 @@ type session struct {
 	inbox       chan ctl.Message
 	// news yields a value when there may be a reply to read.
 	news chan struct{}
-	// counted yields a value after a census of the job, or of one nested in it.
-	counted chan struct{}
+	// censusDue yields a value when the client has asked for a census, and counted
+	// after a census of the job or of one nested in it.
+	censusDue, counted chan struct{}
 	// ended is closed once the job's goroutine is done.
 	ended chan struct{}
 	// waiter is the job's token while it waits.
@@ -87,7 +88,7 @@ func (s *session) accept(c vfile.Caller, m ctl.Message) error {
 	case m.Adopt != nil:
 		return s.adopt(c, m.Adopt.Mark)
 	case m.Census:
-		s.m.census(s)
+		signal(s.censusDue) // reading /proc can wait for an exec, which can wait for the mount
 		return nil
 	case m.End == nil && m.Publish == nil, len(s.output) > ctl.MaxMessage:
 		return syscall.EINVAL
@@ -138,8 +139,13 @@ func (s *session) reply(r ctl.Reply, err error) {
 	s.mu.Lock()
 	s.output = append(s.output, jsonl.Line(r)...)
 	s.mu.Unlock()
+	signal(s.news)
+}
+
+// signal leaves a value in a channel that has room for one, unless one is there.
+func signal(c chan struct{}) {
 	select {
-	case s.news <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

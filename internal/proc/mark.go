@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -47,11 +48,11 @@ func bears(pid int, marks []uint64) bool {
 
 // Realm names the boot and the pid namespace in which this process's IDs have
 // their meaning. It is empty if that is unknown.
-func Realm() string {
+var Realm = sync.OnceValue(func() string {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	namespace, nsErr := os.Readlink("/proc/self/ns/pid")
 	if err != nil || nsErr != nil {
 		return ""
 	}
 	return string(bytes.TrimSpace(boot)) + " " + namespace
-}
+})

@@ -45,7 +45,7 @@ func KillDescendants(pid int) {
 	})
 }
 
-// Members says how to find the processes of a job, though its anchor be dead.
+// Members says how to find the processes of a job, even if its anchor is dead.
 type Members struct {
 	// Marks are those of the job, and of the jobs nested in it.
 	Marks []uint64

@@ -74,7 +74,7 @@ func Allocate(ctx context.Context, s *Store, job Job, dds []DD, note json.RawMes
 			continue
 		}
 		if err := s.create(job, e); err != nil {
-			// What this name and the later ones now lead to is not the job's.
+			// The job did not create this dataset or the later ones, so it must not remove them.
 			a.intent.Entries = a.intent.Entries[:i]
 			return a.refuse(e.wrap("create", err), a.End(Unstarted))
 		}

@@ -5,7 +5,7 @@ import (
 )
 
 // OnChange has allocations, recovery and roll-off run each step that changes a
-// dataset through commit, so that the caller can keep its own view in step. No
+// dataset through commit, so that the caller can update what it has cached. No
 // step waits for the disk.
 //
 // Deprecated: only the dsfs daemon has a use for it.
@@ -50,7 +50,7 @@ func (s *Store) inParent(u User, name string, f func(dir int, base string) error
 		return err
 	}
 	defer unix.Close(dir)
-	// Even if it is gone: a daemon that died may have left that unwritten.
+	// Flush even if the name is gone: a daemon may have removed it and then died.
 	if err := f(dir, base); err != nil && err != unix.ENOENT {
 		return err
 	}

@@ -102,7 +102,8 @@ func (a *Allocation) begin(ctx context.Context) error {
 		return err
 	}
 	data, err := json.Marshal(a.intent)
-	// An intent that came too late for recovery would later undo others' work.
+	// If another system has already recovered this one, an intent written now
+	// would later undo the work of other jobs.
 	if err = cmp.Or(err, a.fenced()); err == nil {
 		err = st.writeDurably(a.intentName(running, a.system), append(data, '\n'))
 	}
@@ -112,7 +113,7 @@ func (a *Allocation) begin(ctx context.Context) error {
 	return nil
 }
 
-// nextID returns a name that sorts after those before it, though the clock be
+// nextID returns a name that sorts after those before it, even if the clock is
 // set back.
 func (st *state) nextID() string {
 	for {

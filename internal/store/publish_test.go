@@ -55,7 +55,7 @@ func TestAStandInLeavesNothingBehind(t *testing.T) {
 	b := newBed(t)
 	standIn := func() *Temp {
 		temp := &Temp{store: b.Store}
-		require.NoError(t, temp.createStandIn(me, b.root, 0o600))
+		require.NoError(t, temp.createNamed(me, b.root, 0o600))
 		return temp
 	}
 	linked := standIn()

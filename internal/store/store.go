@@ -6,7 +6,8 @@
 // symbolic link, so no swap of a link can lead a privileged daemon out of the
 // tree, and the directory stays usable after a mount has covered it.
 //
-// The package takes no enqueues. Its callers hold them.
+// The package takes no enqueues. Its callers hold them. Its one mutex, in
+// dirFlusher, is never held across a call to the disk.
 //
 // Package dataset publishes this package's older types as aliases, so an
 // exported method or field that is added to one of them becomes public API. Add

@@ -10,8 +10,8 @@ type Temp struct {
 	FD int
 
 	store *Store
-	// standIn is its name in tempDir, on a filesystem that lacks O_TMPFILE.
-	standIn string
+	// tempName is its name in tempDir, on a filesystem that lacks O_TMPFILE.
+	tempName string
 }
 
 // CreateTemp makes an unnamed file for the user, as if in the directory that
@@ -23,7 +23,7 @@ func (s *Store) CreateTemp(u User, dir int, mode uint32) (*Temp, error) {
 		return err
 	})
 	if err == unix.EOPNOTSUPP {
-		err = t.createStandIn(u, dir, mode)
+		err = t.createNamed(u, dir, mode)
 	}
 	if err != nil {
 		return nil, err
@@ -31,14 +31,14 @@ func (s *Store) CreateTemp(u User, dir int, mode uint32) (*Temp, error) {
 	return t, nil
 }
 
-func (t *Temp) createStandIn(u User, dir int, mode uint32) error {
+func (t *Temp) createNamed(u User, dir int, mode uint32) error {
 	var parent unix.Stat_t
 	if err := unix.Fstat(dir, &parent); err != nil {
 		return err
 	}
 	err := t.store.inTempDir(func(temps int) (err error) {
-		t.standIn = uniqueName()
-		t.FD, err = unix.Openat(temps, t.standIn, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, mode)
+		t.tempName = uniqueName()
+		t.FD, err = unix.Openat(temps, t.tempName, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, mode)
 		return err
 	})
 	if err != nil || !u.Differs() {
@@ -65,13 +65,13 @@ func (s *Store) inTempDir(f func(temps int) error) error {
 // Discard closes the file. Unless it has been given a name, it is gone.
 func (t *Temp) Discard() {
 	_ = unix.Close(t.FD)
-	t.dropStandIn()
+	t.dropTempName()
 }
 
-func (t *Temp) dropStandIn() {
-	if t.standIn != "" {
-		_ = t.store.state.own.Remove(tempDir + "/" + t.standIn) // or else at the next mount
-		t.standIn = ""
+func (t *Temp) dropTempName() {
+	if t.tempName != "" {
+		_ = t.store.state.own.Remove(tempDir + "/" + t.tempName) // or else at the next mount
+		t.tempName = ""
 	}
 }
 
@@ -80,7 +80,7 @@ func (t *Temp) dropStandIn() {
 func (t *Temp) Link(dir int, base string) error {
 	err := unix.Linkat(unix.AT_FDCWD, FDPath(t.FD), dir, base, unix.AT_SYMLINK_FOLLOW)
 	if err == nil {
-		t.dropStandIn()
+		t.dropTempName()
 	}
 	return err
 }

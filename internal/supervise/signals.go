@@ -17,8 +17,8 @@ type relay struct {
 	command int
 }
 
-// newRelay returns at once. Catching a signal takes Go a trip to another
-// thread, and those trips are made while the job is being obtained.
+// newRelay returns at once. signal.Notify is slow, so it runs in the background
+// while the job is being obtained.
 func newRelay() *relay {
 	r := &relay{}
 	r.mu.Lock()

@@ -1,5 +1,7 @@
 // Package supervise runs a command as a job: it obtains the job's holds, starts
 // the command, and sees that neither outlasts the other.
+//
+// Its one mutex, relay.mu, orders the start of the command and its signals.
 package supervise
 
 import (
