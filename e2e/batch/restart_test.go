@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
 )
@@ -169,7 +170,7 @@ func TestARestartWaitsForAnyRunOfItsJob(t *testing.T) {
 		n.AwaitHolders("0:NIGHT", 1)
 		n.Run(n.argv("--restart", "--nowait")...).Exits(75, "RESTART")
 		second := n.Queue(n.argv("--restart")...)
-		assert.NoError(t, p.Stdin.Close())
+		require.NoError(t, p.Stdin.Close())
 		p.Wait().Exits(1)
 		assert.Equal(t, "B", steps(second.Wait().Exits(0)))
 	}

@@ -67,6 +67,15 @@ func (j *job) entry() history.Entry {
 	return e
 }
 
+// noteBlockers remembers what is in the way of a job that has begun to wait.
+func (j *job) noteBlockers() {
+	if j.recorded() {
+		for _, row := range j.hold.Blockers() {
+			j.blockers = append(j.blockers, history.BlockerOf(row))
+		}
+	}
+}
+
 func seconds(d time.Duration) float64 { return float64(max(d.Milliseconds(), 0)) / 1000 }
 
 // note returns what the journal keeps, so that recovery can complete the entry.

@@ -140,6 +140,7 @@ func (j *job) enqueue(policy locks.Policy) error {
 	defer j.waiter.Store(nil)
 	if !j.waited {
 		j.waited = true
+		j.noteBlockers()
 		j.reply(ctl.Reply{State: ctl.Waiting, Token: string(j.hold.Token())}, nil)
 	}
 	return j.hold.Wait(j)

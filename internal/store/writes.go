@@ -2,7 +2,7 @@ package store
 
 import "path"
 
-// WritesDir, in a system's own directory, has an entry for each whole-file write
+// WritesDir is in a system's own directory. It has an entry for each whole-file write
 // in progress. The store only looks whether it is empty.
 const WritesDir = "writes"
 
