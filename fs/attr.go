@@ -10,17 +10,25 @@ import (
 )
 
 func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if err := f.awaitRetry(f.call(interrupted, &in.InHeader), in.NodeId); err != nil {
+	c := f.call(interrupted, &in.InHeader)
+	if err := f.awaitRetry(c, in.NodeId); err != nil {
 		return f.status(err)
 	}
-	n, err := f.nodes.get(in.NodeId)
+	return f.getAttr(c, in.NodeId, out)
+}
+
+func (f *fileSystem) getAttr(c call, id uint64, out *fuse.AttrOut) fuse.Status {
+	n, err := f.nodes.get(id)
 	if err != nil {
+		return f.status(err)
+	}
+	if served, err := f.statAfterWrite(c, n, out); served {
 		return f.status(err)
 	}
 	st, err := f.stat(n)
 	if err == nil {
 		out.Attr = f.nodes.describe(n, &st)
-		out.SetTimeout(f.attrLife())
+		out.SetTimeout(f.nodeAttrLife(n))
 	}
 	if err == unix.ENOENT {
 		// It has gone since it was looked up. An error would fail an open that
@@ -43,9 +51,9 @@ func (f *fileSystem) stat(n *node) (st unix.Stat_t, err error) {
 }
 
 // Statx adds the time of birth.
-func (f *fileSystem) Statx(_ <-chan struct{}, in *fuse.StatxIn, out *fuse.StatxOut) fuse.Status {
+func (f *fileSystem) Statx(interrupted <-chan struct{}, in *fuse.StatxIn, out *fuse.StatxOut) fuse.Status {
 	var attr fuse.AttrOut
-	status := f.GetAttr(nil, &fuse.GetAttrIn{InHeader: fuse.InHeader{NodeId: in.NodeId}}, &attr)
+	status := f.getAttr(f.call(interrupted, &in.InHeader), in.NodeId, &attr)
 	toStatx(&attr, out)
 	_ = f.withNode(in.NodeId, func(_ *node, fd int, _ *unix.Stat_t) error { // the rest stands without it
 		var st unix.Statx_t
@@ -86,7 +94,7 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 			return err
 		}
 		out.Attr = f.nodes.describe(n, st)
-		out.SetTimeout(f.attrLife())
+		out.SetTimeout(f.nodeAttrLife(n))
 		return nil
 	})
 	if err != unix.ENOENT {

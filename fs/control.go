@@ -93,6 +93,17 @@ func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOu
 	return nil
 }
 
+// enterDummy gives the kernel an empty file for the announcer's call to act on.
+// The kernel may not cache its name, so no other call can reach it.
+func (c *controlFS) enterDummy(in *fuse.InHeader, out *fuse.EntryOut) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastID++
+	n := &controlNode{id: c.lastID, path: []string{""}, lookups: 1, info: vfile.Info{Mode: 0o600, UID: in.Uid, GID: in.Gid}}
+	c.byID[n.id] = n
+	out.NodeId, out.Attr = n.id, controlAttr(n.path, n.info)
+}
+
 func (c *controlFS) forget(id, lookups uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

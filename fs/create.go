@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"cmp"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -36,25 +38,36 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		if err := f.descriptors.admit(op.caller.UID); err != nil {
 			return done, err
 		}
-		var fd int
-		err := f.inDirectory(op.at, func(dir int) error {
+		// Once the file exists, one who only reads it, as flock(1) does, shares it.
+		keep := claims(enq.Shared)
+		if writes(flags) {
+			keep = claims(enq.Exclusive)
+		}
+		h := &handle{flags: flags, write: f.newWholeWrite(op, flags, keep)}
+		err := f.inDirectory(op.at, func(dir int) (err error) {
 			mode := umask.Apply(dir, in.Mode&0o7777, in.Umask)
-			return user.Do(func() (err error) {
-				fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
-				return err
+			h.fd, err = f.createWhole(h.write, func() (fd int, err error) {
+				err = user.Do(func() (err error) {
+					fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+					return err
+				})
+				return fd, err
 			})
+			return err
 		})
 		if err == unix.EEXIST && flags&unix.O_EXCL == 0 {
 			return nameChanged, nil // so that the kernel checks the caller against what is there
 		} else if err != nil {
 			return done, err
 		}
-		// Once the file exists, one who only reads it, as flock(1) does, shares it.
-		keep := claims(enq.Shared)
-		if writes(flags) {
-			keep = claims(enq.Exclusive)
+		result, err := f.adoptNew(op, h, keep, out)
+		if w := h.write; w != nil && (result != done || err != nil) {
+			_, failed := w.journal.Undo(false)
+			return result, cmp.Or(err, failed)
+		} else if w != nil {
+			out.SetAttrTimeout(0)
 		}
-		return f.adoptNew(op, &handle{fd: fd, flags: flags}, keep, out)
+		return result, err
 	}
 	return f.status(f.run(op))
 }

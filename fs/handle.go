@@ -27,6 +27,8 @@ type handle struct {
 	// appends is set inside a job that has the dataset with status mod.
 	appends bool
 	temp    *temp
+	// write is the whole write that the open takes part in, or nil.
+	write *wholeWrite
 }
 
 // A handleTable gives out the numbers by which the kernel names open files.
@@ -88,19 +90,6 @@ func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status 
 	return f.status(err)
 }
 
-func (h *handle) truncate(size int64) error {
-	if err := h.hold.check(); err != nil {
-		return err
-	}
-	if h.appends {
-		if size == 0 { // O_TRUNC, or its like in 'sort -o'
-			return nil
-		}
-		return unix.EPERM // the program means an offset in its own output
-	}
-	return unix.Ftruncate(h.fd, size)
-}
-
 func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (result fuse.ReadResult, status fuse.Status) {
 	status = f.withHandle(in.Fh, func(h *handle) error {
 		n, err := unix.Pread(h.fd, buffer[:in.Size], int64(in.Offset))
@@ -116,31 +105,41 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 			f.kernel.ExpireAttributes(in.NodeId)
 		}
 		// The kernel's idea of the end may be stale. A mapped page has a fixed place.
-		flags := 0
-		if (h.appends || in.Flags&unix.O_APPEND != 0) && in.WriteFlags&fuse.WRITE_CACHE == 0 {
-			flags = unix.RWF_APPEND
+		flags, from, mapped := 0, int64(in.Offset), in.WriteFlags&fuse.WRITE_CACHE != 0
+		if (h.appends || in.Flags&unix.O_APPEND != 0) && !mapped {
+			flags, from = unix.RWF_APPEND, atEnd
 		}
 		defer f.hosts.afterWrite(h)
-		for int(written) < len(data) {
-			n, err := unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
-			if err != nil && written > 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
-				break // a short write, whose cause the next one will give
-			} else if err != nil {
-				return err
+		err := f.changing(h, from, func() (err error) {
+			for n := 0; err == nil && int(written) < len(data); written += uint32(max(n, 0)) {
+				n, err = unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
 			}
-			written += uint32(n)
+			h.write.stored(h.fd, int(written), mapped, err)
+			return err
+		})
+		if written > 0 && !mapped {
+			return nil // at worst a short write, whose cause the next one will give
 		}
-		return nil
+		return err
 	})
 	return written, status
 }
 
-// Flush reports the writes that a network filesystem finds lost only at close.
+// Flush reports the writes that a network filesystem finds lost only at close. It
+// is also where a whole write sees how each of its writers ends.
 func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	if h := f.handles.get(in.Fh); h == nil || !f.remote || !writes(h.flags) {
+	if h := f.handles.get(in.Fh); h == nil || !writes(h.flags) {
 		return fuse.OK
 	}
-	return f.withHandle(in.Fh, (*handle).flush)
+	return f.withHandle(in.Fh, func(h *handle) (err error) {
+		if f.remote {
+			err = h.flush()
+		}
+		if h.write != nil {
+			err = f.closedBy(h.write, callerOf(&in.InHeader), err)
+		}
+		return err
+	})
 }
 
 func (h *handle) flush() error {
@@ -152,7 +151,11 @@ func (h *handle) flush() error {
 }
 
 func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	return f.withHandle(in.Fh, func(h *handle) error { return f.sync(h.fd, in) })
+	return f.withHandle(in.Fh, func(h *handle) error {
+		err := f.sync(h.fd, in)
+		h.write.erred(err)
+		return err
+	})
 }
 
 func (f *fileSystem) sync(fd int, in *fuse.FsyncIn) error {
@@ -166,7 +169,11 @@ func (f *fileSystem) sync(fd int, in *fuse.FsyncIn) error {
 
 func (f *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	return f.withHandle(in.Fh, func(h *handle) error {
-		return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length))
+		from := int64(in.Offset)
+		if in.Mode&^unix.FALLOC_FL_KEEP_SIZE == 0 { // it only adds room
+			from = atEnd
+		}
+		return f.changing(h, from, func() error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) })
 	})
 }
 
@@ -192,9 +199,12 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		}
 		defer f.hosts.afterWrite(to)
 		fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
-		n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
-		written = uint32(max(n, 0))
-		return err
+		return f.changing(to, toOffset, func() error {
+			n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
+			written = uint32(max(n, 0))
+			to.write.stored(to.fd, int(written), false, err)
+			return err
+		})
 	})
 	return written, status
 }
@@ -218,7 +228,10 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 // written, on any host.
 func (f *fileSystem) finish(h *handle) {
 	f.hosts.beforeRelease(h)
-	f.detach(h)
+	f.leaveWrite(h)
+	if original := f.detach(h); original != 0 {
+		defer unix.Close(original)
+	}
 	f.rewrites.closed(h)
 	h.hold.release()
 }

@@ -41,6 +41,9 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 		if cached && op.caller.TID != 0 && !op.isRetry() {
 			return nameChanged, nil
 		}
+		if result, err := f.beforeNameChange(op, n); result != done || err != nil {
+			return result, err
+		}
 		return done, f.inDirectory(at, func(dir int) error {
 			if err := f.link(n, dir, base); err != nil {
 				return err

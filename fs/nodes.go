@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -28,6 +29,11 @@ type node struct {
 	// kind is the file's type, as in S_IFMT.
 	kind uint32
 	opens
+	// replacement is set once a whole write has put another backing file in the
+	// place of file. The node goes on showing the number of file until its last close.
+	replacement atomic.Pointer[fileID]
+	// write is the whole write in progress, or the one that retired the node.
+	write atomic.Pointer[wholeWrite]
 
 	// The rest is guarded by the table's mu.
 	lookups uint64
@@ -45,10 +51,22 @@ type node struct {
 	target []byte
 }
 
-func (n *node) is(st *unix.Stat_t) bool { return idOf(st) == n.file && st.Mode&unix.S_IFMT == n.kind }
+// backingFile returns the file that the node stands for now.
+func (n *node) backingFile() fileID {
+	if id := n.replacement.Load(); id != nil {
+		return *id
+	}
+	return n.file
+}
+
+func (n *node) is(st *unix.Stat_t) bool {
+	return idOf(st) == n.backingFile() && st.Mode&unix.S_IFMT == n.kind
+}
 
 type nodeTable struct {
 	root *node
+	// replaced counts the nodes in byFile that have a replacement.
+	replaced atomic.Int32
 
 	mu     sync.Mutex
 	lastID uint64
@@ -84,6 +102,13 @@ func (t *nodeTable) find(st *unix.Stat_t) *node {
 // inode returns the number that the mount shows for a backing file. Other
 // filesystems may be mounted within the backing directory.
 func (t *nodeTable) inode(id fileID) uint64 {
+	if t.replaced.Load() > 0 {
+		t.mu.Lock()
+		if n := t.byFile[id]; n != nil {
+			id = n.file
+		}
+		t.mu.Unlock()
+	}
 	if id.dev == t.root.file.dev {
 		return id.ino
 	}
@@ -98,6 +123,9 @@ func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int, volatile bool) (n 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if n = t.byFile[idOf(st)]; n == nil || !n.is(st) || n.leaving {
+		if n != nil {
+			t.unindex(n)
+		}
 		t.lastID++
 		n = &node{id: t.lastID, file: idOf(st), kind: st.Mode & unix.S_IFMT}
 		t.byID[n.id], t.byFile[n.file] = n, n
@@ -148,9 +176,32 @@ func (t *nodeTable) forget(id, lookups uint64) {
 }
 
 func (t *nodeTable) unindex(n *node) {
-	if t.byFile[n.file] == n {
-		delete(t.byFile, n.file)
+	if id := n.backingFile(); t.byFile[id] == n {
+		if delete(t.byFile, id); id != n.file {
+			t.replaced.Add(-1)
+		}
 	}
+}
+
+// replace makes a node stand for another backing file.
+func (t *nodeTable) replace(n *node, id fileID) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if stale := t.byFile[id]; stale != nil {
+		t.unindex(stale)
+	}
+	t.unindex(n)
+	n.replacement.Store(&id)
+	t.byFile[id] = n
+	t.replaced.Add(1)
+}
+
+// retire makes the next lookup of a node's file give the kernel a new node. An
+// open that comes by the old one is retried, as after any replacement.
+func (t *nodeTable) retire(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unindex(n)
 }
 
 // aboutToRemove returns the node, or nil, of a file that a call may now unlink.

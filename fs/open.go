@@ -28,8 +28,8 @@ func backingFlags(flags int) int {
 }
 
 func (f *fileSystem) openRequest(flags int, claims []enq.Claim) locks.Request {
-	r := locks.Request{Kind: locks.Open, Claims: claims, Writes: writes(flags)}
-	r.Policy.NoWait = f.NonblockFails && flags&unix.O_NONBLOCK != 0
+	r := locks.Request{Kind: locks.Open, Claims: claims, Writes: writes(flags), Nonblock: flags&unix.O_NONBLOCK != 0}
+	r.Policy.NoWait = f.NonblockFails && r.Nonblock
 	return r
 }
 
@@ -153,20 +153,24 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 			_ = unix.Close(fd)
 			return nameChanged, nil
 		}
-		h = &handle{fd: fd, flags: flags}
+		h = &handle{fd: fd, flags: flags, write: f.newWholeWrite(op, flags, claims)}
 		return f.adopt(op, h, &st, claims, out)
 	}
 	if err := f.run(op); err != nil {
 		return f.status(err)
 	}
-	if flags&unix.O_TRUNC == 0 {
-		return fuse.OK
+	if flags&unix.O_TRUNC != 0 {
+		err = f.resize(h, 0)
 	}
-	if err := h.truncate(0); err != nil {
+	if err == nil && out.BackingID != 0 && flags&unix.O_ACCMODE == unix.O_RDWR {
+		// Under passthrough a mapping changes the file unseen, so a whole write saves it now.
+		err = f.changing(h, 0, func() error { return nil })
+	}
+	if err != nil {
 		f.Release(nil, &fuse.ReleaseIn{Fh: out.Fh})
 		return f.status(err)
 	}
-	if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 && dropPrivileges(h.fd) {
+	if flags&unix.O_TRUNC != 0 && in.Mode&fuse.OPEN_KILL_SUIDGID != 0 && dropPrivileges(h.fd) {
 		f.kernel.ExpireAttributes(in.NodeId)
 	}
 	return fuse.OK
@@ -186,12 +190,12 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 		}
 		h.appends = writes(h.flags) && hold.Appends(claims[0].RName)
 	}
-	if attached, err := f.attach(h, st, out); !attached {
-		if err == nil {
+	if result, err := f.attach(op, h, st, out); result != done || err != nil {
+		if result == planChanged {
 			err = f.queueBehindSurvivor(op.node, h.fd, claims)
 		}
 		_ = unix.Close(h.fd)
-		return planChanged, err
+		return result, err
 	}
 	if h.holdsAtOpen {
 		hold.Opened(f.nodes.inode(h.node.file), h.flags)

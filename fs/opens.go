@@ -22,6 +22,8 @@ type opens struct {
 	guard int
 	// guardUID is the user towards whose share of descriptors guard counts.
 	guardUID uint32
+	// original is an O_PATH descriptor of the node's first file, if it has a replacement.
+	original int
 	// lock is the flock on guard, or 0.
 	lock int
 	// These are set once someone else's flock has proved to be no such survivor's.
@@ -64,11 +66,19 @@ func (o *opens) inherit(link *holdOwner, inode uint64) {
 }
 
 // attach adds a handle to its node, and says how the kernel is to serve it. It
-// adds nothing if a survivor may have the file.
-func (f *fileSystem) attach(h *handle, st *unix.Stat_t, out *fuse.OpenOut) (attached bool, err error) {
-	o, passthrough := &h.node.opens, f.noPassthrough() == ""
+// adds nothing if a survivor may have the file, or a whole write is ending.
+func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse.OpenOut) (outcome, error) {
+	o, passthrough := &h.node.opens, f.noPassthrough() == "" && h.write == nil
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if w := h.node.write.Load(); w != nil && w.hasEnded() && len(o.handles) > 0 {
+		h.node.write.Store(nil)
+	} else if w != nil && w.hasEnded() {
+		return nameChanged, nil // the node has been retired since it was checked
+	} else if w != nil && w.closing.Load() {
+		op.awaited = w
+		return writeIsEnding, nil
+	}
 	first := len(o.handles) == 0
 	if first {
 		o.guard, o.guardUID = h.fd, h.uid
@@ -77,7 +87,7 @@ func (f *fileSystem) attach(h *handle, st *unix.Stat_t, out *fuse.OpenOut) (atta
 		// A guard open for writing would pass for a writable mapping.
 		guard, err := unix.Open(dataset.FDPath(h.fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return false, err
+			return done, err
 		}
 		o.guard = guard
 	}
@@ -85,7 +95,7 @@ func (f *fileSystem) attach(h *handle, st *unix.Stat_t, out *fuse.OpenOut) (atta
 		if first && o.guard != h.fd {
 			_ = unix.Close(o.guard)
 		}
-		return false, nil
+		return planChanged, nil
 	}
 	if f.descriptors.add(h.uid, 1); first && o.guard != h.fd {
 		f.descriptors.add(h.uid, 1)
@@ -94,16 +104,24 @@ func (f *fileSystem) attach(h *handle, st *unix.Stat_t, out *fuse.OpenOut) (atta
 		o.backing, _ = f.kernel.OpenBacking(o.guard) // or else it is served the slower way
 	}
 	o.handles = append(o.handles, h)
+	f.joinWrite(h)
 	if h.holdsAtOpen && writes(h.flags) {
 		o.writers++
 	}
 	o.mappable = o.mappable || o.backing != 0 && h.flags&unix.O_ACCMODE == unix.O_RDWR
 	out.BackingID, out.OpenFlags = o.backing, f.openFlags(h, st)
-	return true, nil
+	if h.write != nil {
+		// The daemon must see each close, and each write even if an earlier open chose passthrough.
+		if out.OpenFlags &^= fuse.FOPEN_NOFLUSH; o.backing != 0 {
+			out.OpenFlags |= fuse.FOPEN_DIRECT_IO
+		}
+	}
+	return done, nil
 }
 
-// detach closes a handle.
-func (f *fileSystem) detach(h *handle) {
+// detach closes a handle. It returns a descriptor for the caller to close, or 0.
+// That is left until the hold has gone, since it may free a large file.
+func (f *fileSystem) detach(h *handle) (original int) {
 	o := &h.node.opens
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -120,7 +138,7 @@ func (f *fileSystem) detach(h *handle) {
 		if o.writers == 0 && o.lock == unix.LOCK_EX {
 			o.setLock(unix.LOCK_SH)
 		}
-		return
+		return 0
 	}
 	if o.backing != 0 {
 		f.kernel.CloseBacking(o.backing)
@@ -130,7 +148,11 @@ func (f *fileSystem) detach(h *handle) {
 	}
 	_ = unix.Close(o.guard)
 	f.descriptors.add(o.guardUID, -1)
-	o.lock, o.backing, o.mappable = 0, 0, false
+	if original = o.original; original != 0 {
+		f.nodes.retire(h.node)
+	}
+	o.lock, o.backing, o.mappable, o.original = 0, 0, false, 0
+	return original
 }
 
 // FlushMappings stores the pages that programs have changed through mappings,

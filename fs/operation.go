@@ -36,6 +36,8 @@ type operation struct {
 	willRetry bool
 	// previous is what the thread's last call left for its retry, or nil.
 	previous *pendingRetry
+	// awaited is the write that an outcome of writeIsEnding is about.
+	awaited *wholeWrite
 }
 
 // An outcome is how one attempt at an operation ended.
@@ -50,6 +52,9 @@ const (
 	planChanged
 	// nameChanged means that the kernel must look the name up again.
 	nameChanged
+	// writeIsEnding means that the call was let inside the hold of a whole write,
+	// and must wait while that is committed or undone.
+	writeIsEnding
 )
 
 // run obtains what an operation needs, and acts.
@@ -73,6 +78,10 @@ func (f *fileSystem) run(op *operation) error {
 				return f.askForRetry(op)
 			}
 			op.willRetry = true
+		case writeIsEnding:
+			if err := op.Wait(op.awaited.ended); err != nil {
+				return err
+			}
 		case needsHold:
 			if err := f.obtain(op, request); err != nil {
 				return err

@@ -24,7 +24,7 @@ func (s *Server) Publish(u dataset.User, inode uint64, name string, inPlace bool
 	defer func() { expire() }()
 	return t.use(func(file *dataset.Temp) error {
 		return file.Publish(u, name, inPlace, func(step func() error) (err error) {
-			expire, err = s.files.change(name, func() error {
+			expire, err = s.files.change(name, true, func() error {
 				if err := check(); err != nil {
 					return err
 				}
@@ -39,29 +39,39 @@ func (s *Server) Publish(u dataset.User, inode uint64, name string, inPlace bool
 // the backing directory, and makes the mount show the result. The caller holds
 // the dataset. Every use of that name waits for the step, so it should be quick.
 func (s *Server) Change(name string, step func() error) error {
-	expire, err := s.files.change(name, step)
+	expire, err := s.files.change(name, false, step)
 	expire()
 	return err
 }
 
-func (f *fileSystem) change(name string, step func() error) (expire func(), err error) {
+// change returns a function that tells the kernel. Watchers hear of a new file only
+// if it is complete, which a dataset that a job is about to write is not.
+func (f *fileSystem) change(name string, complete bool, step func() error) (expire func(), err error) {
 	defer f.names.Lock(namelock.Change, func() []string { return []string{name} }).Unlock()
 	t := &target{place: place{base: path.Base(name)}, name: name}
 	if dir, err := f.Store.Stat(path.Dir(name)); err == nil {
 		t.dir = f.nodes.find(&dir)
 	}
 	var old *node
-	if t.st, err = f.Store.Stat(name); err == nil {
+	t.st, err = f.Store.Stat(name)
+	if t.exists = err == nil; t.exists {
 		old = f.nodes.find(&t.st)
 	}
+	if old != nil {
+		if err := old.yieldToJob(); err != nil {
+			return func() {}, err
+		}
+	}
+	var gone bool
 	_ = f.removing(vfile.Caller{}, t, func() error {
 		err = step()
-		if after, err := f.Store.Stat(name); err == nil && idOf(&after) == idOf(&t.st) {
+		after, missing := f.Store.Stat(name)
+		if gone = missing != nil; !gone && idOf(&after) == idOf(&t.st) {
 			return unix.EEXIST // the step has left the file in its place
 		}
 		return nil
 	})
-	at := t.place
+	at, news := t.place, err == nil && (t.exists || complete)
 	return func() {
 		if at.dir != nil {
 			f.kernel.ExpireAttributes(at.dir.id)
@@ -71,6 +81,10 @@ func (f *fileSystem) change(name string, step func() error) (expire func(), err 
 		}
 		if old != nil && at.dir != nil {
 			f.kernel.ExpireEntry(at.dir.id, at.base)
+		}
+		// No one can be watching a directory that the kernel does not know.
+		if news && at.dir != nil {
+			f.announcer.announce(name, gone)
 		}
 	}, err
 }

@@ -69,7 +69,11 @@ func (v *openVictims) close() {
 
 // prepare is done once a target, whose directory dir has open, may lose its name.
 // It may not while a survivor of an earlier daemon has it open.
-func (f *fileSystem) prepare(victims *openVictims, dir int, t *target) (outcome, error) {
+func (f *fileSystem) prepare(op *operation, victims *openVictims, dir int, t *target) (outcome, error) {
+	n := f.nodes.find(&t.st)
+	if result, err := f.beforeNameChange(op, n); result != done || err != nil {
+		return result, err
+	}
 	if t.is(unix.S_IFLNK) {
 		f.nodes.keepTarget(dir, t)
 	}
@@ -81,7 +85,7 @@ func (f *fileSystem) prepare(victims *openVictims, dir int, t *target) (outcome,
 		return done, nil //nolint:nilerr // a file need not be readable to be removed
 	}
 	*victims = append(*victims, fd)
-	return f.checkSurvivor(f.nodes.find(&t.st), fd, f.claim(nil, t.name, idOf(&t.st), links(&t.st), enq.Exclusive))
+	return f.checkSurvivor(n, fd, f.claim(nil, t.name, idOf(&t.st), links(&t.st), enq.Exclusive))
 }
 
 // removing runs a system call that takes the name from whatever is at a target.
@@ -114,19 +118,18 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 	var victims openVictims
 	defer victims.close()
 	t := &target{place: at}
-	return f.run(&operation{
-		call: c, at: at, access: namelock.Change, waitsAt: []*node{at.dir},
-		plan: func() (locks.Request, error) { return f.survey(t) },
-		act: func() (result outcome, err error) {
-			err = f.inDirectory(at, func(dir int) (err error) {
-				if result, err = f.prepare(&victims, dir, t); result != done {
-					return err
-				}
-				return f.removing(c.caller, t, func() error { return unix.Unlinkat(dir, base, flags) })
-			})
-			return result, err
-		},
-	})
+	op := &operation{call: c, at: at, access: namelock.Change, waitsAt: []*node{at.dir}}
+	op.plan = func() (locks.Request, error) { return f.survey(t) }
+	op.act = func() (result outcome, err error) {
+		err = f.inDirectory(at, func(dir int) (err error) {
+			if result, err = f.prepare(op, &victims, dir, t); result != done || err != nil {
+				return err
+			}
+			return f.removing(c.caller, t, func() error { return unix.Unlinkat(dir, base, flags) })
+		})
+		return result, err
+	}
+	return f.run(op)
 }
 
 func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldBase, newBase string) fuse.Status {
@@ -159,13 +162,13 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 		}
 		err = f.inDirectory(from.place, func(fromDir int) error {
 			return f.inDirectory(to.place, func(toDir int) (err error) {
-				if result, err = f.prepare(&victims, fromDir, from); result == done {
-					result, err = f.prepare(&victims, toDir, to)
+				if result, err = f.prepare(op, &victims, fromDir, from); result == done && err == nil {
+					result, err = f.prepare(op, &victims, toDir, to)
 				}
-				if result != done {
+				if result != done || err != nil {
 					return err
 				}
-				return f.move(op.caller, from, to, flags, func() error { return unix.Renameat2(fromDir, oldBase, toDir, newBase, flags) })
+				return f.move(op.caller, fromDir, from, toDir, to, flags)
 			})
 		})
 		return result, err
@@ -173,9 +176,17 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 	return f.status(f.run(op))
 }
 
-// move runs a rename, and makes the nodes and holds follow it.
-func (f *fileSystem) move(by vfile.Caller, from, to *target, flags uint, rename func() error) error {
+// move renames a target, and makes the nodes, the holds and the journal follow it.
+// fromDir and toDir have the targets' directories open.
+func (f *fileSystem) move(by vfile.Caller, fromDir int, from *target, toDir int, to *target, flags uint) error {
 	exchange := flags&unix.RENAME_EXCHANGE != 0
+	rename := func() error {
+		call := func() error { return unix.Renameat2(fromDir, from.base, toDir, to.base, flags) }
+		if f.Writes == nil || !from.is(unix.S_IFDIR) && !to.is(unix.S_IFDIR) {
+			return call()
+		}
+		return f.Writes.RenameDirectory(from.name, to.name, exchange, call)
+	}
 	if !exchange {
 		if err := f.removing(by, to, rename); err != nil {
 			return err

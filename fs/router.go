@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/vfile"
 )
 
 // router sends the requests that control files support to the controlFS. Any
@@ -30,7 +31,29 @@ func (r *router) Lookup(interrupted <-chan struct{}, in *fuse.InHeader, base str
 	case in.NodeId == fuse.FUSE_ROOT_ID && base == ctl.Dir:
 		return r.status(r.control.lookUp(callerOf(in), nil, out))
 	}
+	if change := r.announcer.madeBy(in.Pid); change != nil && change.removed {
+		r.control.enterDummy(in, out)
+		return fuse.OK
+	} else if change != nil {
+		return fuse.ENOENT
+	}
 	return r.fileSystem.Lookup(interrupted, in, base, out)
+}
+
+func (r *router) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base string, out *fuse.CreateOut) fuse.Status {
+	if r.announcer.madeBy(in.Pid) == nil {
+		return r.fileSystem.Create(interrupted, in, base, out)
+	}
+	r.control.enterDummy(&in.InHeader, &out.EntryOut)
+	out.Fh, out.OpenFlags = r.control.files.add(&controlFile{file: vfile.Snapshot(nil)}), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	return fuse.OK
+}
+
+func (r *router) Unlink(interrupted <-chan struct{}, in *fuse.InHeader, base string) fuse.Status {
+	if r.announcer.madeBy(in.Pid) != nil {
+		return fuse.OK
+	}
+	return r.fileSystem.Unlink(interrupted, in, base)
 }
 
 func (r *router) Forget(id, lookups uint64) {

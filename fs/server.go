@@ -16,6 +16,7 @@ import (
 	"dsfs/internal/proc"
 	"dsfs/internal/retry"
 	"dsfs/internal/vfile"
+	"dsfs/internal/whole"
 )
 
 // Options configure a Server.
@@ -23,9 +24,15 @@ type Options struct {
 	Store *dataset.Store
 	Locks *locks.Service
 	Log   *slog.Logger
+	// Writes journals the writes under whole and upload rules.
+	Writes *whole.Journal
+	// Mountpoint is where the mount is. Without it, watchers do not hear of the
+	// daemon's own changes.
+	Mountpoint string
 	// NoPassthrough makes all reads and writes go through the daemon.
 	NoPassthrough bool
-	// NonblockFails makes an open with O_NONBLOCK fail instead of waiting.
+	// NonblockFails makes an open with O_NONBLOCK fail instead of waiting, whatever
+	// the settings of Locks say.
 	NonblockFails bool
 	// Shared says that other hosts change the backing directory. The kernel then
 	// caches nothing, and every transfer first checks that its hold stands.
@@ -60,6 +67,8 @@ type fileSystem struct {
 	retries     retry.Table[*pendingRetry]
 	rewrites    rewrites
 	mappings    mappings
+	writes      wholeWrites
+	announcer   announcer
 }
 
 // New returns a server for a connection to the mount with the given device number.
@@ -117,6 +126,7 @@ func (s *Server) Serve(control vfile.Tree, ready func()) error {
 	if f.NoPassthrough || !f.hosts.alone() {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
+	f.announcer.start(f.Mountpoint, f.device)
 	routes := &router{fileSystem: f, control: newControlFS(f, control)}
 	return f.kernel.Serve(&dispatcher{f: f, ready: ready, protocol: fuse.NewProtocolServer(routes, opts)})
 }

@@ -25,12 +25,12 @@ func (s *Server) Settle() {
 
 // SettleFiles is Settle for the control files, and for the files with these
 // inode numbers. It has more patience, and no other file can delay it.
-func (s *Server) SettleFiles(inodes []uint64) {
-	nodes := s.files.nodes
-	s.files.settle(closePatience, func(h *fusedev.Header) bool {
-		n, err := nodes.get(h.Node)
-		// A node that the kernel has forgotten may be one of them.
-		return err != nil || slices.Contains(inodes, nodes.inode(n.file))
+func (s *Server) SettleFiles(inodes []uint64) { s.files.settleFiles(inodes) }
+
+func (f *fileSystem) settleFiles(inodes []uint64) {
+	f.settle(closePatience, func(h *fusedev.Header) bool {
+		n, err := f.nodes.get(h.Node)
+		return err != nil || slices.Contains(inodes, f.nodes.inode(n.file)) // it fails for a control file
 	})
 }
 

@@ -15,7 +15,7 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 		if err != nil {
 			return err
 		}
-		return h.truncate(size)
+		return f.resize(h, size)
 	}
 	op, err := f.onNode(c, in.NodeId)
 	if err != nil {
@@ -31,6 +31,7 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 	// Cutting a large file is slow, so it is done once the name is unlocked.
 	h := handle{node: op.node}
 	op.act = func() (outcome, error) {
+		h.write = nil
 		var st unix.Stat_t
 		fd, result, err := f.openNode(op, unix.O_WRONLY, &st)
 		if fd < 0 {
@@ -39,6 +40,12 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 		if result, err := f.checkSurvivor(op.node, fd, f.claimNode(op, enq.Exclusive)); result != done {
 			_ = unix.Close(fd)
 			return result, err
+		}
+		if w := op.node.write.Load(); w != nil && !w.hasEnded() {
+			if op.awaited, h.write = w, w; w.closing.Load() {
+				_ = unix.Close(fd)
+				return writeIsEnding, nil
+			}
 		}
 		h.fd = fd
 		op.hold.transferTo(&h.hold)
@@ -52,5 +59,24 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 	defer f.kernel.ExpireAttributes(in.NodeId)
 	defer op.node.truncatedBy(c.caller.TID)
 	defer unix.Close(h.fd)
-	return h.truncate(size)
+	return f.resize(&h, size)
+}
+
+// resize sets the size of an open file.
+func (f *fileSystem) resize(h *handle, size int64) error {
+	if err := h.hold.check(); err != nil {
+		return err
+	}
+	if h.appends {
+		if size == 0 { // O_TRUNC, or its like in 'sort -o'
+			return nil
+		}
+		return unix.EPERM // the program means an offset in its own output
+	}
+	if h.write != nil && size == 0 {
+		if err := f.emptyByReplacing(h); err != nil {
+			return err
+		}
+	}
+	return f.changing(h, size, func() error { return unix.Ftruncate(h.fd, size) })
 }

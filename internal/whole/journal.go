@@ -25,6 +25,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"dsfs/internal/history"
 	"dsfs/internal/store"
 )
@@ -87,10 +89,9 @@ func (j *Journal) track(w *Write, active bool) {
 	}
 }
 
-// RenameDirectory runs rename, which moves a directory and makes that durable if
-// asked to. It keeps the intents of the writes beneath the directory true. The
-// caller lets no write begin there meanwhile.
-func (j *Journal) RenameDirectory(from, to string, exchange bool, rename func(durably bool) error) error {
+// RenameDirectory runs rename, which moves a directory, and keeps the intents of
+// the writes beneath it true. The caller lets no write begin there meanwhile.
+func (j *Journal) RenameDirectory(from, to string, exchange bool, rename func() error) error {
 	j.mu.Lock()
 	moves := map[*Write]string{}
 	for w := range j.writes {
@@ -108,7 +109,11 @@ func (j *Journal) RenameDirectory(from, to string, exchange bool, rename func(du
 		err = errors.Join(err, w.setNames(w.name, name))
 	}
 	if err == nil {
-		err = rename(len(moves) > 0)
+		err = rename()
+	}
+	if err == nil && len(moves) > 0 && errors.Join(j.syncParent(from), j.syncParent(to)) != nil {
+		j.setName(moves) // the intents keep both names, since a crash could still take the rename back
+		return nil
 	}
 	for w := range moves {
 		name := w.name
@@ -120,6 +125,23 @@ func (j *Journal) RenameDirectory(from, to string, exchange bool, rename func(du
 		}
 	}
 	return err
+}
+
+func (j *Journal) setName(names map[*Write]string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for w, name := range names {
+		w.name = name
+	}
+}
+
+func (j *Journal) syncParent(name string) error {
+	dir, err := j.store.OpenAt(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return store.SyncParent(j.store, dir)
 }
 
 // Report logs that a write was undone, and records it in the history.
