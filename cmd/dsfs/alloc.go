@@ -38,14 +38,14 @@ With --gdg, PATH is a directory of generations that jobs name as 'PATH(0)',
 		Setup: func(flags *pflag.FlagSet) cli.Action {
 			var def catalog.Definition
 			var rdw string
-			flags.Func("recfm", "the `FORMAT`: text for lines, f, fb or fba for fixed records, v, vb or vba for variable ones, or u for none", func(name string) (err error) {
+			flags.Func("recfm", "`FORMAT` is text for lines; f, fb or fba for fixed records; v, vb or vba for variable ones; or u for none", func(name string) (err error) {
 				def.Format.RecFM, err = record.ParseRecFM(name)
 				return err
 			})
 			flags.IntVar(&def.Format.LRecL, "lrecl", 0, "fixed records have `N` bytes; a descriptor word gives at most N")
 			cli.ChoiceVar(flags, &rdw, "rdw", []string{"zos", "gnucobol"}, "a descriptor word's length counts the word itself, or does not")
 			flags.BoolVar(&def.Format.BDW, "bdw", false, "variable records come in blocks, each after a block descriptor word")
-			flags.Func("codepage", "the characters are in code `PAGE` "+strings.Join(record.CodePages(), ", "), func(name string) (err error) {
+			flags.Func("codepage", "the code `PAGE` of the characters: "+strings.Join(record.CodePages(), ", "), func(name string) (err error) {
 				def.Format.CodePage, err = record.ParseCodePage(name)
 				return err
 			})

@@ -69,7 +69,7 @@ func (o Options) hold(call vfile.Call, inode uint64, names []string, flags int) 
 	if names = slices.DeleteFunc(names, o.Locks.Exempt); len(names) == 0 {
 		return nil, nil
 	}
-	r := locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Writes: writes(flags)}
+	r := locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Writes: writes(flags), Nonblock: flags&syscall.O_NONBLOCK != 0}
 	for _, name := range names {
 		r.Claims = o.Locks.Claims(r.Claims, o.Files.File(name), mode)
 	}

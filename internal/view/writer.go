@@ -21,11 +21,14 @@ type textWriter struct {
 	// next is the offset of the next write, or -1 if the dataset must be emptied
 	// first. It is guarded by the draft's mu.
 	next int64
+	// old reads the text that was there, for an open with O_RDWR. It is guarded by
+	// the draft's mu, and nil until the first read.
+	old *textReader
 }
 
 var (
 	errOutOfOrder = fault.New(syscall.ESPIPE, "text can only be rewritten from its start or appended to, in order; open it with O_TRUNC or O_APPEND")
-	errReadBack   = fault.New(syscall.EBADF, "text cannot be read through a descriptor that is open for writing; open it again to read")
+	errReadBack   = fault.New(syscall.EBADF, "text that is being written cannot be read back; close it, and open it again")
 )
 
 func (t *textTree) openWriter(c vfile.Caller, name string, hold *locks.Hold, flags int) (*textWriter, error) {
@@ -85,8 +88,20 @@ func (w *textWriter) Flush(call vfile.Call) error {
 	return w.draft.flush(w.hold, proc.ReadEnding(call.Caller().TID))
 }
 
-func (w *textWriter) Read(vfile.Call, []byte, int64) (int, error) {
-	return 0, w.draft.tree.logged("a dataset cannot be read as text", w.draft.name, errReadBack)
+// Read lets a program read the text before it rewrites it.
+func (w *textWriter) Read(call vfile.Call, p []byte, off int64) (n int, err error) {
+	d := w.draft
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.emptied || d.encoder != nil {
+		err = errReadBack
+	} else if w.old == nil {
+		w.old, err = d.tree.newReader(d.name, d.file, w.hold)
+	}
+	if err != nil {
+		return 0, d.tree.logged(cannotRead, d.name, err)
+	}
+	return w.old.Read(call, p, off)
 }
 
 func (*textWriter) Write(vfile.Call, []byte) error { return syscall.EINVAL }
