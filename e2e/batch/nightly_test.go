@@ -48,6 +48,7 @@ func same(t *testing.T, want, got, what string) {
 func TestTheNightlyExample(t *testing.T) {
 	m := rig.New(t)
 	m.Run(example("setup.sh")).OK()
+	assert.Equal(t, "HEADER MONDAY       00000003-00000000003", m.Sh("head -c 40 monday | iconv -f IBM037").OK())
 	reader := m.Start(example("reader.sh"), "0.01")
 	for range 4 {
 		m.Run(example("nightly.sh")).OK()

@@ -1,0 +1,26 @@
+#!/bin/sh
+# The steps of nightly.sh.
+set -eu
+
+# Two days from the mainframe are read as one file, and must be whole records.
+dsfs run --name COLLECT --check \
+	--dd DAYS:shr=monday --dd DAYS:shr=tuesday \
+	--dd OUT:old,keep,restore=collected \
+	-- sh -c 'cat "$DD_DAYS" >"$DD_OUT"'
+
+# Those records are EBCDIC and have no line ends, but .ctl/text/ shows them as
+# lines. Each day's header is dropped, and the local transactions are sorted in.
+dsfs run --name SORT --shr collected --shr transactions --old sorted -- sh -ec '
+	grep -v ^HEADER .ctl/text/collected >sorted
+	LC_ALL=C sort -o sorted sorted .ctl/text/transactions'
+
+# The master and the new report both change, or neither does.
+dsfs run --name POST --check \
+	--dd MASTER:old,keep,restore=master \
+	--dd TRANS:shr=sorted \
+	--dd 'REPORT:new,catlg,delete=reports(+1)' --dcb REPORT:fb,32 \
+	-- ./post
+
+# The report is cut at its 32-byte records, and converted in parallel.
+dsfs run --name EXPORT --dd 'REPORT:shr=reports(0)' --old balances.csv \
+	-- sh -c 'dsfs map --split 16K --out balances.csv "$DD_REPORT" -- "$0"' "$(dirname "$0")/tocsv.sh"
