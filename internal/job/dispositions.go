@@ -58,12 +58,7 @@ func (j *job) dispose(outcome store.Outcome) error {
 	if j.allocation != nil && outcome == store.Abnormal && len(j.allocation.Datasets()) > 0 {
 		j.m.endSteps(j.session)
 	}
-	if len(j.exclusive) > 0 && !j.spec.Deferred {
-		j.m.Files.Settle() // a write through .ctl/text/ takes effect at its close
-	}
-	if files, ok := j.m.Files.(interface{ AwaitWrites(names []string) }); ok && len(j.exclusive) > 0 {
-		files.AwaitWrites(j.exclusive)
-	}
+	j.awaitWrites()
 	err := j.hold.Check()
 	if err == nil && j.allocation != nil {
 		if err = j.allocation.End(outcome); err != nil {
@@ -74,6 +69,18 @@ func (j *job) dispose(outcome store.Outcome) error {
 		err = j.rollOff()
 	}
 	return err
+}
+
+// awaitWrites returns once what the job's members wrote and closed has been
+// committed or undone. The kernel reports a close after the process has gone.
+func (j *job) awaitWrites() {
+	if len(j.exclusive) == 0 {
+		return
+	}
+	if !j.spec.Deferred {
+		j.m.Files.Settle() // a write through .ctl/text/ takes effect at its close
+	}
+	j.m.Files.AwaitWrites(j.exclusive)
 }
 
 // persist keeps the holds of a job that is stuck in the journal until it is out.

@@ -26,6 +26,9 @@ type Files interface {
 	File(name string) locks.File
 	// Settle returns once the closes that have been made so far have taken effect.
 	Settle()
+	// AwaitWrites returns once the whole-file writes to these datasets, or beneath
+	// them, whose writers have closed or died are committed or undone.
+	AwaitWrites(names []string)
 	// Publish names a temporary file, unless check fails at the last moment.
 	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
 }
