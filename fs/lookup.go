@@ -133,6 +133,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 	if pending := f.retries.Peek(int(in.Pid)); pending != nil && pending.op.via == base {
 		pending.walked.Store(true)
 	}
+	f.settleWrite(f.writes.latestAt(at))
 	err = f.usingPlace(at, func(dir int) error {
 		f.hosts.beforeLookup(dir, base)
 		return f.lookUp(dir, at, int(in.Pid), out)
@@ -158,7 +159,7 @@ func (f *fileSystem) enter(at place, st *unix.Stat_t, tid int, out *fuse.EntryOu
 	if idOf(st) == f.stateDir {
 		return nil, unix.ENOENT
 	}
-	n, cacheable, err := f.nodes.enter(at, st, tid, !f.hosts.alone())
+	n, cacheable, err := f.nodes.enter(at, st, tid, !f.hosts.alone() || f.isWhole(at))
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +169,7 @@ func (f *fileSystem) enter(at place, st *unix.Stat_t, tid int, out *fuse.EntryOu
 		cacheable = false
 	}
 	out.NodeId, out.Attr = n.id, f.nodes.describe(n, st)
-	out.SetAttrTimeout(f.attrLife())
+	out.SetAttrTimeout(f.nodeAttrLife(n))
 	if cacheable {
 		out.SetEntryTimeout(cacheLife)
 	}
