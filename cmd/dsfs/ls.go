@@ -36,7 +36,7 @@ is ? and standard error says where it goes wrong.`,
 			asJSON := flags.Bool("json", false, "print the rows as a JSON array")
 			mount := ctl.MountFlag(flags)
 			return func(_ context.Context, args cli.Args) error {
-				m, err := ctl.Inspect(*mount, args.All()...)
+				m, err := ctl.Find(*mount, args.All()...)
 				if err != nil {
 					return err
 				}

@@ -189,6 +189,29 @@ func TestTheViewOfAnExemptDataset(t *testing.T) {
 	holder.Release()
 }
 
+func TestTheViewOnOtherMounts(t *testing.T) {
+	for name, opts := range map[string]rig.Options{"root": {}, "unprivileged": {UID: rig.Nobody}} {
+		t.Run(name, func(t *testing.T) {
+			m := opts.Mount(t)
+			m.AllowLog("the dataset stays as it was")
+			m.Sh("dsfs rule add whole cards").OK()
+			cards(m)
+			m.Sh("echo A >.ctl/text/cards; echo B >>.ctl/text/cards; printf '%-8s' C | iconv -t IBM037 >>cards").OK()
+			m.Sh("{ echo D; echo €; } >.ctl/text/cards").Exits(1)
+			assert.Equal(t, "A\nB\nC\n", m.Read(".ctl/text/cards"))
+		})
+	}
+}
+
+func TestWritersOfTextLoseNoRecord(t *testing.T) {
+	m := rig.New(t)
+	m.Sh(`dsfs alloc d --recfm vb --bdw --codepage 037; V=.ctl/text/d
+		for w in a b c; do for i in $(seq 15); do echo $w$i >>$V; done & done
+		for i in $(seq 10); do sort -o $V $V; done
+		wait`).OK()
+	assert.Equal(t, "45\n", m.Sh("sort -u .ctl/text/d | wc -l").OK())
+}
+
 func TestTheViewHasTheCallersRights(t *testing.T) {
 	m := rig.New(t, "--allow-other")
 	stored := cards(m)

@@ -47,14 +47,14 @@ func (t *concatTree) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 	if err != nil {
 		return info, err
 	}
-	info = vfile.Info{Mode: 0o444, UID: c.UID, GID: c.GID, ModTime: time.Unix(0, 0)}
+	info = vfile.Info{Mode: 0o444, UID: c.UID, GID: c.GID, ModTime: time.Unix(0, 0), Inode: identity}
 	err = c.User().Do(func() error {
 		for _, part := range parts {
 			st, err := t.Store.Stat(string(part.Name))
 			if err != nil {
 				return err
 			}
-			info.Size, info.Inode = info.Size+sizeOf(part, st.Size), st.Ino
+			info.Size += sizeOf(part, st.Size)
 			if modified := time.Unix(st.Mtim.Unix()); modified.After(info.ModTime) {
 				info.ModTime = modified
 			}
@@ -84,11 +84,7 @@ func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File
 	} else if writes(flags) {
 		return nil, syscall.EROFS
 	}
-	info, err := t.Stat(call.Caller(), path)
-	if err != nil {
-		return nil, err
-	}
-	return t.openConcatenation(call, info.Number([]string{ctl.ConcatDir, path[0]}), parts, flags)
+	return t.openConcatenation(call, []string{ctl.ConcatDir, path[0]}, parts, flags)
 }
 
 // A definition is an open of ctl.ConcatNew. Its first read defines a

@@ -35,13 +35,13 @@ type placedPart struct {
 	start, end int64
 }
 
-func (o Options) openConcatenation(call vfile.Call, inode uint64, parts []ctl.Part, flags int) (vfile.File, error) {
+func (o Options) openConcatenation(call vfile.Call, path []string, parts []ctl.Part, flags int) (vfile.File, error) {
 	var names []string
 	for _, part := range parts {
 		names = append(names, string(part.Name))
 	}
 	slices.Sort(names)
-	hold, err := o.hold(call, inode, slices.Compact(names), flags)
+	hold, err := o.hold(call, path, slices.Compact(names), flags)
 	if err != nil {
 		return nil, err
 	}

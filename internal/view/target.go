@@ -23,7 +23,7 @@ type target struct {
 }
 
 // begin journals the write, unless that has been done.
-func (t *target) begin(hold *locks.Hold) (err error) {
+func (t *target) begin(hold *locks.Hold) error {
 	if err := hold.Check(); err != nil || t.change != nil {
 		return err
 	}
@@ -35,18 +35,19 @@ func (t *target) begin(hold *locks.Hold) (err error) {
 	if err != nil {
 		return err
 	}
-	st, err := t.Store.Stat(name)
-	if err != nil || own != (fileID{st.Dev, st.Ino}) {
-		return errMoved
-	}
-	if t.change, err = t.Writes.Begin(name, int(t.file.Fd()), t.writer, hold.Check); err != nil {
+	// Change keeps the name from moving until the journal has it.
+	return t.Files.Change(name, func() error {
+		st, err := t.Store.Stat(name)
+		if err != nil || own != (fileID{st.Dev, st.Ino}) {
+			return errMoved
+		}
+		t.change, err = t.Writes.Begin(name, int(t.file.Fd()), t.writer, hold.Check)
+		if err == nil && t.writer.UID != 0 && st.Mode&(syscall.S_ISUID|syscall.S_ISGID) != 0 {
+			// A write drops these bits unless it is root's, and the daemon may be root.
+			_ = t.file.Chown(-1, -1)
+		}
 		return err
-	}
-	if t.writer.UID != 0 && st.Mode&(syscall.S_ISUID|syscall.S_ISGID) != 0 {
-		// A write drops these, unless it is root's, as the daemon's may be.
-		_ = t.file.Chown(-1, -1)
-	}
-	return nil
+	})
 }
 
 // empty removes the content. If it can, it moves the file aside and goes on with

@@ -57,7 +57,8 @@ func (t *textTree) Stat(c vfile.Caller, names []string) (vfile.Info, error) {
 	switch {
 	case err != nil:
 	case info.Mode.IsRegular():
-		if info.Size = 0; t.Store.MayHold(c.User(), path.Join(names...), true) == nil {
+		info.Size, info.Inode = 0, identity
+		if t.Store.MayHold(c.User(), path.Join(names...), true) == nil {
 			info.Mode |= 0o222
 		}
 	case info.Mode.Type() == fs.ModeSymlink:
@@ -80,13 +81,8 @@ func (t *textTree) linkTarget(dir, target string) (string, error) {
 }
 
 func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File, error) {
-	// The inode number is that of before the wait, as the kernel has it.
-	info, err := t.peek.Stat(call.Caller(), names)
-	if err != nil {
-		return nil, err
-	}
 	name := path.Join(names...)
-	hold, err := t.hold(call, info.Number(slices.Concat([]string{TextDir}, names)), []string{name}, flags)
+	hold, err := t.hold(call, slices.Concat([]string{TextDir}, names), []string{name}, flags)
 	if err != nil {
 		return nil, err
 	}

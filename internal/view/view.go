@@ -51,11 +51,15 @@ var (
 	errShrank = fault.New(syscall.EIO, "it was cut short while the view was open")
 )
 
+// identity is the Inode of every view. A view stays the same file however its
+// datasets are replaced, so that a hold can be matched to a descriptor by its number.
+const identity = 1
+
 func writes(flags int) bool { return flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY }
 
-// hold waits for the enqueues of an open of the view with that inode number.
+// hold waits for the enqueues of an open of the view at a path below .ctl/.
 // The hold is nil if all the datasets are exempt.
-func (o Options) hold(call vfile.Call, inode uint64, names []string, flags int) (*locks.Hold, error) {
+func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.Hold, error) {
 	mode, user := enq.Shared, call.Caller().User()
 	if writes(flags) {
 		mode = enq.Exclusive
@@ -80,7 +84,7 @@ func (o Options) hold(call vfile.Call, inode uint64, names []string, flags int) 
 		}
 		found, err := o.queueSurvivor(names, mode)
 		if err == nil && !found {
-			hold.Opened(inode, flags)
+			hold.Opened(vfile.Info{Inode: identity}.Number(path), flags)
 			return hold, nil
 		}
 		if hold.Release(); err != nil {
