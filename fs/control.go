@@ -146,6 +146,8 @@ func (c *controlFS) anyOpen(n *controlNode) vfile.Stater {
 func controlLife(info vfile.Info) time.Duration {
 	if info.Static {
 		return time.Hour
+	} else if info.Cached { // or else the kernel would ask for them before each read
+		return time.Second
 	}
 	return 0
 }
@@ -188,6 +190,13 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 	open.file = file
 	c.f.descriptors.add(open.uid, open.descriptors)
 	out.Fh, out.OpenFlags = c.files.add(open), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	c.mu.Lock()
+	cached := n.info.Cached
+	c.mu.Unlock()
+	if cached && c.f.hosts.alone() { // in a sysplex, each read must check the hold
+		out.OpenFlags &^= fuse.FOPEN_DIRECT_IO
+		c.f.kernel.ExpireAttributes(n.id)
+	}
 	if _, ok := file.(vfile.Stream); ok {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}

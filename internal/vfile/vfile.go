@@ -62,6 +62,9 @@ type Info struct {
 	// Static lets the kernel remember the file, and share it among opens: it
 	// is always there, the same for all, and no write to it blocks.
 	Static bool
+	// Cached lets the kernel read ahead and keep the content while the file is open.
+	// The file must be read-only, and Size must be true.
+	Cached bool
 }
 
 // Inode returns the inode number of the file at a path below .ctl/.
