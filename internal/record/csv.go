@@ -2,8 +2,8 @@ package record
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
 	"strings"
 )
 
@@ -12,24 +12,29 @@ import (
 const MaxQuoted = 64 << 20
 
 const (
-	byteOrderMark = "\xef\xbb\xbf"
-	anySeparator  = ",;\t|"
+	byteOrderMark  = "\xef\xbb\xbf"
+	anySeparator   = ",;\t|"
+	rareSeparators = " :^~\x01\x1f"
 )
 
-// rows are CSV rows. A quote opens a quoted field only at the start of a
-// field, and is otherwise data. Empty lines are not counted as rows.
+// rows are CSV rows. Empty lines are not counted as rows.
 type rows struct {
-	in *window
+	in     *window
+	escape Escape
 	// start is past any byte-order mark.
 	start      int64
 	separators string
+	// sawFirstRow says that the input goes on past the row that gave the separators.
+	sawFirstRow bool
+	// sawSeparator says that this row has any.
+	sawSeparator bool
 }
 
-func newRows(in *window) (*rows, error) {
+func newRows(in *window, escape Escape) (*rows, error) {
 	if in.has(0, "\xff\xfe") || in.has(0, "\xfe\xff") {
 		return nil, errors.New("it is UTF-16, which cannot be cut into rows; convert it with 'iconv -f UTF-16 -t UTF-8'")
 	}
-	r := &rows{in: in, separators: anySeparator}
+	r := &rows{in: in, escape: escape, separators: anySeparator}
 	if in.has(0, byteOrderMark) {
 		r.start = int64(len(byteOrderMark))
 	}
@@ -39,14 +44,15 @@ func newRows(in *window) (*rows, error) {
 // narrowSeparators keeps the separators that the first row uses, if it uses
 // any, so that ;" in a file of commas does not open a field.
 func (r *rows) narrowSeparators() error {
-	used := ""
-	for pos := r.pastEmpty(0); ; {
+	pos := r.pastEmpty(0)
+	used := r.rareSeparator(pos)
+	r.separators, r.sawSeparator = r.separators+used, true
+	for {
 		at, c := r.find(pos, anySeparator+"\"\n")
 		switch c {
 		case 0, '\n':
-			if used != "" {
-				r.separators = used
-			}
+			r.separators, r.sawFirstRow = cmp.Or(used, r.separators), c != 0 && !r.in.starved
+			r.sawSeparator = used != ""
 			return nil
 		case '"':
 			var err error
@@ -59,6 +65,19 @@ func (r *rows) narrowSeparators() error {
 			}
 		}
 	}
+}
+
+// rareSeparator returns the character between the first row's first two fields,
+// if both are quoted and it is one of rareSeparators.
+func (r *rows) rareSeparator(row int64) string {
+	if r.byteAt(row) != '"' {
+		return ""
+	}
+	end := r.readQuoted(row, r.escape).end
+	if c := r.byteAt(end); end != 0 && strings.IndexByte(rareSeparators, c) >= 0 && r.byteAt(end+1) == '"' {
+		return string(c)
+	}
+	return ""
 }
 
 func (r *rows) reach(from, target int64) (int64, error) {
@@ -88,6 +107,10 @@ func (r *rows) skip(from, n int64) (end, count int64, err error) {
 func (r *rows) rowEnd(pos int64) (int64, error) {
 	for {
 		at, c := r.find(pos, "\"\n")
+		if c == '\n' && r.escape == Backslash && (r.escaped(at) || r.byteAt(at-1) == '\r' && r.escaped(at-1)) {
+			pos = at + 1
+			continue
+		}
 		if c != '"' {
 			return min(at+1, r.in.size), nil
 		}
@@ -96,36 +119,6 @@ func (r *rows) rowEnd(pos int64) (int64, error) {
 			return 0, err
 		}
 	}
-}
-
-// pastQuote returns the offset after the quote at open or, if that starts a
-// field, after the quote that closes it.
-func (r *rows) pastQuote(open int64) (int64, error) {
-	if open > r.start {
-		before := r.in.at(open-1, 1)
-		if len(before) == 0 || before[0] != '\n' && strings.IndexByte(r.separators, before[0]) < 0 {
-			return open + 1, nil
-		}
-	}
-	limit := min(open+MaxQuoted, r.in.size)
-	for pos := open + 1; ; pos += 2 {
-		if pos = r.in.index(pos, limit, '"'); pos == limit {
-			return 0, r.unterminated(open, limit)
-		}
-		if !r.in.has(pos+1, `"`) {
-			return pos + 1, nil
-		}
-	}
-}
-
-func (r *rows) unterminated(open, limit int64) error {
-	line, _ := Count(r.in.r, open+1, Format{})
-	where := "the end of the file"
-	if limit < r.in.size {
-		where = fmt.Sprintf("the limit of %d MiB for a field", MaxQuoted>>20)
-	}
-	return fmt.Errorf("line %d, offset %d: a quoted field is not closed before %s; close the quote, or double it if it is data",
-		line, open, where)
 }
 
 // pastEmpty returns the start of the first line from pos that is not empty.

@@ -31,25 +31,42 @@ type Splitter struct {
 	pos    int64
 }
 
-// NewSplitter returns a Splitter for the first size bytes of r. It fails if
-// they plainly do not have format f, as when the last fixed record is short.
+// A Syntax is all that decides where records end.
+type Syntax struct {
+	Format
+	// Escape applies to CSV.
+	Escape Escape
+}
+
+// NewSplitter is Syntax.NewSplitter for a format alone.
 func NewSplitter(r io.ReaderAt, size int64, f Format) (*Splitter, error) {
+	return Syntax{Format: f}.NewSplitter(r, size)
+}
+
+// NewSplitter returns a Splitter for the first size bytes of r. It fails if
+// they plainly do not have the format, as when the last fixed record is short.
+func (x Syntax) NewSplitter(r io.ReaderAt, size int64) (*Splitter, error) {
+	return x.newSplitter(&window{r: r, size: size})
+}
+
+func (x Syntax) newSplitter(in *window) (*Splitter, error) {
+	f := x.Format
 	if err := f.Check(); err != nil {
 		return nil, err
 	}
-	s := &Splitter{in: &window{r: r, size: size}}
+	s := &Splitter{in: in}
 	var err error
 	switch {
 	case f.Fixed():
-		s.layout, err = newFixed(size, int64(f.LRecL))
+		s.layout, err = newFixed(in.size, int64(f.LRecL))
 	case f.Variable():
 		s.layout = newVariable(s.in, f)
 	case f.RecFM == CSV:
-		s.layout, err = newRows(s.in)
+		s.layout, err = newRows(s.in, x.Escape)
 	case f.RecFM == U:
 		err = errors.New("recfm u has no records; give the file a record format with 'dsfs alloc'")
 	default:
-		s.layout = lines{s.in}
+		s.layout = newLines(s.in, f.CodePage)
 	}
 	if err := cmp.Or(s.in.err, err); err != nil {
 		return nil, err
@@ -73,6 +90,9 @@ func (s *Splitter) Take(n int64) (Range, error) {
 	return s.advance(end, err)
 }
 
+// SkipTo goes on from a boundary that an earlier Splitter found in the same input.
+func (s *Splitter) SkipTo(offset int64) { s.pos = offset }
+
 func (s *Splitter) advance(end int64, err error) (Range, error) {
 	if err := cmp.Or(s.in.err, err); err != nil {
 		return Range{}, err
@@ -85,7 +105,12 @@ func (s *Splitter) advance(end int64, err error) (Range, error) {
 // HeaderEnd returns the offset just past the first n records of r, or size if
 // it has no more than that.
 func HeaderEnd(r io.ReaderAt, size int64, f Format, n int64) (int64, error) {
-	s, err := NewSplitter(r, size, f)
+	return Syntax{Format: f}.HeaderEnd(r, size, n)
+}
+
+// HeaderEnd is the function of that name, for any Syntax.
+func (x Syntax) HeaderEnd(r io.ReaderAt, size, n int64) (int64, error) {
+	s, err := x.NewSplitter(r, size)
 	if err != nil {
 		return 0, err
 	}

@@ -17,6 +17,17 @@ type window struct {
 	buf   []byte
 	start int64
 	err   error
+	// streamed says that the input may grow, and that its start may be gone.
+	// starved says that a decision has rested on where it ends.
+	streamed, starved bool
+}
+
+// grow is for a streamed input that now has size bytes.
+func (w *window) grow(size int64) {
+	w.size, w.starved = size, false
+	if cap(w.buf) < windowSize {
+		w.buf = nil
+	}
 }
 
 // at returns input from off: at least need bytes, unless it ends sooner.
