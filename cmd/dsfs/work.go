@@ -36,7 +36,7 @@ printed whole when wait-one, wait or sync collects it.`,
 			workWaitOneCommand(), workWaitCommand(), workCloseCommand(), workSyncCommand(),
 			workPauseCommand(), workResumeCommand(), workClearCommand(),
 			workDetachCommand(), workAttachCommand(), workFlushCommand(),
-			workStatusCommand(), workListCommand(), workCategoryCommand(),
+			workStatusCommand(), workListCommand(), workCategoryCommand(), workForgetCommand(),
 		},
 	}
 }

@@ -125,6 +125,7 @@ func BenchmarkMemoryOfA2GiBInput(b *testing.B) {
 		{"printed", "big -- cat >/dev/null"},
 		{"split", "--split 64M --out out big -- cat"},
 		{"split-printed", "--split 64M --csv big -- cat >/dev/null"},
+		{"split-stdin", "--split 64M --out out - -- cat <big"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
 			for m := m.For(b); b.Loop(); {
@@ -152,4 +153,13 @@ func BenchmarkManyItems(b *testing.B) {
 			}
 		})
 	}
+}
+
+// The target is 0.7.
+func BenchmarkSplitStdinBesidePipe(b *testing.B) {
+	m := benchMount(b)
+	writeText(b, m, "big", 64)
+	rig.Compare(b,
+		script(m, `rm -f big.gz; cat big | dsfs map -j $J --split 1M --out big.gz - -- gzip`),
+		script(m, `rm -f big.gz; cat big | parallel --will-cite -j $J -k --pipe --block 1M gzip >big.gz`))
 }

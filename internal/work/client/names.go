@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/launch"
 	"dsfs/internal/work/template"
 	"dsfs/internal/work/wire"
-	"dsfs/internal/work/worker"
 )
 
 // Paths makes many paths canonical, with few calls to the mount. It does not
@@ -102,7 +102,7 @@ func Program(m *ctl.Mount, recipe *wire.Recipe) ([]ctl.Text, error) {
 	if recipe.Template && template.Has(name) {
 		return nil, nil
 	}
-	path, err := worker.LookPath(name, string(recipe.Dir), strings.Split(string(recipe.Env), "\x00"))
+	path, err := launch.LookPath(name, string(recipe.Dir), strings.Split(string(recipe.Env), "\x00"))
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -58,17 +59,54 @@ func StampOf(st *unix.Stat_t) Stamp {
 	return Stamp{Size: st.Size, Modified: st.Mtim.Nano(), Changed: st.Ctim.Nano()}
 }
 
+// StampAt returns the stamp of the regular file at path, if there is one.
+func StampAt(path string) (Stamp, bool) {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		return Stamp{}, false
+	}
+	return StampOf(&st), true
+}
+
+// Candidates returns the entries, any one of which would show that an item is
+// done, for an input with this stamp and the output as it is now.
+func Candidates(m *ctl.Mount, recipe *wire.Recipe, item wire.Item, in Stamp) (entries []Entry) {
+	output := string(item.Output)
+	if g := item.NewGeneration; g != nil {
+		output, _ = m.Generation(ctl.Ref{Dataset: g.Dataset, Generation: new(0)}) // the group may be empty
+	}
+	if output == "" || item.NewGeneration != nil {
+		entries = append(entries, EntryFor(recipe, item, in, Stamp{}))
+	}
+	if output != "" {
+		if out, ok := StampAt(m.Path(output)); ok {
+			entries = append(entries, EntryFor(recipe, item, in, out))
+		}
+	}
+	return entries
+}
+
 // EntryFor returns the entry of an item that read in and wrote out. The item's
 // number is no part of it, so the order of a map's inputs does not matter.
 func EntryFor(recipe *wire.Recipe, item wire.Item, in, out Stamp) Entry {
 	out.Changed = 0 // publishing changes it
 	t, input := recipe.Transform, filepath.Clean(recipe.Path(item.Input))
+	if t.IgnoreCtime {
+		in.Changed = 0
+	}
+	if g := item.NewGeneration; g != nil { // whichever one it became
+		item.Output = g.Dataset + "(+)"
+	}
 	if t.InPlace {
 		input, in = "", Stamp{} // the output names it, and that version is gone
 	}
 	text := fmt.Appendf(nil, "%q %q %q %t %t %d %t", recipe.Command, input, item.Output, t.Split > 0, t.CSV, t.Header, t.RepeatHeader)
 	if program := recipe.Command[0]; strings.Contains(string(program), "/") { // ./p is another command in another directory
 		text = fmt.Appendf(text, " %q", filepath.Clean(recipe.Path(program)))
+	}
+	// Settings that are not given add nothing, so entries from before they existed still match.
+	if t.CSVEscape != "" || t.InFormat != nil || t.OutFormat != nil {
+		text = fmt.Appendf(text, " %q %v %v", t.CSVEscape, t.InFormat, t.OutFormat)
 	}
 	for _, n := range []int64{in.Size, in.Modified, in.Changed, out.Size, out.Modified} {
 		text = binary.BigEndian.AppendUint64(text, uint64(n))
@@ -77,35 +115,59 @@ func EntryFor(recipe *wire.Recipe, item wire.Item, in, out Stamp) Entry {
 	return Entry(sum[:EntrySize])
 }
 
-// A Writer adds to the caller's journal. It opens it when first used.
+// A Writer adds to the caller's journal. It opens it when first used. It is safe
+// for concurrent use, and calls that come together share a write and a flush.
 type Writer struct {
 	Mount *ctl.Mount
-	file  *os.File
+
+	// writing guards file, and is taken before mu, which guards next.
+	writing, mu sync.Mutex
+	file        *os.File
+	next        *batch
+}
+
+type batch struct {
+	message []byte
+	err     error
 }
 
 // Add records entries, and if durable returns only when they are on the disk.
-func (w *Writer) Add(durable bool, entries ...Entry) (err error) {
+func (w *Writer) Add(durable bool, entries ...Entry) error {
+	w.mu.Lock()
+	if w.next == nil {
+		w.next = &batch{message: []byte{0}}
+	}
+	b := w.next
+	if durable {
+		b.message[0] = Durable
+	}
+	for _, entry := range entries {
+		b.message = append(b.message, entry[:]...)
+	}
+	w.mu.Unlock()
+
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	w.mu.Lock()
+	unwritten := w.next == b
+	if unwritten {
+		w.next = nil
+	}
+	w.mu.Unlock()
+	if unwritten {
+		b.err = w.write(b.message)
+	}
+	return b.err
+}
+
+func (w *Writer) write(message []byte) (err error) {
 	if w.file == nil {
 		if w.file, err = wire.OpenControl(w.Mount, File, unix.O_WRONLY); err != nil {
 			return err
 		}
 	}
-	message := make([]byte, 1, 1+len(entries)*EntrySize)
-	if durable {
-		message[0] = Durable
-	}
-	for _, entry := range entries {
-		message = append(message, entry[:]...)
-	}
 	_, err = w.file.Write(message)
 	return wire.Explain(err)
-}
-
-// Close closes the journal, if it was opened.
-func (w *Writer) Close() {
-	if w.file != nil {
-		_ = w.file.Close() // every write has been answered
-	}
 }
 
 // Read passes each entry in the caller's journal to visit.

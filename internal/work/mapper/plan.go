@@ -1,5 +1,8 @@
 // Package mapper is dsfs map: it turns inputs into the items of a queue, and
 // runs that to its end.
+//
+// Lock order: watcher.mu and progress.mu are each taken with no other lock held.
+// progress.mu comes before the queue's lock.
 package mapper
 
 import (
@@ -7,17 +10,18 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/work/client"
 	"dsfs/internal/work/journal"
+	"dsfs/internal/work/share"
 	"dsfs/internal/work/template"
 	"dsfs/internal/work/wire"
 )
+
+// Stdin is the operand that stands for standard input.
+const Stdin = "-"
 
 // Options describe a map.
 type Options struct {
@@ -26,117 +30,128 @@ type Options struct {
 	Workers int
 	// Recipe has a Transform.
 	Recipe wire.Recipe
+	// Inputs are globs under Watch.
 	Inputs []string
 	// From has more inputs, unless it is nil.
 	From *client.InputList
-	// Out is the outputs' template, if there is one.
-	Out          string
-	Halt, Resume bool
+	// Out is the outputs' template, or under Reduce the one output. It may be empty.
+	Out string
+	// Reduce is the script that reads all the items' output, if there is one.
+	Reduce              string
+	Halt, Resume, Watch bool
 }
 
 // A Plan is a map that has been checked, and has yet to change anything.
 type Plan struct {
 	Options
 	mount *ctl.Mount
-	items []wire.Item
+	// program is the command, if that is a dataset.
+	program []ctl.Text
+	items   []wire.Item
 	// skipped is how many inputs --resume has found done.
 	skipped int
-}
 
-// files are the canonical paths of an item's input and output.
-type files struct{ in, out string }
+	// These are set under --reduce, --share and --watch.
+	reduction *reduction
+	share     *share.Filter
+	globs     []*glob
+}
 
 // NewPlan works out what a map is to do.
 func NewPlan(o Options) (*Plan, error) {
 	p := &Plan{Options: o}
-	if err := p.readInputs(); err != nil {
-		return nil, err
+	t := p.Recipe.Transform
+	t.NoResume = p.Reduce != "" || slices.Contains(p.Inputs, Stdin)
+	t.Resume, t.IgnoreCtime = p.Resume || p.Watch || t.Share != "", p.Watch
+	if p.Watch {
+		return p, p.planWatch()
 	}
-	paths, err := p.locate()
+	all, err := p.locateAll()
 	if err != nil {
 		return nil, err
 	}
-	if err := p.checkOutputs(paths); err != nil {
+	if err := p.checkOutputs(all); err != nil {
 		return nil, err
 	}
-	if p.mount, err = p.findMount(paths); err != nil {
+	if err := p.findMount(all); err != nil {
 		return nil, err
 	}
-	program, err := client.Program(p.mount, &p.Recipe)
-	if err != nil {
-		return nil, err
-	}
-	p.items = make([]wire.Item, len(paths))
-	for i, f := range paths {
-		if p.items[i], err = p.item(i, f, program); err != nil {
+	p.items = make([]wire.Item, len(p.Inputs))
+	for i := range p.items {
+		if p.items[i], err = p.item(all[i], i+1); err != nil {
 			return nil, err
 		}
 	}
-	if p.Resume {
+	switch {
+	case p.Reduce != "":
+		err = p.planReduction(all[len(all)-1])
+	case t.Share != "":
+		err = p.planShare(all)
+	case p.Resume:
 		err = p.skipDone()
 	}
 	return p, err
 }
 
-func (p *Plan) readInputs() error {
-	add := func(entries []string) error {
-		if p.Inputs = append(p.Inputs, entries...); len(p.Inputs) > wire.MaxItems {
-			return fmt.Errorf("a map takes at most %d inputs; divide the list", wire.MaxItems)
-		}
-		return nil
+// locateAll reads the list of inputs, and returns the files of each item. Under
+// --reduce, those of the reducer come last.
+func (p *Plan) locateAll() (all []files, err error) {
+	operands := len(p.Inputs)
+	if p.From != nil {
+		err = p.From.Read(func(entries []string) error {
+			if p.Inputs = append(p.Inputs, entries...); len(p.Inputs) > wire.MaxItems {
+				return fmt.Errorf("a map takes at most %d inputs; divide the list", wire.MaxItems)
+			}
+			return nil
+		})
 	}
-	if p.From == nil {
-		return nil
+	if err != nil {
+		return nil, err
 	}
-	return p.From.Read(add)
-}
-
-func (p *Plan) outputPath(i int) string {
-	return template.Values{Input: p.Inputs[i], Number: i + 1}.Expand(p.Out)
-}
-
-func (p *Plan) locate() (all []files, err error) {
+	var l locator
 	all = make([]files, len(p.Inputs))
-	var paths client.Paths
 	for i, input := range p.Inputs {
 		f := &all[i]
-		if f.in, err = paths.Canonical(input); err != nil {
+		if i < operands && input == Stdin {
+			f.input = Stdin
+		} else if f.input, f.in, err = l.input(input); err != nil {
 			return nil, fmt.Errorf("input %s: %w", ctl.Quote(input), err)
 		}
-		if p.Recipe.Transform.InPlace {
-			f.out = f.in
-		} else if p.Out != "" {
-			path := p.outputPath(i)
-			if strings.HasSuffix(path, "/") {
-				return nil, cli.Usagef("the output of %s would be a directory, %s; end --out with a file name, such as {/}", ctl.Quote(input), ctl.Quote(path))
-			}
-			if f.out, err = paths.Canonical(path); err != nil {
-				return nil, fmt.Errorf("the output of %s: %w", ctl.Quote(input), err)
+		if p.Reduce == "" {
+			if err := p.locateOutput(&l, f, i+1); err != nil {
+				return nil, err
 			}
 		}
 	}
-	return all, nil
+	if p.Reduce != "" {
+		all = append(all, files{input: reducerName})
+		err = p.locateOutput(&l, &all[len(all)-1], 0)
+	}
+	return all, err
 }
 
 // checkOutputs refuses a map whose result would depend on the order of its items.
 func (p *Plan) checkOutputs(all []files) error {
 	writer := map[string]int{}
-	name := func(i int) string { return ctl.Quote(p.Inputs[i]) }
+	name := func(i int) string { return ctl.Quote(all[i].input) }
 	for i, f := range all {
-		first, taken := writer[f.out]
+		first, taken := writer[f.out.path]
 		switch {
-		case f.out == "":
-			return nil
-		case taken && all[first].in == f.in:
+		case f.out.path == "":
+			continue
+		case taken && f.out.generation != nil:
+			return cli.Usagef("%s and %s would both add a generation to %s; run a map for each, or join them with --reduce",
+				name(first), name(i), ctl.Quote(f.out.path))
+		case taken && all[first].in.path == f.in.path:
 			return cli.Usagef("%s and %s are the same input, and have the same output; name it once", name(first), name(i))
 		case taken:
-			return cli.Usagef("%s and %s have the same output, %s; put {}, {/} or {#} in --out to tell them apart",
-				name(first), name(i), ctl.Quote(p.outputPath(i)))
+			return cli.Usagef("%s and %s have the same output, %s; put {}, {/} or {#} in --out to tell them apart, or join them with --reduce",
+				name(first), name(i), ctl.Quote(f.output))
 		}
-		writer[f.out] = i
+		writer[f.out.path] = i
 	}
 	for i, f := range all {
-		switch other, written := writer[f.in]; {
+		switch other, written := writer[f.in.path]; {
 		case !written || p.Recipe.Transform.InPlace:
 		case other == i:
 			return cli.Usagef("the output of %s is that same file; use --in-place to replace it", name(i))
@@ -148,79 +163,125 @@ func (p *Plan) checkOutputs(all []files) error {
 }
 
 // findMount takes the outputs' mount, or else the inputs'. An input may be
-// anywhere, but only one in the mount can be held.
-func (p *Plan) findMount(all []files) (*ctl.Mount, error) {
-	if len(all) > 0 {
-		m, err := ctl.Find("", cmp.Or(all[0].out, all[0].in))
-		if err == nil || all[0].out != "" {
-			return m, err
-		}
-		mounts, err := ctl.Mounts()
-		if err != nil {
-			return nil, err
-		}
-		for _, f := range all {
-			for _, mount := range mounts {
-				if _, inside := ctl.Beneath(mount.Mountpoint, f.in); inside {
-					return ctl.Find("", f.in)
-				}
+// anywhere, but only one in the mount can be held. It also finds the program.
+func (p *Plan) findMount(all []files) (err error) {
+	var inside []string
+	if len(all) > 0 && all[len(all)-1].out.path != "" {
+		inside = []string{cmp.Or(all[0].out.path, all[len(all)-1].out.path)}
+	} else if inside, err = firstInAMount(all); err != nil {
+		return err
+	}
+	if p.mount, err = ctl.Find(p.Mount, inside...); err != nil {
+		return err
+	}
+	p.program, err = client.Program(p.mount, &p.Recipe)
+	return err
+}
+
+func firstInAMount(all []files) ([]string, error) {
+	mounts, err := ctl.Mounts()
+	for _, f := range all {
+		for _, mount := range mounts {
+			if _, inside := ctl.Beneath(mount.Mountpoint, f.in.path); inside {
+				return []string{f.in.path}, nil
 			}
 		}
 	}
-	return ctl.Find(p.Mount)
+	return nil, err
 }
 
-func (p *Plan) item(i int, f files, program []ctl.Text) (wire.Item, error) {
-	item := wire.Item{Input: ctl.Text(p.Inputs[i]), Number: i + 1, SHR: program}
-	if name, inside := ctl.Beneath(p.mount.Root, f.in); inside && f.in != f.out {
-		item.SHR = append(slices.Clip(program), ctl.Text(name))
-	}
-	if f.out != "" {
-		name, inside := ctl.Beneath(p.mount.Root, f.out)
+func (p *Plan) item(f files, number int) (wire.Item, error) {
+	item := wire.Item{Input: ctl.Text(f.input), Stdin: f.in.path == "", Number: number, SHR: p.program}
+	if f.out.path != "" {
+		name, inside := ctl.Beneath(p.mount.Root, f.out.path)
 		if !inside {
-			return item, fmt.Errorf("the output %s is outside the dsfs mount %s; all of a map's outputs go in one mount", ctl.Quote(f.out), ctl.Quote(p.mount.Root))
+			return item, fmt.Errorf("the output %s is outside the dsfs mount %s; all of a map's outputs go in one mount", ctl.Quote(f.out.path), ctl.Quote(p.mount.Root))
 		}
-		item.Output = ctl.Text(name)
+		item.Output, item.NewGeneration = ctl.Text(name), f.out.generation
+	}
+	if from, to := f.in.generation, f.out.generation; from != nil && to != nil && from.Dataset == to.Dataset && *from.Generation <= 0 {
+		item.OldGeneration = from
+	} else if name, inside := ctl.Beneath(p.mount.Root, f.in.path); inside && f.in.path != f.out.path {
+		item.SHR = append(slices.Clip(p.program), ctl.Text(name))
 	}
 	return item, nil
 }
 
-func (p *Plan) skipDone() error {
-	candidates := map[journal.Entry]bool{}
-	entries := make([]journal.Entry, len(p.items))
-	for i, item := range p.items {
-		var in, out unix.Stat_t
-		if unix.Stat(string(item.Input), &in) == nil && (item.Output == "" || unix.Stat(p.mount.Path(string(item.Output)), &out) == nil) {
-			entries[i] = journal.EntryFor(&p.Recipe, item, journal.StampOf(&in), journal.StampOf(&out))
-			candidates[entries[i]] = false
-		}
-	}
-	err := journal.Read(p.mount, func(entry journal.Entry) {
-		if _, wanted := candidates[entry]; wanted {
-			candidates[entry] = true
-		}
-	})
-	p.items = slices.DeleteFunc(p.items, func(item wire.Item) bool { return candidates[entries[item.Number-1]] })
-	p.skipped = len(entries) - len(p.items)
+func (p *Plan) skipDone() (err error) {
+	p.items, err = p.notDone(p.items, &p.Recipe, func(item wire.Item) (journal.Stamp, bool) { return journal.StampAt(string(item.Input)) })
+	p.skipped = len(p.Inputs) - len(p.items)
 	return err
 }
 
+// notDone removes the items that the journal shows to be done.
+func (p *Plan) notDone(items []wire.Item, recipe *wire.Recipe, input func(wire.Item) (journal.Stamp, bool)) ([]wire.Item, error) {
+	candidates := make([][]journal.Entry, len(items))
+	done := map[journal.Entry]bool{}
+	for i, item := range items {
+		if in, ok := input(item); ok {
+			candidates[i] = journal.Candidates(p.mount, recipe, item, in)
+		}
+		for _, entry := range candidates[i] {
+			done[entry] = false
+		}
+	}
+	err := journal.Read(p.mount, func(entry journal.Entry) {
+		if _, wanted := done[entry]; wanted {
+			done[entry] = true
+		}
+	})
+	left := items[:0]
+	for i, item := range items {
+		if !slices.ContainsFunc(candidates[i], func(entry journal.Entry) bool { return done[entry] }) {
+			left = append(left, item)
+		}
+	}
+	return left, err
+}
+
 // Describe writes what would be run, an item to a line.
-func (p *Plan) Describe(w io.Writer) error {
-	for _, item := range p.items {
-		values := template.Values{Input: string(item.Input), Number: item.Number}
-		if p.Recipe.Transform.Split > 0 {
-			values.Number = 0 // it will be the piece's
-		}
-		line := wire.CommandLine(p.Recipe.Args(values)) + " < " + ctl.Quote(values.Input)
-		if p.Recipe.Transform.InPlace {
-			line += " > " + ctl.Quote(values.Input)
-		} else if p.Out != "" {
-			line += " > " + ctl.Quote(p.outputPath(item.Number-1))
-		}
-		if _, err := fmt.Fprintln(w, line); err != nil {
+func (p *Plan) Describe(w io.Writer) (err error) {
+	items := p.items
+	if p.Watch {
+		if items, err = p.unwatchedItems(); err != nil {
 			return err
 		}
 	}
-	return nil
+	for _, item := range items {
+		if p.share != nil {
+			if _, ended := p.share.Ended(&p.Recipe, item, false); ended {
+				continue
+			}
+		}
+		if _, err := fmt.Fprintln(w, p.describe(item)); err != nil {
+			return err
+		}
+	}
+	if p.reduction != nil {
+		line := "| " + ctl.Escape(p.Reduce)
+		if p.Out != "" {
+			line += " > " + ctl.Quote(p.Out)
+		}
+		_, err = fmt.Fprintln(w, line)
+	}
+	return err
+}
+
+func (p *Plan) describe(item wire.Item) string {
+	values := template.Values{Input: string(item.Input), Number: item.Number}
+	output := values.Expand(p.Out)
+	if p.Recipe.Transform.Split > 0 {
+		values.Number = 0 // it will be the piece's
+	}
+	line := wire.CommandLine(p.Recipe.Args(values))
+	if !item.Stdin {
+		line += " < " + ctl.Quote(values.Input)
+	}
+	if p.Recipe.Transform.InPlace {
+		output = values.Input
+	}
+	if item.Output != "" {
+		line += " > " + ctl.Quote(output)
+	}
+	return line
 }

@@ -33,7 +33,7 @@ type progress struct {
 }
 
 func startProgress(p *Plan, q *queue.Queue) *progress {
-	if !isTerminal(os.Stderr) || os.Getenv("TERM") == "dumb" || len(p.items) == 0 {
+	if !isTerminal(os.Stderr) || os.Getenv("TERM") == "dumb" || len(p.items) == 0 || p.items[0].Stdin {
 		return nil
 	}
 	bar := &progress{queue: q, began: time.Now()}
@@ -116,8 +116,8 @@ type frame struct {
 }
 
 func (f frame) line(width int) string {
-	done := f.Succeeded + f.Failed
-	total := done + f.Cleared + f.Unfinished()
+	done := f.Succeeded + f.Failed + f.Skipped
+	total := f.Total()
 	seconds := max(f.elapsed.Seconds(), 0.001)
 	part, rate := float64(done)/float64(max(total, 1)), fmt.Sprintf("%.1f/s", float64(done)/seconds)
 	if f.bytes > 0 {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -33,8 +32,8 @@ type claims struct {
 	// overflow came when there were too many. Each gets a place in its turn.
 	overflow  fifo[*item]
 	reviewing bool
-	// turnedAway is the time spent on overflow since the last review.
-	turnedAway time.Duration
+	// overflowCost is the time spent on overflow since the last review.
+	overflowCost time.Duration
 }
 
 func (c *claims) full() bool { return len(c.waiting)+c.granted.len() >= maxClaims }
@@ -58,12 +57,18 @@ func (q *Queue) admit() *item {
 	default:
 		it = q.queued.pop()
 	}
-	if len(it.SHR)+len(it.OLD) == 0 && it.Output == "" {
+	if q.filter != nil {
+		if ending, ended := q.filter.Ended(it.recipe, it.Item, false); ended {
+			q.endFiltered(it, ending)
+			return nil
+		}
+	}
+	if !it.Holds() {
 		return it
 	}
 	// Submit does not wait, and the lock keeps the items in their order.
 	began := time.Now()
-	job, err := q.mount.Submit(q.jobSpec(it))
+	job, err := q.backend.Submit(q.jobSpec(it))
 	switch {
 	case err != nil:
 		q.end(it, wire.Failed, worker.Ending(err))
@@ -71,10 +76,16 @@ func (q *Queue) admit() *item {
 	case !job.Waiting():
 		it.job = job
 		return it
+	case it.Claim != "" && !it.passedOver && q.queued.len() > 0:
+		// Another runner probably has it, and will be done by its next turn.
+		_ = job.End(true) // it is closed, and so withdrawn, either way
+		it.passedOver = true
+		q.queued.push(it)
+		return nil
 	case c.full():
 		_ = job.End(true) // it is closed, and so withdrawn, either way
 		c.overflow.push(it)
-		c.turnedAway += time.Since(began)
+		c.overflowCost += time.Since(began)
 	default:
 		it.job = job
 		q.watch(it)
@@ -87,16 +98,8 @@ func (q *Queue) admit() *item {
 func (q *Queue) jobSpec(it *item) ctl.JobSpec {
 	const longest = 200
 	command := strings.Join(it.args(), " ")
-	spec := ctl.JobSpec{
-		Name:     ctl.Text(q.config.Name + "/" + strconv.Itoa(it.Number)),
-		Command:  ctl.Text(command[:min(len(command), longest)]),
-		SHR:      it.SHR,
-		OLD:      it.OLD,
-		Deferred: true,
-	}
-	if it.Output != "" {
-		spec.OLD = append(slices.Clip(it.OLD), it.Output)
-	}
+	spec := it.JobSpec()
+	spec.Name, spec.Command = ctl.Text(wire.ItemName(q.config.Name, it.Number)), ctl.Text(command[:min(len(command), longest)])
 	return spec
 }
 
@@ -165,7 +168,7 @@ func (q *Queue) review() {
 	c := &q.claims
 	// The datasets of an item with no place in their queues may be free by now.
 	// Asking again takes at most a tenth of the time.
-	if c.turnedAway = max(c.turnedAway-reviewInterval/10, 0); c.turnedAway == 0 && q.queued.len() == 0 {
+	if c.overflowCost = max(c.overflowCost-reviewInterval/10, 0); c.overflowCost == 0 && q.queued.len() == 0 {
 		q.requeue(c.overflow.values)
 		c.overflow = fifo[*item]{}
 	}
@@ -182,7 +185,7 @@ func (q *Queue) review() {
 // yieldToRunning gives back the grants that are in anyone's way, if a running
 // item is waiting: perhaps for them, or for someone who waits for them.
 func (q *Queue) yieldToRunning() {
-	rows, _ := q.mount.Locks() // if the daemon has gone, the runner will see that
+	rows, _ := q.backend.Locks() // if the daemon has gone, the runner will see that
 	inTheWay := map[string]bool{}
 	stuck := false
 	for _, row := range rows {
@@ -197,10 +200,10 @@ func (q *Queue) yieldToRunning() {
 	var yielding []*item
 	c := &q.claims
 	c.granted.values = slices.DeleteFunc(c.granted.values, func(it *item) bool {
-		if inTheWay[it.job.Token] {
+		if inTheWay[it.job.Token()] {
 			yielding = append(yielding, it)
 		}
-		return inTheWay[it.job.Token]
+		return inTheWay[it.job.Token()]
 	})
 	q.requeue(yielding)
 }

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// MaxHandful is the most that a collector is given at a time.
-	MaxHandful = 256
+	// MaxBatch is the most that a collector is given at a time.
+	MaxBatch = 256
 	// maxHistory is how many collected items stay in items.json.
 	maxHistory = 1000
 	gatherTime = 10 * time.Millisecond
@@ -30,9 +30,9 @@ type results struct {
 	// the last turn that has come.
 	early  map[int]*item
 	passed int
-	// inHand have been given to a collector, who has yet to accept them.
-	inHand  map[*item]bool
-	history fifo[*item]
+	// delivering have been given to a collector, who has yet to accept them.
+	delivering map[*item]bool
+	history    fifo[*item]
 }
 
 // deliverInTurn makes an item that has ended ready for collection.
@@ -56,13 +56,13 @@ func (q *Queue) deliverInTurn(it *item) {
 
 func (q *Queue) deliver(it *item) {
 	if it.state == wire.Cleared {
-		q.retire(it)
+		q.archive(it)
 	} else {
 		q.done.ready.push(it)
 	}
 }
 
-func (q *Queue) retire(it *item) {
+func (q *Queue) archive(it *item) {
 	it.output.Free()
 	it.output = worker.Output{}
 	if q.done.history.push(it); q.done.history.len() > maxHistory {
@@ -88,6 +88,17 @@ func (d Delivery) Report() wire.Report {
 	return report
 }
 
+// Result returns what the item's worker said of it.
+func (d Delivery) Result() worker.Result {
+	if d.item == nil {
+		return worker.Result{}
+	}
+	return d.item.result
+}
+
+// Skipped reports whether the delivery is an item that did not need to run.
+func (d Delivery) Skipped() bool { return d.item != nil && d.item.state == wire.Skipped }
+
 // Body reads what follows the report.
 func (d Delivery) Body() io.Reader {
 	return spool.Reader(d.output.Result, d.output.Stdout, d.output.Stderr)
@@ -103,32 +114,32 @@ func (q *Queue) Collect(ctx context.Context, op wire.Op, whole bool, collect Col
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.resume()
-	over, most, cleared := func() bool { return q.counts.Unfinished() == 0 }, MaxHandful, q.counts.Cleared
+	over, most, cleared := func() bool { return q.counts.Unfinished() == 0 }, MaxBatch, q.counts.Cleared
 	switch op {
 	case wire.WaitOne:
 		most = 1
-	case wire.Sync:
-		q.closed = true
-		q.settle()
-		over = func() bool { return q.finished && len(q.done.inHand) == 0 }
+	case wire.Sync, wire.Follow:
+		q.closed = q.closed || op == wire.Sync
+		q.announce()
+		over = func() bool { return q.finished && len(q.done.delivering) == 0 }
 	}
 	// What is ready is always taken, however short the time. After that, a
 	// stream of items must not keep the collector past its deadline.
 	for backlog := q.done.notes.len() + q.done.ready.len(); ; {
-		var handful []Delivery
+		var batch []Delivery
 		if ctx.Err() != nil && backlog < 0 && !over() || !q.await(ctx, func() bool {
-			handful = q.take(most, whole)
-			return len(handful) > 0 || over()
+			batch = q.take(most, whole)
+			return len(batch) > 0 || over()
 		}) {
 			return wire.Outcome{TimedOut: true, Unfinished: q.counts.Unfinished()}, nil
 		}
-		if len(handful) == 0 {
+		if len(batch) == 0 {
 			return q.outcome(op, cleared), nil
 		}
-		if err := q.hand(handful, collect); err != nil || op == wire.WaitOne && handful[0].item != nil {
+		if err := q.handOver(batch, collect); err != nil || op == wire.WaitOne && batch[0].item != nil {
 			return wire.Outcome{}, err
 		}
-		backlog -= len(handful)
+		backlog -= len(batch)
 		q.gather()
 	}
 }
@@ -162,42 +173,51 @@ func (q *Queue) outcome(op wire.Op, cleared int) wire.Outcome {
 }
 
 // take removes what is ready to be collected.
-func (q *Queue) take(most int, whole bool) (handful []Delivery) {
+func (q *Queue) take(most int, whole bool) (batch []Delivery) {
 	d := &q.done
-	for !whole && len(handful) < most && d.notes.len() > 0 {
-		handful = append(handful, Delivery{output: d.notes.pop()})
+	for !whole && len(batch) < most && d.notes.len() > 0 {
+		batch = append(batch, Delivery{output: d.notes.pop()})
 	}
-	for len(handful) < most && d.ready.len() > 0 {
+	for len(batch) < most && d.ready.len() > 0 {
 		it := d.ready.pop()
-		if d.inHand == nil {
-			d.inHand = map[*item]bool{}
+		if d.delivering == nil {
+			d.delivering = map[*item]bool{}
 		}
-		d.inHand[it] = true
-		handful = append(handful, Delivery{item: it, output: it.output})
+		d.delivering[it] = true
+		batch = append(batch, Delivery{item: it, output: it.output})
 	}
-	if whole || len(handful) > 0 {
-		return handful
+	if whole || len(batch) > 0 {
+		return batch
 	}
 	// A running item has output only if it has flushed.
 	for _, s := range q.slots {
-		if it := s.item; it != nil && !it.output.Empty() && len(handful) < most && (!q.config.Ordered || it.turn == d.passed+1) {
-			handful = append(handful, Delivery{output: it.output})
+		if it := s.item; it != nil && !it.output.Empty() && len(batch) < most && q.streams(it) {
+			batch = append(batch, Delivery{output: it.output})
 			it.output = worker.Output{}
 		}
 	}
-	return handful
+	q.lend()
+	return batch
 }
 
-// hand gives deliveries to a collector, and takes back those it leaves.
-func (q *Queue) hand(handful []Delivery, collect Collector) error {
+// streams reports whether a running item's output may be collected before it ends.
+func (q *Queue) streams(it *item) bool {
+	if q.config.Ordered {
+		return it.turn == q.done.passed+1
+	}
+	return !it.splits() || it.Output != "" // the pieces of two inputs must not mix
+}
+
+// handOver gives deliveries to a collector, and takes back those it leaves.
+func (q *Queue) handOver(batch []Delivery, collect Collector) error {
 	q.mu.Unlock()
-	taken, err := collect(handful)
+	taken, err := collect(batch)
 	q.mu.Lock()
 	var entries []journal.Entry
 	var items []*item
 	var notes []worker.Output
-	for i, d := range handful {
-		delete(q.done.inHand, d.item)
+	for i, d := range batch {
+		delete(q.done.delivering, d.item)
 		switch {
 		case i >= taken && d.item == nil:
 			notes = append(notes, d.output)
@@ -207,16 +227,16 @@ func (q *Queue) hand(handful []Delivery, collect Collector) error {
 			d.output.Free()
 		default:
 			q.counts.Uncollected--
-			q.retire(d.item)
-			if d.item.entry != nil {
-				entries = append(entries, *d.item.entry)
+			q.archive(d.item)
+			if entry := d.item.result.Entry; entry != nil && !d.item.result.Journalled {
+				entries = append(entries, *entry)
 			}
 		}
 	}
 	q.done.notes.unpop(notes...)
 	q.done.ready.unpop(items...)
 	if len(entries) > 0 {
-		_ = q.journal.Add(false, entries...) // at worst, --resume runs them again
+		q.backend.Journal(entries)
 	}
 	q.changed.Broadcast()
 	return err

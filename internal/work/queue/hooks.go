@@ -34,7 +34,7 @@ func (s *slot) setUp() (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer context.AfterFunc(s.ctx, func() { time.AfterFunc(setupGrace, cancel) })()
-	path := s.dir + "/env"
+	path := s.dir.Path + "/env"
 	if err := s.runHook(ctx, config.Setup, ctl.Text(worker.EnvSettings+"="+path)); err != nil {
 		return err
 	}
@@ -75,7 +75,10 @@ func (s *slot) tearDown(wanted bool) {
 	if s.hookHost != nil {
 		s.hookHost.Close()
 	}
-	if err := os.RemoveAll(s.dir); err != nil {
+	if s.dir == nil {
+		return
+	}
+	if err := s.dir.Remove(); err != nil {
 		s.q.addProblem(fmt.Errorf("cannot remove the directory of worker %d: %w", s.number, err))
 	}
 }
@@ -84,19 +87,19 @@ func (s *slot) runHook(ctx context.Context, script ctl.Text, env ...ctl.Text) er
 	return s.q.runHook(ctx, s.hookHost, script, slices.Concat(s.env, env))
 }
 
-func (q *Queue) runHook(ctx context.Context, host *worker.Process, script ctl.Text, env []ctl.Text) error {
+func (q *Queue) runHook(ctx context.Context, host Worker, script ctl.Text, env []ctl.Text) error {
 	recipe := q.hooks
 	recipe.Command = []ctl.Text{"/bin/sh", "-c", script}
 	task := worker.Task{Recipe: &recipe, Env: env, DiscardOutput: q.config.DiscardOutput, Keep: true}
-	verdict, output, err := host.Run(ctx, task, nil, nil)
+	result, output, err := host.Run(ctx, task, nil)
 	if !output.Empty() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.done.notes.push(output)
 		q.changed.Broadcast()
 	}
-	if verdict.Error != "" {
-		return errors.New(verdict.Error)
+	if result.Error != "" {
+		return errors.New(result.Error)
 	}
 	return err
 }

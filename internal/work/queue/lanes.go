@@ -28,17 +28,28 @@ func (s *slot) Return(lane int, bytesDone int64) {
 	s.q.changed.Broadcast()
 }
 
+// maxBacklog is how far a split input's printed output may get ahead of a
+// collector that is in the same process, as when map writes to a slow pipe.
+const maxBacklog = 32 << 20
+
+// lend gives the free lanes to the slots that have asked, in turn.
 func (q *Queue) lend() {
 	l := &q.lanes
-	// A clear's grace period is for items to finish in, paused or not.
-	for l.askers.len() > 0 && (!q.paused || l.askers.values[0].retired) {
-		free := slices.Index(l.borrowers, nil)
-		if free < 0 {
+	for {
+		free, next := slices.Index(l.borrowers, nil), slices.IndexFunc(l.askers.values, q.mayBorrow)
+		if free < 0 || next < 0 {
 			return
 		}
-		l.borrowers[free] = l.askers.pop()
+		l.borrowers[free] = l.askers.values[next]
+		l.askers.values = slices.Delete(l.askers.values, next, next+1)
 		l.borrowers[free].process.Lend(free + 1)
 	}
+}
+
+func (q *Queue) mayBorrow(s *slot) bool {
+	backlogged := q.config.Foreground && q.streams(s.item) && s.item.output.Stdout.Size() > maxBacklog
+	// A clear's grace period is for items to finish in, paused or not.
+	return s.retired || !q.paused && !backlogged
 }
 
 // reclaim takes back what a slot has borrowed or asked for.

@@ -3,23 +3,33 @@
 //
 // An item's job is submitted only when a worker is free for it. If its datasets
 // are busy it waits in their queues, and the worker takes the next item.
+//
+// Queue.mu is the only lock. It is held across the calls of the Backend, none of
+// which waits for a dataset, but never while a task runs or a collector prints.
 package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"time"
 
 	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
 	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
 
+// ErrClosed is the cause of an Add that comes too late.
+var ErrClosed = errors.New("closed")
+
 // A Queue is safe for concurrent use.
 type Queue struct {
-	config wire.Config
-	mount  *ctl.Mount
+	config  wire.Config
+	backend Backend
+	// filter may be nil.
+	filter Filter
 	// hooks is a recipe with no command.
 	hooks wire.Recipe
 
@@ -37,16 +47,17 @@ type Queue struct {
 	queued fifo[*item]
 	claims claims
 	slots  []*slot
-	share  share
-	lanes  lanes
-	done   results
+	// publishing have left their slots, and wait for their outputs to reach the disk.
+	publishing map[*item]*slot
+	permits    permits
+	lanes      lanes
+	done       results
 
 	last      int
 	lastEnv   ctl.Text
 	counts    wire.Counts
 	bytesDone int64
 	problems  []string
-	journal   journal.Writer
 }
 
 type item struct {
@@ -57,31 +68,37 @@ type item struct {
 	// turn is the item's place in the order of adding.
 	turn int
 	// job is set from when it is submitted until the item ends.
-	job    *ctl.Job
-	ending wire.Ending
+	job Job
+	// started is zero unless it has been given to a worker.
+	started time.Time
+	ending  wire.Ending
 	// output has yet to be handed to a collector.
 	output worker.Output
-	entry  *journal.Entry
+	// result is what its worker said of it.
+	result worker.Result
+	// filtered says that the Filter ended it, and passedOver that it has been
+	// sent to the back of the queue.
+	filtered, passedOver bool
 }
 
-// New starts a queue. The config has its name. category is used only if the
-// config has one.
-func New(config wire.Config, category Category) *Queue {
+// New starts a queue. The config has its name, and filter may be nil.
+func New(config wire.Config, backend Backend, filter Filter) *Queue {
 	q := &Queue{
-		config: config,
-		mount:  &ctl.Mount{Root: string(config.Mount)},
-		hooks:  wire.Recipe{Dir: config.Dir, Env: wire.Environ()},
-		slots:  make([]*slot, config.Workers),
-		lanes:  lanes{borrowers: make([]*slot, config.Workers)},
+		config:     config,
+		backend:    backend,
+		filter:     filter,
+		hooks:      wire.Recipe{Dir: config.Dir, Env: wire.Environ()},
+		publishing: map[*item]*slot{},
+		slots:      make([]*slot, config.Workers),
+		lanes:      lanes{borrowers: make([]*slot, config.Workers)},
 	}
 	q.work.L, q.changed.L = &q.mu, &q.mu
-	q.journal.Mount = q.mount
 	if config.Category != "" {
-		q.share.category = category
+		q.permits.category = backend
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.staff()
+	q.startSlots()
 	return q
 }
 
@@ -90,7 +107,7 @@ func (q *Queue) Add(batch *wire.Batch) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
-		return fmt.Errorf("queue %s is closed, and takes no more items; make another with 'dsfs work new'", q.config.Name)
+		return fmt.Errorf("queue %s is %w, and takes no more items; make another with 'dsfs work new'", q.config.Name, ErrClosed)
 	}
 	if q.counts.Unfinished()+q.counts.Uncollected+len(batch.Items) > wire.MaxItems {
 		return fmt.Errorf("queue %s is full, at %d items; collect some with 'dsfs work wait'", q.config.Name, wire.MaxItems)
@@ -108,7 +125,7 @@ func (q *Queue) Add(batch *wire.Batch) error {
 		q.queued.push(&item{Item: spec, recipe: &recipe, state: wire.Queued, turn: q.last})
 	}
 	q.counts.Queued += len(batch.Items)
-	q.staff()
+	q.startSlots()
 	q.work.Signal()
 	return nil
 }
@@ -132,6 +149,8 @@ func (q *Queue) counter(state wire.State) *int {
 		return &q.counts.Succeeded
 	case wire.Failed:
 		return &q.counts.Failed
+	case wire.Skipped:
+		return &q.counts.Skipped
 	}
 	return &q.counts.Cleared
 }
@@ -140,11 +159,38 @@ func (q *Queue) counter(state wire.State) *int {
 func (q *Queue) end(it *item, state wire.State, ending wire.Ending) {
 	q.move(it, state)
 	it.ending, it.job = ending, nil
+	if state == wire.Failed && !it.filtered {
+		q.backend.Failed(it.failure())
+	}
 	q.deliverInTurn(it)
 	if state == wire.Failed && q.config.Halt {
+		q.closed = q.closed || q.config.Watch
 		q.endPending(wire.Cleared, wire.Ending{})
 	}
-	q.settle()
+	q.announce()
+}
+
+// failure describes an item that has failed, within the size of a wire.Signal.
+func (it *item) failure() wire.Failure {
+	const mostNames = 8
+	spec := it.JobSpec()
+	f := wire.Failure{
+		Item: it.Number, Input: wire.Clip(string(it.Input)), Command: wire.Clip(strings.Join(it.args(), " ")), Ending: it.ending,
+		SHR: spec.SHR[:min(len(spec.SHR), mostNames)], OLD: spec.OLD[:min(len(spec.OLD), mostNames)],
+	}
+	if f.Error = wire.Clip(f.Error); !it.started.IsZero() {
+		f.Ran = time.Since(it.started)
+	}
+	return f
+}
+
+// endFiltered ends an item that the Filter has found to be dealt with.
+func (q *Queue) endFiltered(it *item, ending wire.Ending) {
+	if it.filtered = true; ending.Error != "" {
+		q.end(it, wire.Failed, ending)
+	} else {
+		q.end(it, wire.Skipped, ending)
+	}
 }
 
 // endPending ends every item that has not started.
@@ -159,8 +205,8 @@ func (q *Queue) endPending(state wire.State, ending wire.Ending) {
 
 func (q *Queue) drained() bool { return q.closed && q.counts.Unfinished() == 0 }
 
-// settle follows any change that someone may be waiting for.
-func (q *Queue) settle() {
+// announce wakes whoever waits for a change, and starts the cleanup when that is due.
+func (q *Queue) announce() {
 	q.changed.Broadcast()
 	if !q.drained() || q.cleaning {
 		return

@@ -7,6 +7,8 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync"
+	"time"
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/work/spool"
@@ -24,13 +26,16 @@ type slot struct {
 	stop func()
 
 	// Only the slot's goroutine uses these.
-	dir string
+	dir *spool.WorkDir
 	env []ctl.Text
 	// hookHost runs the hooks, so that what setup starts belongs to no item.
-	hookHost *worker.Process
+	hookHost Worker
+
+	// publishing counts the slot's items in Queue.publishing.
+	publishing sync.WaitGroup
 
 	// The queue's lock guards these.
-	process *worker.Process
+	process Worker
 	item    *item
 	flushes int
 	// retired is set by a clear, and gone when the teardown has run.
@@ -39,9 +44,9 @@ type slot struct {
 	broken error
 }
 
-// staff starts every worker that is missing and can be started. With none, the
+// startSlots starts every worker that is missing and can be started. With none, the
 // items cannot run.
-func (q *Queue) staff() {
+func (q *Queue) startSlots() {
 	var broken error
 	usable := false
 	for i, s := range q.slots {
@@ -74,6 +79,7 @@ func (s *slot) serve() {
 			s.perform(it)
 		}
 	}
+	s.publishing.Wait()
 	if s.process != nil {
 		s.process.Close()
 	}
@@ -85,19 +91,29 @@ func (s *slot) serve() {
 		s.broken = err
 		q.problems = append(q.problems, err.Error())
 	}
-	q.staff()
-	q.settle()
+	q.startSlots()
+	q.announce()
 }
 
 // perform runs an item, and ends it.
 func (s *slot) perform(it *item) {
 	q := s.q
-	verdict, output, err := s.run(it)
+	granted := it.Item
+	if it.job != nil {
+		granted = it.Granted(string(q.config.Mount), it.job.Datasets())
+	}
+	if q.filter != nil {
+		if ending, ended := q.filter.Ended(it.recipe, granted, true); ended {
+			s.skip(it, ending)
+			return
+		}
+	}
+	result, output, err := s.run(it, granted)
 	if errors.Is(err, worker.ErrIdleDeath) {
 		q.mu.Lock()
 		s.process = nil
 		q.mu.Unlock()
-		verdict, output, err = s.run(it)
+		result, output, err = s.run(it, granted)
 	}
 	if it.job != nil {
 		it.job.Close()
@@ -106,21 +122,52 @@ func (s *slot) perform(it *item) {
 	defer q.mu.Unlock()
 	if err != nil {
 		s.process = nil
-		verdict = worker.Verdict{Ending: worker.Ending(err), Stopped: s.ctx.Err() != nil}
+		result = worker.Result{Ending: worker.Ending(err), Stopped: s.ctx.Err() != nil}
 	}
-	s.item, it.entry = nil, verdict.Entry
 	it.output.Add(output)
-	q.share.release()
-	if it.splits() {
-		q.reclaim(s)
+	s.vacate()
+	if result.Published == nil {
+		q.endWith(it, result)
+		return
 	}
-	switch {
-	case verdict.Stopped:
+	q.publishing[it] = s
+	s.publishing.Go(func() {
+		result := <-result.Published
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		delete(q.publishing, it)
+		q.endWith(it, result)
+	})
+}
+
+// skip ends an item that has its datasets, but need not run.
+func (s *slot) skip(it *item, ending wire.Ending) {
+	if it.job != nil {
+		_ = it.job.End(true) // it is closed, and so released, either way
+	}
+	s.q.mu.Lock()
+	defer s.q.mu.Unlock()
+	s.vacate()
+	s.q.endFiltered(it, ending)
+}
+
+// vacate frees the slot for its next item.
+func (s *slot) vacate() {
+	if s.item.splits() {
+		s.q.reclaim(s)
+	}
+	s.item = nil
+	s.q.permits.release()
+}
+
+func (q *Queue) endWith(it *item, result worker.Result) {
+	switch it.result = result; {
+	case result.Stopped:
 		q.end(it, wire.Cleared, wire.Ending{})
-	case verdict.Error != "":
-		q.end(it, wire.Failed, verdict.Ending)
+	case result.Error != "":
+		q.end(it, wire.Failed, result.Ending)
 	default:
-		q.end(it, wire.Succeeded, verdict.Ending)
+		q.end(it, wire.Succeeded, result.Ending)
 	}
 }
 
@@ -130,65 +177,70 @@ func (s *slot) next() *item {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !s.retired && !q.drained() {
-		if !q.hasWork() || !q.share.take() {
-			q.share.releaseSpare()
+		if !q.hasWork() || !q.permits.take() {
+			q.permits.releaseSpare()
 			q.work.Wait()
 			continue
 		}
 		if s.item = q.admit(); s.item != nil {
 			q.move(s.item, wire.Running)
+			s.item.started = time.Now()
 			if q.hasWork() {
 				q.work.Signal()
 			}
 			return s.item
 		}
-		q.share.keep()
+		q.permits.keep()
 		// A long run of busy items must not keep everyone else out.
 		q.mu.Unlock()
 		q.mu.Lock()
 	}
-	q.share.releaseSpare()
+	q.permits.releaseSpare()
 	return nil
 }
 
-func (s *slot) run(it *item) (worker.Verdict, worker.Output, error) {
+func (s *slot) run(it *item, granted wire.Item) (worker.Result, worker.Output, error) {
 	q := s.q
 	if s.process == nil {
 		process, err := s.startProcess()
 		if err != nil {
-			return worker.Verdict{}, worker.Output{}, err
+			return worker.Result{}, worker.Output{}, err
 		}
 		q.mu.Lock()
 		s.process = process
 		q.mu.Unlock()
 	}
+	granted.SHR, granted.OLD = nil, nil // the worker has no use for them
 	task := worker.Task{
 		Recipe:        it.recipe,
-		Item:          wire.Item{Input: it.Input, Number: it.Number, Output: it.Output},
+		Item:          granted,
 		Worker:        s.number,
 		Workers:       q.config.Workers,
 		Env:           s.env,
 		DiscardOutput: q.config.DiscardOutput,
 	}
-	return s.process.Run(s.ctx, task, it.job, s)
+	if it.job != nil {
+		task.Job = it.job.File()
+	}
+	if it.Stdin {
+		task.Stream = os.Stdin
+	}
+	return s.process.Run(s.ctx, task, s)
 }
 
 // startProcess starts a worker process, and the first time makes its directory.
-func (s *slot) startProcess() (*worker.Process, error) {
-	if s.dir == "" {
-		dir, err := os.MkdirTemp(spool.Dir(), "dsfs-worker-")
+func (s *slot) startProcess() (Worker, error) {
+	if s.dir == nil {
+		dir, err := spool.NewWorkDir()
 		if err != nil {
-			return nil, spool.Explain(err)
+			return nil, err
 		}
 		s.dir = dir
 		s.env = append(s.q.baseEnv(),
 			ctl.Text(worker.EnvWorker+"="+strconv.Itoa(s.number)),
-			ctl.Text(worker.EnvWorkerDir+"="+dir+"/private"))
-		if err := os.Mkdir(dir+"/private", 0o700); err != nil {
-			return nil, spool.Explain(err)
-		}
+			ctl.Text(worker.EnvWorkerDir+"="+dir.Private()))
 	}
-	return worker.Start(s.q.mount, s.dir)
+	return s.q.backend.StartWorker(s.dir.Path)
 }
 
 func (q *Queue) baseEnv() []ctl.Text {

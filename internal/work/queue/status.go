@@ -40,8 +40,8 @@ func (q *Queue) BytesDone() int64 {
 	return q.bytesDone
 }
 
-// A sighting is what may yet change about an item, as it was at one moment.
-type sighting struct {
+// An itemView is a copy of the fields of an item that can change.
+type itemView struct {
 	*item
 	state     wire.State
 	token     string
@@ -49,20 +49,20 @@ type sighting struct {
 	collected bool
 }
 
-func (q *Queue) snapshot() (seen []sighting) {
+func (q *Queue) snapshot() (seen []itemView) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	see := func(it *item, worker int, collected bool) {
-		s := sighting{item: it, state: it.state, worker: worker, collected: collected}
+		s := itemView{item: it, state: it.state, worker: worker, collected: collected}
 		if it.job != nil {
-			s.token = it.job.Token
+			s.token = it.job.Token()
 		}
 		seen = append(seen, s)
 	}
 	c, d := &q.claims, &q.done
 	for _, group := range [][]*item{
 		q.queued.values, slices.Collect(maps.Keys(c.waiting)), c.granted.values, c.overflow.values,
-		d.ready.values, slices.Collect(maps.Values(d.early)), slices.Collect(maps.Keys(d.inHand)),
+		d.ready.values, slices.Collect(maps.Values(d.early)), slices.Collect(maps.Keys(d.delivering)),
 	} {
 		for _, it := range group {
 			see(it, 0, false)
@@ -73,6 +73,9 @@ func (q *Queue) snapshot() (seen []sighting) {
 			see(s.item, s.number, false)
 		}
 	}
+	for it, s := range q.publishing {
+		see(it, s.number, false)
+	}
 	for it := range d.history.all() {
 		see(it, 0, it.state != wire.Cleared)
 	}
@@ -82,7 +85,7 @@ func (q *Queue) snapshot() (seen []sighting) {
 // WriteItems writes items.json, with one item to a line.
 func (q *Queue) WriteItems(to io.Writer) error {
 	seen := q.snapshot()
-	slices.SortFunc(seen, func(a, b sighting) int { return cmp.Compare(a.turn, b.turn) })
+	slices.SortFunc(seen, func(a, b itemView) int { return cmp.Compare(a.turn, b.turn) })
 	w := bufio.NewWriterSize(to, 64<<10)
 	_ = w.WriteByte('[') // Flush reports the first error
 	for i, s := range seen {

@@ -14,7 +14,7 @@ func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	q.settle()
+	q.announce()
 }
 
 // Pause starts no more items, and waits for those that run to end. It returns
@@ -24,8 +24,8 @@ func (q *Queue) Pause(ctx context.Context) int {
 	defer q.mu.Unlock()
 	q.paused = true
 	q.withdraw() // a paused queue is in nobody's way
-	q.await(ctx, func() bool { return q.active() == 0 || !q.paused })
-	return q.active()
+	q.await(ctx, func() bool { return q.active()+len(q.publishing) == 0 || !q.paused })
+	return q.active() + len(q.publishing)
 }
 
 // Resume undoes Pause.
@@ -50,7 +50,9 @@ func (q *Queue) resume() {
 func (q *Queue) Clear(ctx context.Context, grace time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.closed = q.closed || q.config.Watch
 	q.endPending(wire.Cleared, wire.Ending{})
+	q.announce()
 	retiring := slices.Clone(q.slots)
 	for _, s := range retiring {
 		s.retired, s.broken = true, nil

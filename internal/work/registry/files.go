@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	// patience is how long a runner has to describe its queue.
-	patience = 5 * time.Second
+	// answerTimeout is how long a runner has to describe its queue.
+	answerTimeout = 5 * time.Second
 	// maxAnswer is the size limit of what a runner may say to the registry.
 	maxAnswer = 256 << 10
 )
 
 // call sends a request to a queue's runner, as a client would.
-func (r *registry) call(q *queue, request wire.Request) (duplex, error) {
+func (r *registry) call(q *queue, request wire.Request) (*connection, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.queues[q.name] != q {
-		return duplex{}, syscall.ENOENT
+		return nil, syscall.ENOENT
 	}
 	end, err := r.connect(q)
 	if err == nil {
@@ -41,7 +41,7 @@ func (r *registry) ask(ctx context.Context, call vfile.Call, q *queue, request w
 	if err != nil {
 		return nil, err
 	}
-	defer end.close()
+	defer r.hangUp(end)
 	var line []byte
 	for buf := make([]byte, 4096); !bytes.HasSuffix(line, []byte("\n")); {
 		n, err := end.in.read(ctx, call, buf)
@@ -58,7 +58,7 @@ func (r *registry) ask(ctx context.Context, call vfile.Call, q *queue, request w
 }
 
 func (r *registry) status(call vfile.Call, q *queue, asJSON bool) (vfile.File, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	status := wire.Status{State: wire.Silent, Problems: []string{}}
 	line, err := r.ask(ctx, call, q, wire.Request{Op: wire.Describe})
@@ -82,7 +82,8 @@ func (r *registry) status(call vfile.Call, q *queue, asJSON bool) (vfile.File, e
 // A listing is an open of items.json. The runner takes the snapshot, and the
 // daemon only passes it on, since it may be large.
 type listing struct {
-	end duplex
+	r   *registry
+	end *connection
 }
 
 func (r *registry) items(call vfile.Call, q *queue) (vfile.File, error) {
@@ -91,18 +92,18 @@ func (r *registry) items(call vfile.Call, q *queue) (vfile.File, error) {
 		return nil, err
 	}
 	// Once there is something to read, the snapshot has been taken.
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	if _, err := end.in.read(ctx, call, nil); err != nil {
-		end.close()
+		r.hangUp(end)
 		return nil, err
 	}
-	return listing{end}, nil
+	return listing{r, end}, nil
 }
 
 func (listing) Stream()                        {}
 func (listing) Write(vfile.Call, []byte) error { return syscall.EBADF }
-func (l listing) Close()                       { l.end.close() }
+func (l listing) Close()                       { l.r.hangUp(l.end) }
 
 func (l listing) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 	return l.end.in.read(context.Background(), call, p)

@@ -1,6 +1,9 @@
 // Package registry is the daemon's part of the work manager. It serves
 // .ctl/work/, and joins each client to the runner of its queue much as a Unix
 // socket would. It runs no command, and trusts nothing that a runner says.
+//
+// Lock order: socket.mu, registry.mu, pipe.mu. journalWriter.mu comes before
+// journals.mu. Only those two, and stateFile.mu, are held across calls to the disk.
 package registry
 
 import (
@@ -14,7 +17,7 @@ import (
 	"time"
 
 	"dsfs/internal/ctl"
-	"dsfs/internal/jsonl"
+	"dsfs/internal/history"
 	"dsfs/internal/vfile"
 	"dsfs/internal/work/wire"
 )
@@ -23,50 +26,77 @@ const (
 	// maxQueues and maxCategories are limits for each user.
 	maxQueues     = 1024
 	maxCategories = 1024
-	// maxEpitaphs is how many removed queues are remembered.
-	maxEpitaphs = 1024
+	// maxRemoved is how many removed queues are remembered.
+	maxRemoved = 1024
+	// maxCalls is how many clients may wait for one runner to accept them.
+	maxCalls = 4096
 )
 
+// Options are what the registry needs of the daemon.
+type Options struct {
+	// ResumeDir opens this system's private directory for --resume.
+	ResumeDir func() (*os.Root, error)
+	// State is the store's private directory, which all systems share.
+	State *os.Root
+	// UseTemp calls use with the descriptor of a user's O_TMPFILE.
+	UseTemp func(uid uint32, inode uint64, use func(fd int) error) error
+	// History may be nil.
+	History *history.Log
+}
+
 type registry struct {
+	Options
 	journals journals
 
 	mu         sync.Mutex
 	queues     map[string]*queue
 	categories map[categoryKey]*category
-	epitaphs   []epitaph
+	removed    []removedQueue
 	lastCall   uint64
+	// expired is when expireDaily last did its work.
+	expired time.Time
 }
 
 type queue struct {
-	name    string
-	user    vfile.Caller
-	pid     int
-	created time.Time
+	name string
+	user vfile.Caller
+	pid  int
+	// id and command are for the history, and failures counts the failed items.
+	id, command string
+	failures    int
+	created     time.Time
 	// signals is what the runner reads.
 	signals *pipe
-	// calls are the runner's ends of the connections it has yet to accept.
-	calls map[uint64]duplex
+	// calls are the connections that the runner has yet to accept.
+	calls map[uint64]*connection
 
 	category *category
-	// active is how many of the category's workers the queue has leave to run.
+	// active is how many of the category's workers the queue has a permit to run.
 	active int
 }
 
-// An epitaph says why a queue is gone, for the clients that still ask for it.
-type epitaph struct {
+// A removedQueue says why a queue is gone, for the clients that still ask for it.
+type removedQueue struct {
 	name   string
 	uid    uint32
 	reason string
 }
 
-// New returns the tree for .ctl/work/. It keeps the journals of maps in the
-// directory that journalDir opens.
-func New(journalDir func() (*os.Root, error)) vfile.Tree {
-	return &registry{
-		journals:   journals{open: journalDir},
+// New returns the tree for .ctl/work/.
+func New(resumeDir func() (*os.Root, error)) vfile.Tree {
+	return NewTree(Options{ResumeDir: resumeDir, UseTemp: func(uint32, uint64, func(int) error) error { return syscall.ENOSYS }})
+}
+
+// NewTree returns the tree for .ctl/work/.
+func NewTree(o Options) vfile.Tree {
+	r := &registry{
+		Options:    o,
+		journals:   journals{open: o.ResumeDir},
 		queues:     map[string]*queue{},
 		categories: map[categoryKey]*category{},
 	}
+	r.expireDaily()
+	return r
 }
 
 func (r *registry) register(user vfile.Caller, hello wire.Hello, signals *pipe) (*queue, error) {
@@ -83,7 +113,10 @@ func (r *registry) register(user vfile.Caller, hello wire.Hello, signals *pipe) 
 	if len(r.queuesOf(func(q *queue) bool { return q.user.UID == user.UID })) >= maxQueues {
 		return nil, fmt.Errorf("you have %d queues, which is the limit; end some with 'dsfs work sync'", maxQueues)
 	}
-	q := &queue{name: name, user: user, pid: hello.PID, created: time.Now(), signals: signals, calls: map[uint64]duplex{}}
+	q := &queue{
+		name: name, user: user, pid: hello.PID, id: rand.Text()[:16], command: wire.Clip(hello.Command),
+		created: time.Now(), signals: signals, calls: map[uint64]*connection{},
+	}
 	if hello.Category != "" {
 		var err error
 		if q.category, err = r.category(user.UID, hello.Category); err != nil {
@@ -91,6 +124,7 @@ func (r *registry) register(user vfile.Caller, hello wire.Hello, signals *pipe) 
 		}
 	}
 	r.queues[name] = q
+	r.expireDaily()
 	return q, nil
 }
 
@@ -107,17 +141,18 @@ func (r *registry) queuesOf(wanted func(*queue) bool) []string {
 }
 
 // remove takes a queue off the register, if it is still there.
-func (r *registry) remove(q *queue, reason string) {
+func (r *registry) remove(q *queue, summary *wire.Summary, reason string) {
 	if r.queues[q.name] != q {
 		return
 	}
 	delete(r.queues, q.name)
-	r.epitaphs = append(r.epitaphs[max(len(r.epitaphs)-maxEpitaphs+1, 0):], epitaph{q.name, q.user.UID, reason})
+	r.removed = append(r.removed[max(len(r.removed)-maxRemoved+1, 0):], removedQueue{q.name, q.user.UID, reason})
 	q.signals.close()
-	for id, end := range q.calls {
-		end.close()
-		delete(q.calls, id)
+	for _, c := range q.calls {
+		c.close()
+		c.stopWaiting()
 	}
+	r.recordEnd(q, summary, reason)
 	if c := q.category; c != nil {
 		c.leave(q)
 		r.forgetIfUnused(c)
@@ -131,21 +166,10 @@ func (r *registry) find(c vfile.Caller, name string) (*queue, error) {
 	} else if q != nil {
 		return nil, wire.Errorf(syscall.EACCES, "queue %s belongs to another user", name)
 	}
-	for _, e := range slices.Backward(r.epitaphs) {
+	for _, e := range slices.Backward(r.removed) {
 		if e.name == name && c.May(e.uid) {
 			return nil, wire.Errorf(syscall.ENOENT, "queue %s is gone: %s", name, e.reason)
 		}
 	}
 	return nil, wire.Errorf(syscall.ENOENT, "there is no queue %s; 'dsfs work list' shows those there are", ctl.Quote(name))
-}
-
-// connect returns the client's end of a new connection to a runner.
-func (r *registry) connect(q *queue) (duplex, error) {
-	r.lastCall++
-	if !q.signals.post(jsonl.Line(wire.Signal{Call: r.lastCall})) {
-		return duplex{}, wire.Errorf(syscall.EAGAIN, "the runner of queue %s (pid %d) is not answering", q.name, q.pid)
-	}
-	client := duplex{in: newPipe(), out: newPipe()}
-	q.calls[r.lastCall] = duplex{in: client.out, out: client.in}
-	return client, nil
 }

@@ -13,9 +13,6 @@ import (
 	"dsfs/internal/work/wire"
 )
 
-// maxLine is the size limit of a message to the registry itself.
-const maxLine = 4096
-
 // A socket is one open of wire.Socket. Its Hello makes it a runner's link to
 // the registry, or one end of a connection.
 type socket struct {
@@ -31,32 +28,42 @@ type socket struct {
 	greeted bool
 	queue   *queue
 	peer    *duplex
+	// dialled is set if this is the client's end of a connection.
+	dialled *connection
 }
 
 func newSocket(r *registry, user vfile.Caller) *socket {
 	s := &socket{r: r, user: user, replies: newPipe()}
-	s.hellos.Limit, s.signals.Limit = maxLine, maxLine
+	s.hellos.Limit, s.signals.Limit = wire.MaxSignal, wire.MaxSignal
 	return s
 }
 
 func (*socket) Stream() {}
 
 func (s *socket) Read(call vfile.Call, p []byte, _ int64) (int, error) {
+	// A client gets its Welcome, and so may write, only once it is accepted.
+	if _, dialled := s.connected(); dialled != nil && dialled.waiting() {
+		if err := call.Wait(dialled.answered); err != nil {
+			return 0, err
+		}
+	}
 	n, err := s.replies.read(context.Background(), call, p)
-	if peer := s.connected(); n == 0 && err == nil && peer != nil {
+	if peer, _ := s.connected(); n == 0 && err == nil && peer != nil {
 		return peer.in.read(context.Background(), call, p)
 	}
 	return n, err
 }
 
-func (s *socket) connected() *duplex {
+func (s *socket) connected() (*duplex, *connection) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.peer
+	return s.peer, s.dialled
 }
 
 func (s *socket) Write(call vfile.Call, p []byte) error {
-	if peer := s.connected(); peer != nil {
+	if peer, dialled := s.connected(); dialled != nil && dialled.waiting() {
+		return syscall.EAGAIN
+	} else if peer != nil {
 		return peer.out.write(call, p)
 	}
 	s.mu.Lock()
@@ -96,45 +103,43 @@ func (s *socket) greet(hello wire.Hello) (welcome wire.Welcome, err error) {
 	case wire.Cap:
 		welcome.Category, err = s.r.setCap(s.user.UID, hello.Category, hello.Max)
 	case wire.Steer, wire.Use, wire.Accept:
-		var end duplex
-		if end, err = s.join(hello); err == nil {
-			s.peer = &end
-		}
+		err = s.join(hello)
 	default:
 		err = fmt.Errorf("the daemon does not know %q; mount again with this version of dsfs", hello.Verb)
 	}
 	return welcome, err
 }
 
-func (s *socket) join(hello wire.Hello) (duplex, error) {
+func (s *socket) join(hello wire.Hello) error {
 	q, err := s.r.find(s.user, hello.Queue)
 	switch {
 	case err != nil:
-		return duplex{}, err
+		return err
 	case hello.Verb != wire.Steer && s.user.UID != q.user.UID:
-		return duplex{}, wire.Errorf(syscall.EACCES, "queue %s belongs to another user; only user %d can add to it, collect from it or attach it",
+		return wire.Errorf(syscall.EACCES, "queue %s belongs to another user; only user %d can add to it, collect from it or attach it",
 			q.name, q.user.UID)
-	case hello.Verb != wire.Accept:
-		return s.r.connect(q)
+	case hello.Verb == wire.Accept:
+		s.peer, err = q.accept(hello.Call)
+		return err
 	}
-	end, ok := q.calls[hello.Call]
-	if !ok {
-		return duplex{}, syscall.ENOENT
+	if s.dialled, err = s.r.connect(q); err == nil {
+		s.peer = &s.dialled.duplex
 	}
-	delete(q.calls, hello.Call)
-	return end, nil
+	return err
 }
 
 func (s *socket) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.peer != nil {
+	if s.dialled != nil {
+		s.r.hangUp(s.dialled)
+	} else if s.peer != nil {
 		s.peer.close()
 	}
 	if q := s.queue; q != nil {
 		s.r.mu.Lock()
 		defer s.r.mu.Unlock()
-		s.r.remove(q, fmt.Sprintf("its runner (pid %d) was killed, and its items were stopped", q.pid))
+		s.r.remove(q, nil, fmt.Sprintf("its runner (pid %d) was killed, and its items were stopped", q.pid))
 	}
 }
 
@@ -143,7 +148,9 @@ func (r *registry) signal(q *queue, signal wire.Signal) error {
 	case r.queues[q.name] != q:
 		return syscall.EPIPE
 	case signal.Leave != "":
-		r.remove(q, ctl.Escape(signal.Leave))
+		r.remove(q, signal.Summary, ctl.Escape(wire.Clip(signal.Leave)))
+	case signal.Failure != nil:
+		r.recordFailure(q, signal.Failure)
 	case signal.Acquire && q.category != nil:
 		q.category.acquire(q)
 	case signal.Release && q.active > 0:

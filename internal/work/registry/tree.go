@@ -33,7 +33,7 @@ func (r *registry) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 	if len(path) == 0 {
 		return vfile.Info{Name: wire.Dir, Mode: fs.ModeDir | 0o555}, nil
 	}
-	if len(path) == 1 && (path[0] == wire.Socket || path[0] == journal.File) {
+	if len(path) == 1 && (path[0] == wire.Socket || path[0] == journal.File || path[0] == wire.StateFile) {
 		return vfile.Info{Name: path[0], Mode: 0o666}, nil
 	}
 	q, err := r.lookup(c, path[0])
@@ -78,6 +78,8 @@ func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, 
 		return nil, syscall.EISDIR
 	case info.Name == wire.Socket:
 		return newSocket(r, user), nil
+	case info.Name == wire.StateFile:
+		return newStateFile(r, user), nil
 	case info.Name == journal.File && access == syscall.O_RDONLY:
 		return r.journals.reader(user.UID)
 	case info.Name == journal.File:

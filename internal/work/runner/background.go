@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,7 @@ func Spawn(config wire.Config) (string, error) {
 	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return "", fmt.Errorf("start a runner: %w", err)
 	}
+	config.Command = CommandLine()
 	cmd := worker.Self(Command)
 	cmd.Stdin = bytes.NewReader(jsonl.Line(config))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -47,6 +49,9 @@ func Spawn(config wire.Config) (string, error) {
 	return reply.Queue, nil
 }
 
+// CommandLine returns that of this process, for wire.Config.
+func CommandLine() string { return wire.Clip("dsfs " + strings.Join(os.Args[1:], " ")) }
+
 // Serve is the process that Spawn starts.
 func Serve() error {
 	worker.Rename()
@@ -56,7 +61,7 @@ func Serve() error {
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
-	r, err := Start(config, false)
+	r, err := Start(config, nil)
 	if err != nil {
 		_, err = os.Stdout.Write(jsonl.Line(wire.Reply{Error: fault.From(err)}))
 		return err

@@ -1,5 +1,7 @@
 // Package runner serves one queue to its clients, for as long as it has an
 // owner or a detach token.
+//
+// Lock order: Runner.collecting, Runner.mu, and then the queue's lock.
 package runner
 
 import (
@@ -8,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/queue"
 	"dsfs/internal/work/wire"
 )
@@ -21,32 +25,30 @@ type Runner struct {
 	Name  string
 	Queue *queue.Queue
 
-	mount *ctl.Mount
-	link  *wire.Conn
-	// collector is set if this process does the collecting.
-	collector bool
-	clients   sync.WaitGroup
+	mount   *ctl.Mount
+	link    *wire.Conn
+	config  wire.Config
+	clients sync.WaitGroup
 	// collecting is read-locked by each client that collects.
 	collecting sync.RWMutex
-	// unlinked is closed when the link has been, and fault then says whether
+	// unlinked is closed when the link has been, and linkErr then says whether
 	// that was unforeseen.
 	unlinked chan struct{}
-	fault    error
+	linkErr  error
 
-	mu     sync.Mutex
-	tenure *tenure
-	left   bool
+	mu        sync.Mutex
+	ownership *ownership
+	left      bool
 	// abandoned is for the clients that were waiting when that happened.
 	abandoned error
-	// parting are the connections whose clients wait for this process to exit.
-	parting []*wire.Conn
+	// syncConns are the connections whose clients wait for this process to exit.
+	syncConns []*wire.Conn
 }
 
-// Start registers a queue and serves it. With collector, nobody but the caller
-// may add to it or collect from it.
-func Start(config wire.Config, collector bool) (*Runner, error) {
-	r := &Runner{mount: &ctl.Mount{Root: string(config.Mount)}, collector: collector, unlinked: make(chan struct{})}
-	hello := wire.Hello{Verb: wire.Register, Queue: config.Name, Prefix: "q-", Category: config.Category, PID: os.Getpid()}
+// Start registers a queue and serves it. filter may be nil.
+func Start(config wire.Config, filter queue.Filter) (*Runner, error) {
+	r := &Runner{mount: &ctl.Mount{Root: string(config.Mount)}, config: config, unlinked: make(chan struct{})}
+	hello := wire.Hello{Verb: wire.Register, Queue: config.Name, Prefix: "q-", Category: config.Category, PID: os.Getpid(), Command: wire.Clip(config.Command)}
 	if config.Map {
 		hello.Prefix = "map-"
 	}
@@ -55,20 +57,13 @@ func Start(config wire.Config, collector bool) (*Runner, error) {
 		return nil, err
 	}
 	r.link, r.Name, config.Name = link, welcome.Queue, welcome.Queue
-	r.Queue = queue.New(config, category{link})
+	r.Queue = queue.New(config, backend{r.mount, link, &journal.Writer{Mount: r.mount}}, filter)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.own(config.Owner)
 	go r.listen()
 	return r, nil
 }
-
-// category is the registry, as a queue.Category. If a write fails, the link has
-// ended, and with it the queue's part in the category.
-type category struct{ link *wire.Conn }
-
-func (c category) Acquire() { _ = wire.Send(c.link, wire.Signal{Acquire: true}) }
-func (c category) Release() { _ = wire.Send(c.link, wire.Signal{Release: true}) }
 
 func (r *Runner) listen() {
 	defer close(r.unlinked)
@@ -79,7 +74,7 @@ func (r *Runner) listen() {
 		case errors.Is(err, io.EOF):
 			return
 		case err != nil:
-			r.fault = err
+			r.linkErr = err
 			r.Abandon("the daemon stopped")
 			return
 		case signal.Granted:
@@ -106,14 +101,31 @@ func (r *Runner) Abandon(reason string) {
 	r.Leave(reason)
 }
 
-// Leave removes a queue that has finished.
-func (r *Runner) Leave(reason string) {
+// Leave removes a queue that has finished. reason is what later clients are told.
+func (r *Runner) Leave(reason string) { r.LeaveWith(reason, r.Summary()) }
+
+// LeaveWith is Leave for a caller that knows more of how the queue ended.
+func (r *Runner) LeaveWith(reason string, summary wire.Summary) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.left {
-		r.left = true
-		_ = wire.Send(r.link, wire.Signal{Leave: reason}) // a dead daemon has no queues
+		r.left, summary.Problem = true, wire.Clip(summary.Problem)
+		_ = wire.Send(r.link, wire.Signal{Leave: reason, Summary: &summary}) // a dead daemon has no queues
 	}
+}
+
+// Summary says how the queue has fared, for the history.
+func (r *Runner) Summary() wire.Summary {
+	status := r.Queue.Status()
+	problems := status.Problems
+	if status.Cleared > 0 {
+		problems = append(problems, wire.Count(status.Cleared, "item")+" did not finish")
+	}
+	summary := wire.Summary{Items: status.Total() - status.Skipped, Failed: status.Failed, Problem: strings.Join(problems, "; ")}
+	if status.Failed > 0 || len(problems) > 0 {
+		summary.Exit = wire.ExitFailed
+	}
+	return summary
 }
 
 // Wait returns once the queue has been removed, and its clients have had their
@@ -129,5 +141,5 @@ func (r *Runner) Wait() error {
 	case <-answered:
 	case <-time.After(2 * time.Second): // one that is stopped must not keep the runner
 	}
-	return r.fault
+	return r.linkErr
 }

@@ -26,7 +26,7 @@ func (r *Runner) accept(call uint64) {
 	if request.Op == wire.Sync {
 		// Sync returns when nothing is left of the queue that could keep the
 		// mount busy. Its client learns that from this connection's end.
-		defer r.part(conn)
+		defer r.closeAtExit(conn)
 	} else {
 		defer conn.Close()
 	}
@@ -48,12 +48,12 @@ func (r *Runner) accept(call uint64) {
 	}
 }
 
-// part closes a connection, or if the queue is gone leaves that to the exit.
-func (r *Runner) part(conn *wire.Conn) {
+// closeAtExit closes a connection, or if the queue is gone leaves that to the exit.
+func (r *Runner) closeAtExit(conn *wire.Conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.left {
-		r.parting = append(r.parting, conn)
+		r.syncConns = append(r.syncConns, conn)
 	} else {
 		conn.Close()
 	}
@@ -63,7 +63,7 @@ func (r *Runner) status() wire.Status {
 	status := r.Queue.Status()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	status.Owner, status.Detached = r.tenure.owner, r.tenure.token != ""
+	status.Owner, status.Detached = r.ownership.owner, r.ownership.token != ""
 	return status
 }
 
@@ -78,18 +78,18 @@ func (r *Runner) answer(conn *wire.Conn, request wire.Request) (reply wire.Reply
 	case op == wire.Close:
 		r.Queue.Close()
 	case op == wire.Pause:
-		ctx, _, cancel := attend(conn, request.Limit)
+		ctx, _, cancel := listenTo(conn, request.Limit)
 		defer cancel()
 		if n := r.Queue.Pause(ctx); n > 0 {
 			err = wire.Errorf(syscall.EAGAIN, "queue %s is paused, but has %s still running", r.Name, wire.Count(n, "item"))
 		}
 	case op == wire.Clear:
-		ctx, _, cancel := attend(conn, nil)
+		ctx, _, cancel := listenTo(conn, nil)
 		defer cancel()
 		r.Queue.Clear(ctx, limit)
 	case op == wire.Flush:
 		err = r.Queue.Flush(context.Background(), request.Item)
-	case r.collector:
+	case r.config.Foreground:
 		err = fmt.Errorf("queue %s belongs to a dsfs map, which collects it; you can pause, resume or clear it", r.Name)
 	case op == wire.Add && request.Batch != nil:
 		err = r.Queue.Add(request.Batch)
@@ -105,11 +105,11 @@ func (r *Runner) answer(conn *wire.Conn, request wire.Request) (reply wire.Reply
 	return reply, err
 }
 
-// attend listens to a client that waits. The context ends when the client goes
+// listenTo listens to a client that waits. The context ends when the client goes
 // or its time is up, and the channel has its Acks until it goes.
-func attend(conn *wire.Conn, limit *time.Duration) (context.Context, <-chan struct{}, func()) {
+func listenTo(conn *wire.Conn, limit *time.Duration) (context.Context, <-chan struct{}, func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	acks := make(chan struct{}, queue.MaxHandful)
+	acks := make(chan struct{}, queue.MaxBatch)
 	go func() {
 		defer cancel()
 		defer close(acks)
@@ -130,18 +130,18 @@ func attend(conn *wire.Conn, limit *time.Duration) (context.Context, <-chan stru
 func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, error) {
 	r.collecting.RLock()
 	defer r.collecting.RUnlock()
-	ctx, acks, cancel := attend(conn, request.Limit)
+	ctx, acks, cancel := listenTo(conn, request.Limit)
 	defer cancel()
 	w := bufio.NewWriterSize(conn, 128<<10)
-	outcome, err := r.Queue.Collect(ctx, request.Op, request.Whole, func(handful []queue.Delivery) (taken int, _ error) {
-		if err := send(w, handful); err != nil && !errors.Is(err, syscall.EPIPE) {
+	outcome, err := r.Queue.Collect(ctx, request.Op, request.Whole, func(batch []queue.Delivery) (taken int, _ error) {
+		if err := send(w, batch); err != nil && !errors.Is(err, syscall.EPIPE) {
 			// The client has half a report, and only an exit ends its wait.
 			r.Abandon("its output could not be passed on: " + err.Error())
 			return 0, err
 		}
 		// Until the client has printed a report, it may die and lose it.
 		for range acks {
-			if taken++; taken == len(handful) {
+			if taken++; taken == len(batch) {
 				return taken, nil
 			}
 		}
@@ -156,8 +156,8 @@ func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, 
 	return &outcome, err
 }
 
-func send(w *bufio.Writer, handful []queue.Delivery) error {
-	for _, d := range handful {
+func send(w *bufio.Writer, batch []queue.Delivery) error {
+	for _, d := range batch {
 		report := d.Report()
 		_, _ = w.Write(jsonl.Line(wire.Reply{Report: &report})) // Flush reports the first error
 		if _, err := io.Copy(w, d.Body()); err != nil {

@@ -2,7 +2,9 @@ package wire
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
+	"time"
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
@@ -34,8 +36,10 @@ type Hello struct {
 	Prefix   string `json:"prefix,omitempty"`
 	Category string `json:"category,omitempty"`
 	PID      int    `json:"pid,omitempty"`
-	Call     uint64 `json:"call,omitempty"`
-	Max      *int   `json:"max,omitempty"`
+	// Command is what the history shows of a new queue.
+	Command string `json:"command,omitempty"`
+	Call    uint64 `json:"call,omitempty"`
+	Max     *int   `json:"max,omitempty"`
 }
 
 // A Welcome answers a Hello.
@@ -58,14 +62,52 @@ type Category struct {
 type Signal struct {
 	// Call tells the runner of a client to Accept.
 	Call uint64 `json:"call,omitempty"`
-	// Acquire asks for leave to run one more worker in the queue's category.
+	// Acquire asks for a permit to run one more worker in the queue's category.
 	// Granted gives it, and Release hands it back.
 	Acquire bool `json:"acquire,omitempty"`
 	Granted bool `json:"granted,omitempty"`
 	Release bool `json:"release,omitempty"`
 	// Leave removes the queue, and is what later clients are told.
 	Leave string `json:"leave,omitempty"`
+	// Summary comes with Leave. It and Failure are for the history.
+	Summary *Summary `json:"summary,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
 }
+
+// A Summary is how a queue ended.
+type Summary struct {
+	Items  int `json:"items"`
+	Failed int `json:"failed"`
+	// Exit is 0 if all went well. If not, Problem may say why.
+	Exit    int    `json:"exit"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// A Failure is an item that has failed.
+type Failure struct {
+	Item    int           `json:"item"`
+	Input   string        `json:"input,omitempty"`
+	Command string        `json:"command"`
+	SHR     []ctl.Text    `json:"shr,omitempty"`
+	OLD     []ctl.Text    `json:"old,omitempty"`
+	Ran     time.Duration `json:"ran"`
+	Ending
+}
+
+// MaxSignal is the size limit of a Hello or a Signal.
+const MaxSignal = 256 << 10
+
+// Clip shortens text for a Hello or a Signal.
+func Clip(text string) string {
+	const longest = 1000
+	if len(text) <= longest {
+		return text
+	}
+	return strings.ToValidUTF8(text[:longest], "") + "..."
+}
+
+// ItemName returns the name of an item in the lock table and the history.
+func ItemName(queue string, item int) string { return queue + "/" + strconv.Itoa(item) }
 
 // CheckName reports why a queue or a category cannot have this name.
 func CheckName(name string) error {

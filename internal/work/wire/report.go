@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/launch"
 )
 
 // A Report hands over output. Its body follows it: the result, standard
@@ -36,12 +37,10 @@ type Ending struct {
 // The statuses of an item whose command gave none. They are those of the
 // shell and timeout(1).
 const (
-	ExitFailed    = 1
-	ExitBusy      = 75
-	ExitTimedOut  = 124
-	ExitCannotRun = 126
-	ExitNotFound  = 127
-	ExitSignal    = 128
+	ExitFailed   = 1
+	ExitBusy     = 75
+	ExitTimedOut = 124
+	ExitSignal   = launch.StatusSignal
 )
 
 // An Outcome ends a collection.
@@ -64,6 +63,8 @@ const (
 	Succeeded State = "succeeded"
 	Failed    State = "failed"
 	Cleared   State = "cleared"
+	// Skipped is an item of a map that turned out to be done already.
+	Skipped State = "skipped"
 )
 
 // The states of a queue.
@@ -95,7 +96,7 @@ type Status struct {
 }
 
 // Counts are a queue's items by state. Uncollected ones are also counted as
-// Succeeded or Failed.
+// Succeeded, Failed or Skipped.
 type Counts struct {
 	Queued      int `json:"queued"`
 	Waiting     int `json:"waiting"`
@@ -103,11 +104,15 @@ type Counts struct {
 	Succeeded   int `json:"succeeded"`
 	Failed      int `json:"failed"`
 	Cleared     int `json:"cleared"`
+	Skipped     int `json:"skipped"`
 	Uncollected int `json:"uncollected"`
 }
 
 // Unfinished returns the number of items that have yet to end.
 func (c Counts) Unfinished() int { return c.Queued + c.Waiting + c.Running }
+
+// Total returns the number of items that have been added.
+func (c Counts) Total() int { return c.Unfinished() + c.Succeeded + c.Failed + c.Cleared + c.Skipped }
 
 // Text returns the status as "key: value" lines, with the keys of the JSON.
 func (s Status) Text() string {
@@ -117,6 +122,7 @@ func (s Status) Text() string {
 	fmt.Fprintf(&b, "workers: %d\nactive_workers: %d\n", s.Workers, s.ActiveWorkers)
 	fmt.Fprintf(&b, "queued: %d\nwaiting: %d\nrunning: %d\n", s.Queued, s.Waiting, s.Running)
 	fmt.Fprintf(&b, "succeeded: %d\nfailed: %d\ncleared: %d\nuncollected: %d\n", s.Succeeded, s.Failed, s.Cleared, s.Uncollected)
+	fmt.Fprintf(&b, "skipped: %d\n", s.Skipped)
 	for _, problem := range s.Problems {
 		fmt.Fprintf(&b, "problem: %s\n", ctl.Escape(problem))
 	}

@@ -8,6 +8,7 @@ import (
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
 	"dsfs/internal/proc"
+	"dsfs/internal/record"
 	"dsfs/internal/work/template"
 )
 
@@ -29,6 +30,9 @@ const (
 	Detach  Op = "detach"
 	Attach  Op = "attach"
 	Flush   Op = "flush"
+	// Follow is Sync that leaves it to others to close the queue. Only a queue's
+	// own process uses it.
+	Follow Op = "follow"
 	// Describe is answered by a bare Status, and List by the text of items.json.
 	Describe Op = "describe"
 	List     Op = "list"
@@ -68,7 +72,9 @@ type Config struct {
 	Mount    ctl.Text `json:"mount"`
 	Name     string   `json:"name,omitempty"`
 	Category string   `json:"category,omitempty"`
-	Workers  int      `json:"workers"`
+	// Command is the command line that made the queue.
+	Command string `json:"command,omitempty"`
+	Workers int    `json:"workers"`
 	// Owner is the process whose exit ends the queue, if there is one.
 	Owner         proc.ID `json:"owner,omitzero"`
 	DiscardOutput bool    `json:"discard_output,omitempty"`
@@ -83,6 +89,12 @@ type Config struct {
 	Ordered bool `json:"ordered,omitempty"`
 	// Halt drops the items that have not started when one fails.
 	Halt bool `json:"halt,omitempty"`
+	// Watch says that a map goes on adding items. Whatever drops them, a halt or
+	// a clear, then also closes the queue.
+	Watch bool `json:"watch,omitempty"`
+	// Foreground says that the runner's own process adds the items and collects
+	// them, and that no client may.
+	Foreground bool `json:"foreground,omitempty"`
 }
 
 // The limits of one queue.
@@ -132,21 +144,23 @@ func (r *Recipe) Args(values template.Values) []string {
 type Transform struct {
 	InPlace bool `json:"in_place,omitempty"`
 	// Split is the size of a piece in bytes, or 0 to pass the input whole.
-	Split        int64 `json:"split,omitempty"`
-	CSV          bool  `json:"csv,omitempty"`
-	Header       int64 `json:"header,omitempty"`
-	RepeatHeader bool  `json:"repeat_header,omitempty"`
-}
-
-// An Item is what sets one item of a Batch apart.
-type Item struct {
-	Input ctl.Text `json:"input,omitempty"`
-	// Number is the item's, if it is not simply the next.
-	Number int `json:"number,omitempty"`
-	// SHR, OLD and Output are dataset names. Output is held OLD.
-	SHR    []ctl.Text `json:"shr,omitempty"`
-	OLD    []ctl.Text `json:"old,omitempty"`
-	Output ctl.Text   `json:"output,omitempty"`
+	Split        int64         `json:"split,omitempty"`
+	CSV          bool          `json:"csv,omitempty"`
+	Header       int64         `json:"header,omitempty"`
+	RepeatHeader bool          `json:"repeat_header,omitempty"`
+	CSVEscape    record.Escape `json:"csv_escape,omitempty"`
+	// InFormat overrides the input's record format. OutFormat is a new output's.
+	InFormat  *record.Format `json:"in_format,omitempty"`
+	OutFormat *record.Format `json:"out_format,omitempty"`
+	// Resume goes on from what is kept of a split input's output. NoResume keeps
+	// nothing, and records nothing in the journal.
+	Resume   bool `json:"resume,omitempty"`
+	NoResume bool `json:"no_resume,omitempty"`
+	// IgnoreCtime tells an input's versions by size and mtime alone, so that one
+	// which was changed and then put back is still the same.
+	IgnoreCtime bool `json:"ignore_ctime,omitempty"`
+	// Share is the name of the share that the items belong to, if any.
+	Share string `json:"share,omitempty"`
 }
 
 // Environ returns this process's environment, as a Recipe has it.

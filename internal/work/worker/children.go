@@ -6,6 +6,7 @@ import (
 	"sync"
 	"syscall"
 
+	"dsfs/internal/launch"
 	"dsfs/internal/proc"
 )
 
@@ -31,7 +32,7 @@ func (c *children) start(path string, argv []string, attr syscall.ProcAttr) (*ch
 	// In a group of its own, a script's "kill 0" spares the worker.
 	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, PidFD: &started.pidfd}
 	var err error
-	if started.pid, err = syscall.ForkExec(path, argv, &attr); err != nil {
+	if started.pid, err = launch.Start(path, argv, &attr); err != nil {
 		return nil, err
 	}
 	if c.awaited == nil {

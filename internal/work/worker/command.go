@@ -13,15 +13,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/launch"
 	"dsfs/internal/work/wire"
 )
 
 const (
-	// linger is how long a command's background processes have to finish
+	// outputGrace is how long a command's background processes have to finish
 	// their output, once it has exited.
-	linger = time.Second
-	// tick is how often the orphans of a command that still runs are reaped.
-	tick = 100 * time.Millisecond
+	outputGrace = time.Second
+	// pollInterval is how often the orphans of a command that still runs are reaped.
+	pollInterval = 100 * time.Millisecond
 )
 
 // A statusError is an error that has an exit status other than 1.
@@ -29,6 +30,11 @@ type statusError struct {
 	exit int
 	error
 }
+
+// An incurable error is one that running the same item again would only repeat.
+type incurable struct{ error }
+
+func (e incurable) Unwrap() error { return e.error }
 
 // A command is one run of a program.
 type command struct {
@@ -76,7 +82,7 @@ func (c *command) execute(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(c.pipes[0].err, c.pipes[1].err, exitError(c.child.status), c.judgeLeftovers(cutShort))
+	return cmp.Or(c.pipes[0].err, c.pipes[1].err, exitError(c.child.status), c.checkBackground(cutShort))
 }
 
 func (c *command) start() error {
@@ -97,17 +103,11 @@ func (c *command) start() error {
 		c.worker.pipes = c.pipes
 		c.mu.Unlock()
 	}
-	path, err := LookPath(c.argv[0], attr.Dir, c.env)
-	if err != nil {
-		return err
+	path, err := launch.LookPath(c.argv[0], attr.Dir, c.env)
+	if err == nil {
+		c.child, err = c.children.start(path, c.argv, attr)
 	}
-	if c.child, err = c.children.start(path, c.argv, attr); err == syscall.ENOEXEC { // as execvp(3) does
-		c.child, err = c.children.start("/bin/sh", append([]string{"sh", path}, c.argv[1:]...), attr)
-	}
-	if err != nil {
-		return cannotRun(c.argv[0], attr.Dir, err)
-	}
-	return nil
+	return err
 }
 
 // follow passes output on until the command has exited and its pipes have
@@ -127,9 +127,9 @@ func (c *command) follow(ctx context.Context) (cutShort bool, err error) {
 		now := time.Now()
 		if fds[2].Revents != 0 {
 			fds[2].Fd, exited = -1, now
-			c.letGo()
+			c.closeWriteEnds()
 		}
-		if fds[2].Revents != 0 || now.Sub(reaped) >= tick {
+		if fds[2].Revents != 0 || now.Sub(reaped) >= pollInterval {
 			c.children.reap()
 			reaped = now
 		}
@@ -139,13 +139,13 @@ func (c *command) follow(ctx context.Context) (cutShort bool, err error) {
 		case exited.IsZero():
 		case c.Keep || fds[0].Fd < 0 && fds[1].Fd < 0:
 			return false, nil
-		case now.Sub(exited) >= linger:
+		case now.Sub(exited) >= outputGrace:
 			return fds[0].Fd >= 0, nil
 		}
 		for i := range fds {
 			fds[i].Revents = 0
 		}
-		if _, err := unix.Poll(fds, int(tick.Milliseconds())); err != nil && err != unix.EINTR {
+		if _, err := unix.Poll(fds, int(pollInterval.Milliseconds())); err != nil && err != unix.EINTR {
 			return false, err
 		}
 	}
@@ -161,9 +161,9 @@ func (c *command) kill(unfinished bool) {
 	}
 }
 
-// judgeLeftovers fails a command whose output may be incomplete, if it is a
+// checkBackground fails a command whose output may be incomplete, if it is a
 // map's, and otherwise says so.
-func (c *command) judgeLeftovers(cutShort bool) error {
+func (c *command) checkBackground(cutShort bool) error {
 	const text = "it left a background process that could still write to its output; wait for that, or redirect it"
 	switch {
 	case !cutShort:
@@ -175,9 +175,9 @@ func (c *command) judgeLeftovers(cutShort bool) error {
 	return err
 }
 
-// letGo closes the worker's copies of the pipes' writing ends. Keeping them
+// closeWriteEnds closes the worker's copies of the pipes' writing ends. Keeping them
 // until the command has exited saves being woken as it closes each of its own.
-func (c *command) letGo() {
+func (c *command) closeWriteEnds() {
 	for _, p := range c.pipes {
 		if p.theirs >= 0 {
 			_ = unix.Close(p.theirs)
@@ -187,7 +187,7 @@ func (c *command) letGo() {
 }
 
 func (c *command) closePipes() {
-	c.letGo()
+	c.closeWriteEnds()
 	c.guard.Lock()
 	defer c.guard.Unlock()
 	for _, p := range c.pipes {
@@ -198,7 +198,7 @@ func (c *command) closePipes() {
 func exitError(status syscall.WaitStatus) error {
 	switch {
 	case status.Signaled():
-		return statusError{wire.ExitSignal + int(status.Signal()), fmt.Errorf("killed by %s", cmp.Or(unix.SignalName(status.Signal()), status.Signal().String()))}
+		return statusError{launch.Status(status), fmt.Errorf("killed by %s", cmp.Or(unix.SignalName(status.Signal()), status.Signal().String()))}
 	case status.ExitStatus() != 0:
 		return statusError{status.ExitStatus(), fmt.Errorf("exit status %d", status.ExitStatus())}
 	}

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -11,20 +12,24 @@ import (
 )
 
 // join appends each piece's output as its turn comes. After a failure it keeps
-// only what the piece at fault had to say.
+// what the piece at fault had to say, and what --resume can use.
 func (s *split) join(ctx context.Context, output io.Writer) {
-	var headers headerFilter
-	if !s.Recipe.Transform.RepeatHeader {
+	headers, intact := s.from.Headers, true
+	if !s.Recipe.Transform.RepeatHeader && s.from.Pieces == 0 {
 		if err := s.emit(func() error { return copyRange(output, s.input, s.header) }); err != nil {
+			intact = false
 			s.fail(err)
 		}
 	}
 	for p := range s.pieces {
 		<-p.done
 		var err error
-		switch {
-		case ctx.Err() == nil:
-			err = s.emit(func() error { return s.appendPiece(output, p, &headers) })
+		switch intact = intact && p.succeeded && (ctx.Err() == nil || s.partial != nil); {
+		case intact:
+			if err = s.emit(func() error { return s.appendPiece(output, p, &headers) }); err == nil {
+				err = s.markJoined(p, headers)
+			}
+			intact = err == nil
 		case p.err != nil:
 			err = s.emit(func() error { return p.stderr.copyTo(&s.stderr, 0) })
 		}
@@ -35,6 +40,16 @@ func (s *split) join(ctx context.Context, output io.Writer) {
 		p.stdout.close()
 		p.stderr.close()
 	}
+}
+
+func (s *split) markJoined(p *piece, headers headerFilter) error {
+	if s.stream != nil {
+		s.stream.forget(s.header, p.Range)
+	}
+	if s.partial == nil || p.End() == s.inStamp.Size {
+		return nil
+	}
+	return s.partial.note(p.number, p.End(), headers)
 }
 
 // emit calls write, and hands over whatever that has added to the spools.
@@ -54,8 +69,8 @@ func (s *split) appendPiece(output io.Writer, p *piece, headers *headerFilter) (
 	}
 	var skip int64
 	if t := s.Recipe.Transform; t.RepeatHeader {
-		if skip, err = headers.repeated(p.stdout, s.format, t.Header); err != nil {
-			return fmt.Errorf("piece %d, at offset %d: %w", p.number, p.Offset, err)
+		if skip, err = headers.repeated(p.stdout, s.syntax, t.Header); err != nil {
+			return incurable{fmt.Errorf("piece %d, at offset %d: %w", p.number, p.Offset, err)}
 		}
 	}
 	return p.stdout.copyTo(output, skip)
@@ -66,41 +81,41 @@ func (s *split) appendPiece(output io.Writer, p *piece, headers *headerFilter) (
 // for one. So the first output shows what the header would be, the second
 // whether there is one, and the rest must agree.
 type headerFilter struct {
-	outputs int
-	length  int64
-	sum     [sha256.Size]byte
-	present bool
+	Outputs int    `json:"outputs"`
+	Length  int64  `json:"length"`
+	Sum     string `json:"sum"`
+	Present bool   `json:"present"`
 }
 
 // repeated returns how much of the start of an output repeats the header.
-func (h *headerFilter) repeated(output *scratch, format record.Format, records int64) (_ int64, err error) {
+func (h *headerFilter) repeated(output *scratch, syntax record.Syntax, records int64) (_ int64, err error) {
 	if output.size == 0 {
 		return 0, nil
 	}
-	h.outputs++
-	if h.outputs == 1 {
-		if h.length, err = record.HeaderEnd(output.File, output.size, format, records); err != nil {
+	h.Outputs++
+	if h.Outputs == 1 {
+		if h.Length, err = syntax.HeaderEnd(output.File, output.size, records); err != nil {
 			return 0, fmt.Errorf("cannot find the header in its output, which --repeat-header needs in the input's format: %w", err)
 		}
-		h.sum, err = sumOfStart(output, h.length)
+		h.Sum, err = sumOfStart(output, h.Length)
 		return 0, err
 	}
-	sum, err := sumOfStart(output, h.length)
-	if h.outputs == 2 {
-		h.present = sum == h.sum
+	sum, err := sumOfStart(output, h.Length)
+	if h.Outputs == 2 {
+		h.Present = sum == h.Sum
 	}
 	switch {
-	case err != nil || !h.present:
+	case err != nil || !h.Present:
 		return 0, err
-	case sum != h.sum:
+	case sum != h.Sum:
 		return 0, errors.New("its output does not start with the header that the earlier pieces printed; " +
 			"with --repeat-header the command must print the same header every time, or none")
 	}
-	return h.length, nil
+	return h.Length, nil
 }
 
-func sumOfStart(output *scratch, length int64) ([sha256.Size]byte, error) {
+func sumOfStart(output *scratch, length int64) (string, error) {
 	hash := sha256.New()
 	err := copyRange(hash, output.File, record.Range{Length: min(length, output.size)})
-	return [sha256.Size]byte(hash.Sum(nil)), err
+	return hex.EncodeToString(hash.Sum(nil)), err
 }

@@ -27,6 +27,7 @@ var ErrIdleDeath = errors.New("before it was given the task")
 type Process struct {
 	cmd            *exec.Cmd
 	link           *link[event, order]
+	events         chan event
 	mark           uint64
 	dir            string
 	stdout, stderr *spool.File
@@ -61,9 +62,10 @@ func Start(m *ctl.Mount, dir string) (*Process, error) {
 		ready, err = p.link.receive()
 	}
 	if err != nil {
-		return nil, p.bury()
+		return nil, p.reapDead()
 	}
-	p.mark = ready.Mark
+	p.mark, p.events = ready.Mark, make(chan event, 1)
+	go p.listen()
 	return p, nil
 }
 
@@ -100,31 +102,55 @@ func Rename() {
 	_ = os.WriteFile("/proc/self/comm", []byte("dsfs"), 0) // it only helps people to find it
 }
 
-// Run runs a task, and kills it if ctx ends. The worker ends the job, if there
-// is one. After an error the worker is dead, and so is all that it started.
-func (p *Process) Run(ctx context.Context, task Task, job *ctl.Job, listener Listener) (Verdict, Output, error) {
+// listen passes on the worker's events until it exits.
+func (p *Process) listen() {
+	defer close(p.events)
+	publishing := map[int]chan Result{}
+	for {
+		e, err := p.link.receive()
+		switch {
+		case err != nil:
+			for _, result := range publishing {
+				result <- Result{Ending: Ending(fmt.Errorf("its worker (pid %d) died while publishing its output", p.cmd.Process.Pid))}
+			}
+			return
+		case e.Published != nil:
+			publishing[e.Publishing] <- *e.Published
+			delete(publishing, e.Publishing)
+			continue
+		case e.Publishing != 0:
+			publishing[e.Publishing] = make(chan Result, 1)
+			e.Done.Published = publishing[e.Publishing]
+		}
+		p.events <- e
+	}
+}
+
+// Run runs a task, and kills it if ctx ends. After an error the worker is dead,
+// and so is all that it started.
+func (p *Process) Run(ctx context.Context, task Task, listener Listener) (Result, Output, error) {
 	if task.Recipe == p.recipe {
 		task.Recipe = nil
 	} else {
 		p.recipe = task.Recipe
 	}
+	o := order{Task: &task}
 	var files []*os.File
-	if job != nil {
-		files = append(files, job.File())
+	for i, file := range task.files() {
+		if o.Has[i] = *file != nil; o.Has[i] {
+			files, o.Files = append(files, *file), o.Files+1
+		}
 	}
-	if p.link.send(order{Task: &task, Files: len(files)}, files...) != nil {
-		return Verdict{}, Output{}, fmt.Errorf("%w, %w", p.bury(), ErrIdleDeath)
+	if p.link.send(o, files...) != nil {
+		return Result{}, Output{}, fmt.Errorf("%w, %w", p.reapDead(), ErrIdleDeath)
 	}
 	defer p.stopWith(ctx)()
-	for {
-		e, err := p.link.receive()
-		if err != nil {
-			return Verdict{}, Output{}, p.bury()
-		}
+	for e := range p.events {
 		output := Output{Stdout: p.stdout.Text(e.Stdout), Result: p.stdout.Text(e.Result), Stderr: p.stderr.Text(e.Stderr)}
 		switch {
 		case e.Done != nil:
 			return *e.Done, output, nil
+		case listener == nil:
 		case e.Flushed:
 			listener.Flushed(output)
 		case e.Borrow:
@@ -133,6 +159,7 @@ func (p *Process) Run(ctx context.Context, task Task, job *ctl.Job, listener Lis
 			listener.Return(e.Return, e.Bytes)
 		}
 	}
+	return Result{}, Output{}, p.reapDead()
 }
 
 // stopWith stops the task when ctx ends, until the function that it returns is
@@ -160,8 +187,8 @@ func (p *Process) Flush() { p.tell(order{Flush: true}) }
 // Lend lets the task run one piece, as the worker with this number.
 func (p *Process) Lend(lane int) { p.tell(order{Lane: lane}) }
 
-// bury cleans up after a worker that has died, and says how it did.
-func (p *Process) bury() error {
+// reapDead cleans up after a worker that has died, and says how it did.
+func (p *Process) reapDead() error {
 	p.Close()
 	_ = os.RemoveAll(p.dir + resultFile) // or the next item would be given it
 	return fmt.Errorf("its worker (pid %d) died: %v", p.cmd.Process.Pid, p.cmd.ProcessState)
@@ -170,6 +197,9 @@ func (p *Process) bury() error {
 // Close ends the worker, and all that it started.
 func (p *Process) Close() {
 	p.tell(order{}) // not the runner's death, so the directory stays
+	for open := p.events != nil; open; {
+		_, open = <-p.events // until the worker exits, so that no result is missed
+	}
 	_ = p.link.file.Close()
 	if p.cmd.Wait() != nil {
 		proc.KillMarked(p.mark, uint32(os.Getuid()))

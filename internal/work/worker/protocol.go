@@ -2,9 +2,13 @@
 // at a time: it adopts the holds, and as a subreaper it stays the ancestor of
 // everything that the item starts. Serve is that process, and Process is the
 // runner's handle on it.
+//
+// Lock order: worker.mu, then children.mu or link.sending.
 package worker
 
 import (
+	"os"
+
 	"dsfs/internal/ctl"
 	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
@@ -29,16 +33,38 @@ type Task struct {
 	// Keep lets the processes that the task leaves behind live as long as the
 	// worker does.
 	Keep bool `json:"keep,omitempty"`
+
+	// Job is the descriptor of the task's job, if it holds anything. The worker
+	// ends the job, and adopts it unless Adopted says that its runner has.
+	Job     *os.File `json:"-"`
+	Adopted bool     `json:"adopted,omitempty"`
+	// Stream is a map's input, if that is not a file.
+	Stream *os.File `json:"-"`
+	// Commit, if set, is a pipe that gives one byte if Stream was whole. A stream's
+	// end does not show that, since its writer may have been killed.
+	Commit *os.File `json:"-"`
+}
+
+// files returns the fields that are sent as descriptors.
+func (t *Task) files() [3]**os.File { return [...]**os.File{&t.Job, &t.Stream, &t.Commit} }
+
+func (t *Task) closeStreams() {
+	for _, file := range []*os.File{t.Stream, t.Commit} {
+		if file != nil {
+			_ = file.Close() // they were only read
+		}
+	}
 }
 
 // An order goes from the runner to the worker. One that is empty dismisses it.
 type order struct {
 	// Start comes first, with the spool files for output and for errors.
 	Start *start `json:"start,omitempty"`
-	// Task comes with its job's descriptor, if it holds anything.
-	Task  *Task `json:"task,omitempty"`
-	Stop  bool  `json:"stop,omitempty"`
-	Flush bool  `json:"flush,omitempty"`
+	// Task comes with those of its files that Has marks.
+	Task  *Task   `json:"task,omitempty"`
+	Has   [3]bool `json:"has,omitzero"`
+	Stop  bool    `json:"stop,omitempty"`
+	Flush bool    `json:"flush,omitempty"`
 	// Lane answers event.Borrow with the number of a free worker.
 	Lane int `json:"lane,omitempty"`
 
@@ -62,19 +88,32 @@ type event struct {
 	Bytes  int64 `json:"bytes,omitempty"`
 	// Flushed and Done hand over output.
 	Flushed bool       `json:"flushed,omitempty"`
-	Done    *Verdict   `json:"done,omitempty"`
+	Done    *Result    `json:"done,omitempty"`
 	Stdout  spool.Span `json:"stdout,omitzero"`
 	Stderr  spool.Span `json:"stderr,omitzero"`
 	Result  spool.Span `json:"result,omitzero"`
+	// Publishing comes with Done if the task's output has yet to be published.
+	// A later event then has the same number, and the task's real result.
+	Publishing int     `json:"publishing,omitempty"`
+	Published  *Result `json:"published,omitempty"`
 }
 
-// A Verdict is how a task ended.
-type Verdict struct {
+// A Result is how a task ended.
+type Result struct {
 	wire.Ending
 	// Stopped says that it was killed on the runner's order.
 	Stopped bool `json:"stopped,omitempty"`
-	// Entry belongs in the journal once the output has been printed.
-	Entry *journal.Entry `json:"entry,omitempty"`
+	// Incurable says that running it again would fail in the same way.
+	Incurable bool `json:"incurable,omitempty"`
+	// Partial says that some of its output is kept for --resume.
+	Partial bool `json:"partial,omitempty"`
+	// Entry shows that the item is done. Unless it is Journalled already, it
+	// belongs in the journal once the output has been printed.
+	Entry      *journal.Entry `json:"entry,omitempty"`
+	Journalled bool           `json:"journalled,omitempty"`
+	// Published is set if the worker is free, but the task's output is still on its
+	// way to the disk. It gives the result that replaces this one.
+	Published <-chan Result `json:"-"`
 }
 
 // Output is what a task has printed, and its result.

@@ -9,11 +9,11 @@ import (
 	"os"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/launch"
 	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 	"dsfs/internal/work/template"
@@ -26,7 +26,8 @@ const maxResult = 16 << 20
 // resultFile is $DSFS_RESULT, within a worker's directory.
 const resultFile = "/result"
 
-var errLost = errors.New("its holds were lost")
+// maxPublishing is how many of a queue's outputs may be on their way to the disk.
+const maxPublishing = 64
 
 // A run is one task in progress.
 type run struct {
@@ -34,53 +35,93 @@ type run struct {
 	*Task
 	job      *ctl.Job
 	attempts int
-	// entry is for the runner to add to the journal.
-	entry *journal.Entry
+
+	// The rest is for the item of a map.
+	inStamp, outStamp journal.Stamp
+	output            *tempOutput
+	partial           *partial
+	entry             *journal.Entry
+	journalled        bool
 }
 
 // perform runs the task under its job, and tells the runner how it ended.
 func (r *run) perform(ctx context.Context) {
 	var err error
-	if r.job != nil {
+	if r.job != nil && !r.Adopted {
 		err = r.job.Adopt(r.mark)
 	}
 	if err == nil && r.Recipe.Transform != nil {
 		err = r.transform(ctx)
 	} else if err == nil {
-		err = r.watched(ctx, func(ctx context.Context) error {
+		err = r.guarded(ctx, func(ctx context.Context) error {
 			return r.retry(ctx, func() error { return r.command(r.null, r.spooled(&r.stdout)).execute(ctx) })
 		})
 	}
+	r.closeStreams()
+	e, err := r.takeOutput(err)
+	if err != nil || !r.mayPublishLater() {
+		e.Done = r.finish(ctx, err)
+		r.tell(e)
+		return
+	}
+	r.published++
+	e.Done, e.Publishing = &Result{}, r.published
+	r.tell(e)
+	r.publishing.Add(1)
+	r.running.Go(func() {
+		result := r.finish(ctx, nil)
+		r.publishing.Add(-1)
+		r.tell(event{Publishing: e.Publishing, Published: result})
+	})
+}
+
+// mayPublishLater reports whether the next task may start before this one's output
+// is on the disk, which lets many outputs share one flush. A lone worker's next
+// item may rely on the last one's output.
+func (r *run) mayPublishLater() bool {
+	return r.output != nil && r.Workers > 1 && r.publishing.Load() < int64(max(maxPublishing/r.Workers, 1))
+}
+
+// finish publishes the task's output unless err is set, and ends its job.
+func (r *run) finish(ctx context.Context, err error) *Result {
+	defer r.output.close()
+	if err == nil && r.output != nil {
+		err = r.publish()
+	}
+	if err != nil && r.Item.Claim != "" {
+		err = r.recordFailure(ctx, err)
+	}
+	_, hopeless := errors.AsType[incurable](err)
+	if _, unstarted := errors.AsType[*launch.Error](err); unstarted {
+		hopeless = true
+	}
+	if r.partial != nil && (err == nil || hopeless || isDiskFull(err)) {
+		r.partial.drop()
+	}
 	if r.job != nil {
-		if endErr := r.job.End(err != nil); endErr != nil && (err == nil || errors.Is(err, errLost)) {
+		if endErr := r.job.End(err != nil); endErr != nil && (err == nil || errors.Is(err, ctl.ErrLost)) {
 			err = endErr
 		}
 	}
-	r.report(err)
+	result := &Result{Ending: Ending(err), Stopped: errors.Is(err, errStopped), Incurable: hopeless, Partial: r.partial != nil && r.partial.kept}
+	if result.Attempts = r.attempts; err == nil {
+		result.Entry, result.Journalled = r.entry, r.journalled
+	}
+	return result
 }
 
-// watched calls work with a context that ends if the job's holds are lost.
-func (r *run) watched(ctx context.Context, work func(context.Context) error) error {
+func isDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// guarded calls work with a context that ends if the job's holds are lost.
+func (r *run) guarded(ctx context.Context, work func(context.Context) error) error {
 	if r.job == nil {
 		return work(ctx)
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	over := make(chan struct{})
-	// Watching takes a thread, which a brief task is better off without.
-	timer := time.AfterFunc(tick, func() {
-		defer close(over)
-		select {
-		case <-r.job.Watch():
-			cancel(errLost)
-		case <-ctx.Done():
-		}
-	})
-	err := work(ctx)
-	cancel(nil)
-	if !timer.Stop() {
-		<-over
-	}
-	return err
+	ctx, stop := r.job.Guard(ctx)
+	defer stop()
+	return work(ctx)
 }
 
 // retry calls attempt until it succeeds or has had its retries. Only the last
@@ -119,28 +160,26 @@ func (r *run) command(stdin *os.File, stdout io.Writer) *command {
 	return &command{
 		run:    r,
 		argv:   r.Recipe.Args(template.Values{Input: string(r.Item.Input), Number: r.Item.Number, Worker: r.Worker}),
-		env:    override(environ(r.Recipe), settings...),
+		env:    launch.Override(environ(r.Recipe), settings...),
 		stdin:  stdin,
 		stdout: stdout,
 		stderr: r.spooled(&r.stderr),
 	}
 }
 
-func (r *run) report(err error) {
+// takeOutput returns the event that hands over what the task has printed, and its
+// result. It returns err too, or else its own failure.
+func (r *run) takeOutput(err error) (event, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if isDiskFull(err) {
 		// Half of an output is no use, and the next item needs the room.
 		r.stdout.Discard()
 	}
 	e := event{Stdout: r.stdout.Cut(), Stderr: r.stderr.Cut()}
 	err = cmp.Or(err, r.spoolResult())
 	e.Result = r.stdout.Cut()
-	e.Done = &Verdict{Ending: Ending(err), Stopped: errors.Is(err, errStopped)}
-	if e.Done.Attempts = r.attempts; err == nil {
-		e.Done.Entry = r.entry
-	}
-	r.tell(e)
+	return e, err
 }
 
 // spoolResult moves the task's result, if it has written one, to the spool.
@@ -173,6 +212,8 @@ func Ending(err error) wire.Ending {
 	ending := wire.Ending{Exit: wire.ExitFailed, Error: err.Error()}
 	if status, ok := errors.AsType[statusError](err); ok {
 		ending.Exit = status.exit
+	} else if unstarted, ok := errors.AsType[*launch.Error](err); ok {
+		ending.Exit = unstarted.Status
 	} else if errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EDEADLK) {
 		ending.Exit = wire.ExitBusy
 	}

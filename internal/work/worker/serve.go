@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -26,8 +27,14 @@ type worker struct {
 	null     *os.File
 	journal  journal.Writer
 	children children
-	// draftBuffer serves each draft in turn.
-	draftBuffer *bufio.Writer
+	state    wire.StateClient
+	// publishing counts the tasks whose outputs are on their way to the disk, and
+	// published all that ever were.
+	publishing atomic.Int64
+	published  int
+	running    sync.WaitGroup
+	// outputBuffer serves each tempOutput in turn.
+	outputBuffer *bufio.Writer
 	// lanes has the answers to event.Borrow.
 	lanes chan int
 
@@ -41,14 +48,13 @@ type worker struct {
 // this worker or dies.
 func Serve() error {
 	Rename()
-	w := &worker{lanes: make(chan int, wire.MaxWorkers), draftBuffer: bufio.NewWriterSize(nil, bufferSize)}
+	w := &worker{lanes: make(chan int, wire.MaxWorkers), outputBuffer: bufio.NewWriterSize(nil, bufferSize)}
 	if err := w.start(); err != nil {
 		return err
 	}
 	// One goroutine runs them all, so that its stack grows only once.
 	tasks := make(chan func(), 1)
-	var running sync.WaitGroup
-	running.Go(func() {
+	w.running.Go(func() {
 		for task := range tasks {
 			task()
 		}
@@ -65,7 +71,7 @@ func Serve() error {
 		case err != nil || o == order{}:
 			stop(errStopped)
 			close(tasks)
-			running.Wait()
+			w.running.Wait()
 			w.children.killAll()
 			if err != nil {
 				return os.RemoveAll(w.dir)
@@ -76,7 +82,12 @@ func Serve() error {
 				recipe = o.Task.Recipe
 			}
 			o.Task.Recipe = recipe
-			stop = w.begin(tasks, o.Task, files)
+			for i, file := range o.Task.files() {
+				if o.Has[i] {
+					*file, files = files[0], files[1:]
+				}
+			}
+			stop = w.begin(tasks, o.Task)
 		case o.Stop:
 			stop(errStopped)
 		case o.Flush:
@@ -105,7 +116,7 @@ func (w *worker) start() error {
 	}
 	w.stdout.File, w.stderr.File = spools[0], spools[1]
 	w.mount, w.dir = &ctl.Mount{Root: string(first.Start.Mount)}, string(first.Start.Dir)
-	w.journal.Mount = w.mount
+	w.journal.Mount, w.state.Mount = w.mount, w.mount
 	if w.null, err = os.Open(os.DevNull); err != nil {
 		return err
 	}
@@ -126,14 +137,14 @@ func leaveTerminal() {
 }
 
 // begin starts a task, and returns what stops it.
-func (w *worker) begin(tasks chan<- func(), t *Task, files []*os.File) context.CancelCauseFunc {
+func (w *worker) begin(tasks chan<- func(), t *Task) context.CancelCauseFunc {
 	for len(w.lanes) > 0 {
 		<-w.lanes // lent too late for the last task, and since taken back
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	r := &run{worker: w, Task: t}
-	if len(files) > 0 {
-		r.job = ctl.AttachJob(files[0])
+	if t.Job != nil {
+		r.job = ctl.AttachJob(t.Job)
 	}
 	tasks <- func() { r.perform(ctx) }
 	return stop

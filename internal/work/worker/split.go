@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/launch"
 	"dsfs/internal/record"
 	"dsfs/internal/work/spool"
 	"dsfs/internal/work/template"
@@ -22,13 +23,23 @@ import (
 // lent, so that the queue keeps to its number of workers.
 type split struct {
 	*run
-	input  *os.File
-	format record.Format
+	input io.ReaderAt
+	// stream is the input, if that is not a file.
+	stream *spooledStream
+	syntax record.Syntax
 	header record.Range
-	fail   context.CancelCauseFunc
+	// from is where an earlier run got to, or else zero.
+	from checkpoint
+	fail context.CancelCauseFunc
 	// pieces have been started, and are joined in this order.
 	pieces  chan *piece
 	running sync.WaitGroup
+}
+
+// A splitter is a record.Splitter or a record.StreamSplitter.
+type splitter interface {
+	Next(size int64) (record.Range, error)
+	Take(records int64) (record.Range, error)
 }
 
 type piece struct {
@@ -36,48 +47,116 @@ type piece struct {
 	number         int
 	stdout, stderr *scratch
 	attempts       int
-	err            error
-	done           chan struct{}
+	succeeded      bool
+	// err is set if this piece is the cause of a failure.
+	err  error
+	done chan struct{}
 }
 
 // split transforms an input in pieces, and joins their output in order.
-func (r *run) split(ctx context.Context, input *os.File, size int64, output io.Writer) error {
+func (r *run) split(ctx context.Context, input *os.File, output io.Writer) (err error) {
 	// A slow piece holds up the join. The others may get only so far ahead.
 	s := &split{run: r, input: input, pieces: make(chan *piece, 2*r.Workers+2)}
-	splitter, err := s.open(size)
-	if err != nil {
-		return err
-	}
 	ctx, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
+	if s.syntax, err = r.syntaxOf(input); err != nil {
+		return incurable{err}
+	}
+	if r.Stream != nil {
+		if s.stream, err = newSpooledStream(ctx, input); err != nil {
+			return err
+		}
+		defer s.stream.Close()
+		s.input = s.stream
+	} else if r.output != nil && r.inStamp.Size > r.Recipe.Transform.Split {
+		if err := s.resume(ctx); err != nil {
+			return err
+		}
+		output = r.partial
+	}
+	cutter, err := s.open()
+	if err != nil {
+		return incurableIfDamaged(err)
+	}
 	defer r.children.killAll()
 	defer killWith(ctx)()
-	go s.deal(ctx, splitter)
+	go s.startPieces(ctx, cutter)
 	s.join(ctx, output)
 	s.running.Wait()
 	return context.Cause(ctx)
 }
 
-// open finds the input's format and its header.
-func (s *split) open(size int64) (*record.Splitter, error) {
-	var err error
-	if s.format, err = record.FormatOfFile(s.input); err != nil {
-		return nil, err
+func incurableIfDamaged(err error) error {
+	if errors.Is(err, unix.EBADMSG) {
+		return incurable{err}
 	}
-	if s.Recipe.Transform.CSV {
-		if s.format.RecFM != "" && s.format.RecFM != record.Text {
-			return nil, fmt.Errorf("it has recfm %s, and so is not CSV; leave out --csv", s.format.RecFM)
+	return err
+}
+
+func (r *run) syntaxOf(input *os.File) (x record.Syntax, err error) {
+	t := r.Recipe.Transform
+	if t.InFormat != nil {
+		x.Format = *t.InFormat
+	} else if info, statErr := input.Stat(); statErr == nil && info.Mode().IsRegular() {
+		x.Format, err = record.FormatOfFile(input)
+	}
+	switch {
+	case err != nil || !t.CSV:
+		return x, err
+	case !x.Lines():
+		return x, fmt.Errorf("it has recfm %s, and so is not CSV; leave out --csv", x.RecFM)
+	case x.CodePage.EBCDIC():
+		return x, errors.New("it is EBCDIC, which --csv cannot read; give its text, from .ctl/text/, as standard input")
+	}
+	return record.Syntax{Format: record.Format{RecFM: record.CSV}, Escape: t.CSVEscape}, nil
+}
+
+// resume starts the partial output, from that of an earlier run if that is wanted.
+func (s *split) resume(ctx context.Context) (err error) {
+	s.partial = s.newPartial(s.inStamp, s.output)
+	if s.Recipe.Transform.Resume {
+		err = s.partial.restore(ctx)
+	} else {
+		s.partial.drop()
+	}
+	s.from = s.partial.now
+	return err
+}
+
+// open finds the input's header, and returns a splitter that is past it.
+func (s *split) open() (splitter, error) {
+	if s.stream != nil {
+		cutter := s.syntax.NewStreamSplitter(s.stream)
+		return cutter, s.takeHeader(cutter, func() int64 { return s.stream.size })
+	}
+	cutter, err := s.syntax.NewSplitter(s.input, s.inStamp.Size)
+	if err != nil {
+		return nil, incurable{err}
+	}
+	if err = s.takeHeader(cutter, func() int64 { return s.inStamp.Size }); s.from.Pieces > 0 {
+		cutter.SkipTo(s.from.Input)
+	}
+	return cutter, err
+}
+
+func (s *split) takeHeader(cutter splitter, size func() int64) (err error) {
+	t := s.Recipe.Transform
+	if t.Header == 0 {
+		return nil
+	}
+	if s.header, err = cutter.Take(t.Header); err != nil {
+		return err
+	}
+	if s.stream == nil && t.InFormat == nil {
+		// A block would be taken for one record of the header.
+		if err := record.NoticeBlocks(s.input, size(), s.syntax.Format); err != nil {
+			return incurable{err}
 		}
-		s.format = record.Format{RecFM: record.CSV}
 	}
-	splitter, err := record.NewSplitter(s.input, size, s.format)
-	if err == nil && s.Recipe.Transform.Header > 0 {
-		s.header, err = splitter.Take(s.Recipe.Transform.Header)
+	if s.header.Length == size() && !s.syntax.Fixed() && !s.syntax.Variable() {
+		return s.checkLineEnds()
 	}
-	if err == nil && s.header.Length == size && !s.format.Fixed() && !s.format.Variable() {
-		err = s.checkLineEnds()
-	}
-	return splitter, err
+	return nil
 }
 
 // checkLineEnds refuses a text that is all header only because it has the line
@@ -85,24 +164,27 @@ func (s *split) open(size int64) (*record.Splitter, error) {
 func (s *split) checkLineEnds() error {
 	start, err := io.ReadAll(io.NewSectionReader(s.input, 0, bufferSize))
 	if bytes.Contains(bytes.TrimRight(start, "\r"), []byte("\r")) && !bytes.Contains(start, []byte("\r\n")) {
-		return errors.New(`its lines end in carriage returns, so it is all header; convert it with tr '\r' '\n'`)
+		return incurable{errors.New(`its lines end in carriage returns, so it is all header; convert it with tr '\r' '\n'`)}
 	}
 	return err
 }
 
-// deal starts each piece when there is a lane for it. An input with no records
-// is one empty piece, so that gzip, say, still makes a valid file of it.
-func (s *split) deal(ctx context.Context, splitter *record.Splitter) {
+// startPieces starts each piece when there is a lane for it. An input with no
+// records is one empty piece, so that gzip, say, still makes a valid file of it.
+func (s *split) startPieces(ctx context.Context, cutter splitter) {
 	defer close(s.pieces)
-	for number := 1; ; number++ {
-		next, err := splitter.Next(s.Recipe.Transform.Split)
+	counted := int64(0) // for the progress bar
+	for number := s.from.Pieces + 1; ; number++ {
+		next, err := cutter.Next(s.Recipe.Transform.Split)
 		if err == io.EOF && number > 1 {
 			return
 		} else if err != nil && err != io.EOF {
-			s.fail(err)
+			s.fail(incurableIfDamaged(err))
 			return
 		}
 		p := &piece{Range: next, number: number, done: make(chan struct{})}
+		progress := p.End() - counted
+		counted = p.End()
 		s.pieces <- p
 		s.tell(event{Borrow: true})
 		select {
@@ -113,7 +195,7 @@ func (s *split) deal(ctx context.Context, splitter *record.Splitter) {
 			s.running.Go(func() {
 				defer close(p.done)
 				s.transformPiece(ctx, p, lane)
-				s.tell(event{Return: lane, Bytes: p.Length})
+				s.tell(event{Return: lane, Bytes: progress})
 			})
 		}
 	}
@@ -124,8 +206,8 @@ func (s *split) transformPiece(ctx context.Context, p *piece, lane int) {
 		p.stdout.close()
 		p.stderr.close()
 		p.stdout, p.stderr = &scratch{}, &scratch{}
-		err := s.attempt(ctx, p, lane)
-		if err == nil || ctx.Err() != nil {
+		err := s.attemptPiece(ctx, p, lane)
+		if p.succeeded = err == nil; p.succeeded || ctx.Err() != nil {
 			return
 		}
 		if p.attempts > s.Recipe.Retries {
@@ -136,7 +218,7 @@ func (s *split) transformPiece(ctx context.Context, p *piece, lane int) {
 	}
 }
 
-func (s *split) attempt(ctx context.Context, p *piece, lane int) error {
+func (s *split) attemptPiece(ctx context.Context, p *piece, lane int) error {
 	// The pieces run at the same time, so each lane is a worker of its own.
 	dir := s.dir + "/lane-" + strconv.Itoa(lane)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -156,7 +238,7 @@ func (s *split) attempt(ctx context.Context, p *piece, lane int) error {
 	c := s.command(stdin, p.stdout)
 	c.piece, c.stderr = true, p.stderr
 	c.argv = s.Recipe.Args(template.Values{Input: string(s.Item.Input), Number: p.number, Worker: lane})
-	c.env = override(c.env, EnvWorker+"="+strconv.Itoa(lane), EnvWorkerDir+"="+dir)
+	c.env = launch.Override(c.env, EnvWorker+"="+strconv.Itoa(lane), EnvWorkerDir+"="+dir)
 	err = c.execute(ctx)
 	_ = errors.Join(feed.Close(), stdin.Close()) // this ends a feed that nothing reads
 	return errors.Join(<-fed, err)

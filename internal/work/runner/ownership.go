@@ -14,8 +14,8 @@ import (
 	"dsfs/internal/work/wire"
 )
 
-// A tenure is what keeps a queue in being: an owner, or a detach token.
-type tenure struct {
+// An ownership is what keeps a queue from being removed: an owner, or a detach token.
+type ownership struct {
 	// owner is 0 if there is none.
 	owner   int
 	token   string
@@ -24,17 +24,17 @@ type tenure struct {
 	cancel func()
 }
 
-func (r *Runner) replace(t *tenure) {
-	if r.tenure != nil {
-		r.tenure.cancel()
+func (r *Runner) setOwnership(t *ownership) {
+	if r.ownership != nil {
+		r.ownership.cancel()
 	}
-	r.tenure = t
+	r.ownership = t
 }
 
 // own ends the queue when owner exits, unless that is zero. The runner is locked.
 func (r *Runner) own(owner proc.ID) {
-	t := &tenure{owner: owner.PID, cancel: func() {}}
-	r.replace(t)
+	t := &ownership{owner: owner.PID, cancel: func() {}}
+	r.setOwnership(t)
 	if owner.PID == 0 {
 		return
 	}
@@ -43,7 +43,7 @@ func (r *Runner) own(owner proc.ID) {
 	go func() {
 		awaitExit(ctx, owner)
 		r.mu.Lock()
-		current := r.tenure == t
+		current := r.ownership == t
 		r.mu.Unlock()
 		if current {
 			r.Abandon(fmt.Sprintf("its owner (pid %d) exited; 'dsfs work detach' lets a queue outlive its owner", owner.PID))
@@ -68,17 +68,17 @@ func awaitExit(ctx context.Context, id proc.ID) {
 func (r *Runner) detach(life time.Duration) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := &tenure{token: r.Name + wire.TokenSeparator + rand.Text()}
+	t := &ownership{token: r.Name + wire.TokenSeparator + rand.Text()}
 	timer := time.AfterFunc(life, func() { r.expire(t) })
 	t.cancel = func() { timer.Stop() }
-	r.replace(t)
+	r.setOwnership(t)
 	return t.token
 }
 
 // expire lets the work finish, since to kill it would lose more than output.
-func (r *Runner) expire(t *tenure) {
+func (r *Runner) expire(t *ownership) {
 	r.mu.Lock()
-	t.expired = r.tenure == t
+	t.expired = r.ownership == t
 	r.mu.Unlock()
 	if t.expired {
 		r.Queue.Close()
@@ -93,7 +93,7 @@ func (r *Runner) expire(t *tenure) {
 func (r *Runner) attach(token string, owner proc.ID) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch t := r.tenure; {
+	switch t := r.ownership; {
 	case t.token == "":
 		return fmt.Errorf("the token is not valid: queue %s is not detached, and a token works only once", r.Name)
 	case subtle.ConstantTimeCompare([]byte(token), []byte(t.token)) != 1:

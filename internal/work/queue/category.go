@@ -1,22 +1,16 @@
 package queue
 
-// A Category limits the workers of several queues together.
-type Category interface {
-	// Acquire asks for a call of Queue.Grant, and Release undoes one.
-	Acquire()
-	Release()
-}
-
-// A share is a queue's dealings with its category, if it has one.
-type share struct {
-	category Category
+// permits are what a queue needs from its category to run workers.
+type permits struct {
+	// category is nil if the queue has none.
+	category Backend
 	asked    bool
-	// spare is leave that has been granted and is not in use.
+	// spare counts the permits that are granted and not in use.
 	spare int
 }
 
 // take reports whether a worker may start an item. If not, it asks.
-func (s *share) take() bool {
+func (s *permits) take() bool {
 	switch {
 	case s.category == nil:
 		return true
@@ -31,20 +25,20 @@ func (s *share) take() bool {
 }
 
 // keep undoes take, for a worker that will try another item at once.
-func (s *share) keep() {
+func (s *permits) keep() {
 	if s.category != nil {
 		s.spare++
 	}
 }
 
 // release undoes take, and lets another queue have a turn.
-func (s *share) release() {
+func (s *permits) release() {
 	if s.category != nil {
 		s.category.Release()
 	}
 }
 
-func (s *share) releaseSpare() {
+func (s *permits) releaseSpare() {
 	for ; s.spare > 0; s.spare-- {
 		s.release()
 	}
@@ -54,10 +48,10 @@ func (s *share) releaseSpare() {
 func (q *Queue) Grant() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.share.asked = false
-	q.share.spare++
+	q.permits.asked = false
+	q.permits.spare++
 	if !q.hasWork() {
-		q.share.releaseSpare()
+		q.permits.releaseSpare()
 	}
 	q.work.Signal()
 }

@@ -1,0 +1,76 @@
+package work_test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"dsfs/e2e/internal/rig"
+)
+
+func TestStandardInputIsAnInput(t *testing.T) {
+	s := newSite(t)
+	s.Write("-", "the file\n")
+	assert.Equal(t, "the file\npiped\n", s.Sh(`echo piped | dsfs map ./- - -- cat`).OK())
+	assert.Equal(t, "the file\n", s.Sh(`echo - | dsfs map --from - -- cat`).OK())
+	s.Sh(`seq 300000 | dsfs map --split 100k --out n.gz - -- gzip; zcat n.gz | cmp - <(seq 300000)`).OK()
+	assert.Equal(t, "<>", s.Sh(`dsfs map --split 1 - "$@" </dev/null`, bracket...).OK())
+
+	for flags, want := range map[string]string{
+		"- -": "only once", "--from - -": "only once", "--in-place -": "not both", "--resume -": "not both", "--retries 1 -": "needs --split",
+	} {
+		s.Sh("dsfs map "+flags+" -- cat").Exits(2, want)
+	}
+	r := s.Sh(`seq 9 | dsfs map --split 1 --out no - -- sh -c '[ {#} != 5 ]'`).Exits(1, "piece 5, at offset 8")
+	assert.NotContains(t, r.Stderr, "--resume")
+	assert.Equal(t, []string{"-", "n.gz"}, s.stored())
+}
+
+func TestStandardInputIsSplitInEveryFormat(t *testing.T) {
+	s := newSite(t)
+	for flags, records := range map[string][]string{
+		"--csv":                        {"h,\"\n\"\r\n", "a,\"b\nc\"\n", "d"},
+		"--csv --csv-escape backslash": {"h\n", "\"a\\\"\nb\"\n", "c\n"},
+		"--in-format fb,3":             {"h\nh", "\n\n\n", "abc"},
+		"--in-format vb":               {"\x00\x05\x00\x00h", "\x00\x06\x00\x00\n\n", "\x00\x04\x00\x00"},
+		"--in-format v,gnucobol":       {"\x00\x01\x00\x00h", "\x00\x02\x00\x00\n\n"},
+		"--in-format vb,bdw":           {"\x00\x09\x00\x00\x00\x05\x00\x00h", "\x00\x0e\x00\x00\x00\x05\x00\x00a\x00\x05\x00\x00b"},
+		"--in-format text,,037":        {"\x88\x25", "\x0a\x81\x25", "\x82"},
+	} {
+		in := s.Input(strings.Join(records, ""))
+		assert.Equal(t, records[0]+"<"+strings.Join(records[1:], "><")+">", in.Sh("dsfs map --split 1 --header 1 "+flags+` - "$@"`, bracket...).OK(), flags)
+	}
+	s.Input("aaabb").Sh(`dsfs map --split 1 --in-format f,3 --out out - -- cat`).Exits(1, "offset 3", "only 2 of its 3 bytes")
+	s.Input("a\n\"b\\\"c\"\n").Sh(`dsfs map --split 1 --csv --out out - -- cat`).Exits(1, "offset 5", "--csv-escape backslash")
+	assert.Empty(t, s.stored())
+	assert.Equal(t, "<ab><cd>", s.Sh(`printf abcd >f; dsfs alloc f --recfm f --lrecl 2; dsfs map --split 1 - "$@" <f`, bracket...).OK())
+}
+
+func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {
+	s := newSite(t)
+	run := s.Env("TMPDIR=" + rig.Tmpfs(t, "100m")).StartSh(`head -c 200M /dev/zero | dsfs map -j 2 --split 2M --in-format f,1024 - -- cat | { gate reader; wc -c; }`)
+	q := s.onlyQueue()
+	idle := 0
+	q.await("the map to stall", func(st status) bool {
+		if idle++; st.ActiveWorkers > 0 {
+			idle = 0
+		}
+		return idle > 20
+	})
+	s.open("all")
+	assert.Equal(t, fmt.Sprintln(200<<20), run.Wait().OK())
+}
+
+func TestAStreamIsProcessedAsItComesAndCanBeInterrupted(t *testing.T) {
+	s := newSite(t)
+	run := s.Start("dsfs", "map", "--split", "1", "-", "--", "tr", "a-z", "A-Z")
+	_, err := fmt.Fprint(run.Stdin, "one\ntwo\n")
+	require.NoError(t, err)
+	run.AwaitOutput("ONE\n")
+	run.Signal(syscall.SIGINT)
+	assert.NotContains(t, run.Wait().Exits(130, "interrupted").Stderr, "--resume")
+}

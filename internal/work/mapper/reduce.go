@@ -1,0 +1,184 @@
+package mapper
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+
+	"dsfs/internal/ctl"
+	"dsfs/internal/work/journal"
+	"dsfs/internal/work/spool"
+	"dsfs/internal/work/wire"
+	"dsfs/internal/work/worker"
+)
+
+// reducerName stands for the reducer where a message would name an input.
+const reducerName = "--reduce"
+
+// A reduction is the reducer, as an item that reads the output of all the others.
+type reduction struct {
+	recipe wire.Recipe
+	item   wire.Item
+}
+
+func (p *Plan) planReduction(f files) error {
+	item, err := p.item(f, 0)
+	if err != nil {
+		return err
+	}
+	t := p.Recipe.Transform
+	recipe := wire.Recipe{
+		// The reducer's $0 is a digest of the inputs, so its entry in the journal covers them.
+		Command: []ctl.Text{"/bin/sh", "-c", ctl.Text(p.Reduce), "reduce-" + p.digestOfInputs()}, Dir: p.Recipe.Dir, Env: p.Recipe.Env,
+		Transform: &wire.Transform{OutFormat: t.OutFormat, NoResume: item.Output == "" || p.readsStdin()},
+	}
+	item.SHR, item.Input = nil, ""
+	p.reduction = &reduction{recipe, item}
+	if !p.Resume || recipe.Transform.NoResume {
+		return nil
+	}
+	// Nothing is kept of the items' output, so it is all done or all to do.
+	left, err := p.notDone([]wire.Item{item}, &recipe, func(wire.Item) (journal.Stamp, bool) { return journal.Stamp{}, true })
+	if len(left) == 0 {
+		p.reduction, p.items, p.skipped = nil, nil, len(p.items)
+	}
+	return err
+}
+
+func (p *Plan) digestOfInputs() ctl.Text {
+	hash := sha256.New()
+	for _, item := range p.items {
+		in, _ := journal.StampAt(string(item.Input)) // a missing input fails its item
+		entry := journal.EntryFor(&p.Recipe, item, in, journal.Stamp{})
+		hash.Write(entry[:])
+	}
+	return ctl.Text(fmt.Sprintf("%x", hash.Sum(nil)[:16]))
+}
+
+// A reducer is a reduction in progress.
+type reducer struct {
+	// input takes the items' output, and commit says that all of it has come.
+	input, commit *os.File
+	kill          func()
+	// done is closed when the rest is set.
+	done   chan struct{}
+	result worker.Result
+	output worker.Output
+}
+
+// startReducer returns once the reducer has its output, and is running. It is
+// killed if ctx ends. ended is called when it has ended.
+func (m *mapRun) startReducer(ctx context.Context, ended func()) (*reducer, error) {
+	dir, err := spool.NewWorkDir()
+	if err != nil {
+		return nil, err
+	}
+	task := worker.Task{Recipe: &m.reduction.recipe, Item: m.reduction.item, Adopted: true, Env: []ctl.Text{ctl.Text("DSFS_MOUNT=" + m.mount.Root)}}
+	r := &reducer{done: make(chan struct{})}
+	var job *ctl.Job
+	var process *worker.Process
+	cleanUp := func() {
+		for _, file := range []*os.File{r.input, r.commit, task.Stream, task.Commit} {
+			_ = file.Close() // it may be nil, or closed already
+		}
+		if process != nil {
+			process.Close()
+		}
+		_ = dir.Remove() // or else the next map sweeps it away
+	}
+	if task.Stream, r.input, err = os.Pipe(); err == nil {
+		task.Commit, r.commit, err = os.Pipe()
+	}
+	if err == nil {
+		process, err = worker.Start(m.mount, dir.Path)
+	}
+	if err == nil && task.Item.Holds() {
+		if job, err = m.holdOutput(ctx); err == nil {
+			task.Job, task.Item = job.File(), task.Item.Granted(m.mount.Root, job.Datasets)
+		}
+	}
+	if err != nil {
+		cleanUp()
+		return nil, err
+	}
+	ctx, r.kill = context.WithCancel(ctx)
+	go func() {
+		var err error
+		if r.result, r.output, err = process.Run(ctx, task, nil); err != nil {
+			r.result.Ending = worker.Ending(err)
+		}
+		if job != nil && err != nil {
+			_ = job.End(true) // it is closed, and so released, either way
+		} else if job != nil {
+			job.Close()
+		}
+		cleanUp()
+		close(r.done)
+		ended()
+	}()
+	return r, nil
+}
+
+// holdOutput waits for the reducer's output. This process adopts the hold, so
+// that the items are inside it, and a cycle through it is seen as a deadlock.
+func (m *mapRun) holdOutput(ctx context.Context) (*ctl.Job, error) {
+	spec := m.reduction.item.JobSpec()
+	spec.Name, spec.Command = ctl.Text(m.runner.Name+"/reduce"), ctl.Text(wire.Clip(m.Reduce))
+	job, err := m.mount.Submit(spec)
+	if err != nil {
+		return nil, err
+	}
+	if err = job.Wait(ctx); err == nil {
+		err = job.Adopt(0)
+	}
+	if err != nil {
+		_ = job.End(true) // it is closed, and so withdrawn, either way
+		return nil, err
+	}
+	return job, nil
+}
+
+// reduce runs the items into the reducer.
+func (m *mapRun) reduce(ctx context.Context) error {
+	r, err := m.startReducer(ctx, m.runner.Stop)
+	if err != nil {
+		return err
+	}
+	screen := m.printer.Stdout
+	m.printer.Stdout = reducerInput{r}
+	m.onFailure = r.kill
+	err = m.runItems()
+	if whole := err == nil && m.queue.Status().Succeeded == len(m.items); whole {
+		_, _ = r.commit.Write([]byte{1}) // if the reducer has ended, its result says why
+		_ = r.input.Close()
+	} else {
+		r.kill()
+	}
+	<-r.done
+
+	m.printer.Stdout = screen
+	if r.result.Error != "" {
+		r.output.Stdout = nil
+	}
+	report := wire.Report{Stdout: r.output.Stdout.Size(), Stderr: r.output.Stderr.Size()}
+	printErr := m.printer.Print(report, spool.Reader(r.output.Stdout, r.output.Stderr))
+	switch {
+	case r.result.Stopped:
+		return fmt.Errorf("%w; the reducer was stopped, and has no output", cmp.Or(err, errors.New("the map was cleared")))
+	case r.result.Error != "":
+		return errors.New("the reducer failed: " + r.result.Error)
+	}
+	return cmp.Or(err, printErr)
+}
+
+// reducerInput discards what a reducer that has ended cannot take. Its result
+// says why it ended.
+type reducerInput struct{ *reducer }
+
+func (r reducerInput) Write(p []byte) (int, error) {
+	_, _ = r.input.Write(p)
+	return len(p), nil
+}
