@@ -100,6 +100,7 @@ func (s *session) appendEntry(of kind, value []byte) (int64, error) {
 	cursor := s.keys.cursor(id)
 	reply, err := s.txn(clientv3.Compare(clientv3.Version(cursor), "=", s.appended),
 		clientv3.OpPut(cursor, "", clientv3.WithLease(id)),
+		clientv3.OpPut(s.keys.counter(), ""),
 		clientv3.OpPut(s.keys.entry(id, s.appended, of), string(value)))
 	if err != nil {
 		return 0, err

@@ -59,8 +59,8 @@ func (s *session) checkpointIfDue() error {
 		return err
 	}
 	c, live := checkpoint{s.applied, s.replica.Save()}, map[string]bool{}
-	for _, taken := range s.members {
-		live[s.keys.writer(taken.lease)] = true
+	for _, holder := range s.members {
+		live[s.keys.writer(holder.lease)] = true
 	}
 	s.mu.Unlock()
 	data, err := json.Marshal(c)

@@ -35,7 +35,7 @@ type client struct {
 	trouble atomic.Pointer[string]
 }
 
-func dial(spec clientv3.ConfigSpec) (*client, error) {
+func dial(spec clientv3.ConfigSpec, options []grpc.DialOption) (*client, error) {
 	c := &client{endpoints: strings.Join(spec.Endpoints, ",")}
 	spec.DialTimeout = dialTimeout
 	spec.KeepAliveTime, spec.KeepAliveTimeout = 10*time.Second, 3*time.Second // gRPC pings no faster
@@ -50,6 +50,7 @@ func dial(spec clientv3.ConfigSpec) (*client, error) {
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: dialTimeout}),
 		grpc.WithChainUnaryInterceptor(c.noteTrouble),
 	}
+	config.DialOptions = append(config.DialOptions, options...)
 	if c.Client, err = clientv3.New(*config); err != nil {
 		return nil, c.explain(err)
 	}

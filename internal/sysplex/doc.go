@@ -13,6 +13,7 @@
 //	identity             the protocol version, and a number that the directory records
 //	cursors/LEASE        its version counts the lease's appends
 //	table/members/SYSTEM the right to act as that system
+//	table/appends        its version counts all appends, so that a gap in a watch shows
 //	table/log/LEASE/N.K  an entry of kind K
 //
 // Cursors and members go with their leases. Each append is conditional on the
@@ -25,10 +26,17 @@
 //
 // # Failure
 //
-// A daemon stops trusting its lease before etcd can expire it. Its holds are
-// then dead, and it joins again under a new lease.
+// A daemon counts a renewal only once a quorum has confirmed it, and stops
+// trusting its lease before etcd can expire it. Its holds are then dead,
+// and it joins again under a new lease.
 //
 // A dead system's requests stay in the table. Whoever next takes its member
 // key, be that a survivor or its own next daemon, completes its jobs'
 // dispositions and only then purges them.
+//
+// # Lock order
+//
+// session.mu, then the enqueue manager's mutex. Neither is held across a call
+// to etcd, the backing directory or the logger. So Status and reads of the manager
+// answer whatever is stuck, and only changes to the global table wait for etcd.
 package sysplex

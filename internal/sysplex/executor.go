@@ -19,7 +19,7 @@ const recoveryPause = 500 * time.Millisecond
 // An executor completes the jobs of dead systems, and then frees their datasets.
 type executor struct {
 	*session
-	// inherited is set until what this system did under its last lease is settled.
+	// inherited is set until what this system did under its last lease is recovered.
 	inherited bool
 	// failures has the last of each recovery, so that it is logged once.
 	failures map[string]error
@@ -36,7 +36,7 @@ func (s *session) execute(ready func()) {
 		if safe {
 			ready()
 		}
-		// A system that died while standing in for this one is gone within a lease.
+		// A system that died while recovering this one is gone within a lease.
 		if deadline.IsZero() {
 			deadline = time.Now().Add(2*s.lease.ttl + expiryLag)
 		} else if x.inherited && time.Now().After(deadline) {
@@ -53,7 +53,8 @@ func (s *session) execute(ready func()) {
 	}
 }
 
-// sweep tries once to settle each dead system.
+// sweep tries once to recover each dead system. It is safe to grant requests once
+// every unfinished job has holds in the table. It is done once none is left.
 func (x *executor) sweep() (safe, done bool) {
 	// A journal has no holds behind it if it is older than the table.
 	journalled, err := x.backing.Unfinished()
@@ -68,39 +69,41 @@ func (x *executor) sweep() (safe, done bool) {
 	slices.Sort(systems)
 	safe, done = true, err == nil
 	for _, system := range slices.Compact(systems) {
-		settled := true
-		switch taken, seated := members[system]; {
+		recovered := true
+		switch holder, present := members[system]; {
 		case system == x.config.System:
-			x.inherited = x.inherited && !x.settle(system)
-			settled = !x.inherited
-			safe = safe && settled
+			x.inherited = x.inherited && !x.recoverSystem(system)
+			recovered = !x.inherited
+			safe = safe && recovered
 		case system == "": // a job from before the sysplex, which any recovery completes
-			settled = false // another's may have taken it, so look again
-		case !seated || taken.lease == x.lease.id:
-			settled = x.standIn(system)
-		case !taken.Ready: // a stand-in, or a daemon that may still be recovering
-			settled = false
+			recovered = false // another host may be completing it, so look again
+		case !present || holder.lease == x.lease.id:
+			recovered = x.recoverOther(system)
+		case !holder.Ready: // another host or the system's new daemon is recovering it
+			recovered = false
 		}
-		safe = safe && (settled || holding[system] || !slices.Contains(journalled, system))
-		done = done && settled
+		safe = safe && (recovered || holding[system] || !slices.Contains(journalled, system))
+		done = done && recovered
 	}
 	return safe, done
 }
 
-// standIn settles another system, unless its seat has been taken meanwhile. The
-// seat keeps that system's next daemon from starting jobs that would pass for dead.
-func (x *executor) standIn(system string) bool {
-	taken, _, err := x.takeSeat(system, seat{Executor: x.config.System})
-	if err != nil || taken.lease != x.lease.id || !x.settle(system) {
+// recoverOther recovers another system, unless its name has been claimed meanwhile.
+// It owns the member key while it works. Otherwise the system's next daemon could
+// start jobs, and this host would take them for those of the dead one.
+func (x *executor) recoverOther(system string) bool {
+	holder, _, err := x.claimName(system, membership{Executor: x.config.System})
+	if err != nil || holder.lease != x.lease.id || !x.recoverSystem(system) {
 		return false
 	}
 	x.log.Info("released the enqueues of a dead system", "system", system)
-	reply, err := x.txn(x.hasSeat(system), clientv3.OpDelete(x.keys.member(system)))
+	reply, err := x.txn(x.ownsMembership(system), clientv3.OpDelete(x.keys.member(system)))
 	return err == nil && (!reply.Succeeded || x.await(reply.Header.Revision) == nil)
 }
 
-// settle completes the jobs of a system whose seat this host has, and purges it.
-func (x *executor) settle(system string) bool {
+// recoverSystem completes the jobs of a system whose member key this host owns,
+// and removes its requests from the table.
+func (x *executor) recoverSystem(system string) bool {
 	if x.lease.Err() != nil {
 		return false
 	}

@@ -1,4 +1,12 @@
 package sysplex
 
-// StartOn is Start for a stand-in for the store.
+import "google.golang.org/grpc"
+
+// StartOn is Start for a fake store.
 var StartOn = (*Member).startOn
+
+// WithDialOptions returns a Config whose connection to etcd has more options.
+func WithDialOptions(options []grpc.DialOption, c Config) Config {
+	c.dialOptions = options
+	return c
+}

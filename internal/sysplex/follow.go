@@ -45,8 +45,8 @@ func (s *session) follow(parts assembler) error {
 	}
 }
 
-// watch returns nil when the watch breaks: by compaction, say, or because its
-// etcd member has lost touch with the leader.
+// watch returns nil when the watch breaks: by compaction, because its etcd
+// member has lost touch with the leader, or because it has dropped events.
 func (s *session) watch(parts assembler) error {
 	watcher := clientv3.NewWatcher(s.etcd.Client) // a new stream, which may reach another member
 	defer watcher.Close()
@@ -63,8 +63,16 @@ func (s *session) watch(parts assembler) error {
 		if len(reply.Events) == 0 {
 			continue
 		}
+		if s.hasGap(reply.Events) {
+			s.log.Warn("etcd's watch has dropped events; reading the table again")
+			return nil
+		}
+		var departed []string
 		err := s.advance(reply.Events[len(reply.Events)-1].Kv.ModRevision, func() error {
 			for _, event := range reply.Events {
+				if system, ok := s.departure(event); ok {
+					departed = append(departed, system)
+				}
 				if err := s.observe(parts, event); err != nil {
 					return err
 				}
@@ -74,8 +82,18 @@ func (s *session) watch(parts assembler) error {
 		if err != nil {
 			return err
 		}
+		for _, system := range departed { // not under s.mu, since the log's disk may be stuck
+			s.log.Info("system has left the sysplex", "system", system)
+		}
 	}
 	return nil
+}
+
+// departure returns the system whose own daemon an event shows to have gone.
+// The caller has s.mu.
+func (s *session) departure(event *clientv3.Event) (system string, ok bool) {
+	system, isMember := strings.CutPrefix(string(event.Kv.Key), s.keys.members())
+	return system, isMember && event.Type == mvccpb.DELETE && s.members[system].Executor == ""
 }
 
 // advance takes the table to a revision, by way of change.
@@ -95,21 +113,22 @@ func (s *session) advance(revision int64, change func() error) error {
 }
 
 func (s *session) observe(parts assembler, event *clientv3.Event) (err error) {
-	system, isSeat := strings.CutPrefix(string(event.Kv.Key), s.keys.members())
+	system, isMember := strings.CutPrefix(string(event.Kv.Key), s.keys.members())
 	switch deleted := event.Type == mvccpb.DELETE; {
-	case isSeat && deleted:
+	case isMember && deleted:
 		if system == s.config.System {
 			return errExpired
 		}
 		if left := s.members[system]; left.Executor == "" {
 			delete(parts, s.keys.writer(left.lease))
-			s.log.Info("system has left the sysplex", "system", system)
 		}
 		delete(s.members, system)
 		s.changed.raise()
-	case isSeat:
-		s.members[system], err = parseSeat(event.Kv)
+	case isMember:
+		s.members[system], err = parseMembership(event.Kv)
 		s.changed.raise()
+	case string(event.Kv.Key) == s.keys.counter():
+		s.appends = event.Kv.Version
 	case !deleted:
 		if m, whole := parts.add(event.Kv); whole {
 			s.backlog.add(m)
@@ -129,7 +148,7 @@ func (s *session) apply(m message) error {
 	}
 	for _, op := range ops {
 		s.replica.Apply(op)
-		s.hear(op)
+		s.handleProbe(op)
 	}
 	return nil
 }
@@ -140,13 +159,16 @@ func (s *session) load() (assembler, error) {
 	if err != nil {
 		return nil, err
 	}
-	parts, members := assembler{}, map[string]seat{}
+	parts, members := assembler{}, map[string]membership{}
 	var messages []message
+	var appends int64
 	for _, kv := range reply.Kvs {
-		if system, isSeat := strings.CutPrefix(string(kv.Key), s.keys.members()); isSeat {
-			if members[system], err = parseSeat(kv); err != nil {
+		if system, isMember := strings.CutPrefix(string(kv.Key), s.keys.members()); isMember {
+			if members[system], err = parseMembership(kv); err != nil {
 				return nil, err
 			}
+		} else if string(kv.Key) == s.keys.counter() {
+			appends = kv.Version
 		} else if m, whole := parts.add(kv); whole {
 			messages = append(messages, m)
 		}
@@ -157,7 +179,7 @@ func (s *session) load() (assembler, error) {
 	}
 	defer s.changed.raise()
 	return parts, s.advance(reply.Header.Revision, func() error {
-		s.members = members
+		s.members, s.appends = members, appends
 		return s.replay(messages)
 	})
 }

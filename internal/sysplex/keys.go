@@ -16,6 +16,7 @@ func keysOf(sysplex string) keys { return keys("/dsfs/" + url.PathEscape(sysplex
 func (k keys) identity() string { return string(k) + "identity" }
 func (k keys) table() string    { return string(k) + "table/" }
 func (k keys) members() string  { return k.table() + "members/" }
+func (k keys) counter() string  { return k.table() + "appends" }
 func (k keys) log() string      { return k.table() + "log/" }
 
 func (k keys) member(system string) string { return k.members() + system }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,9 +11,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sys/unix"
 )
-
-// renewals is how many times a lease is renewed in its own length.
-const renewals = 8
 
 var errExpired = errors.New("etcd has ended the lease")
 
@@ -26,7 +22,7 @@ type lease struct {
 	// ctx ends when the lease is lost, with the reason as its cause.
 	ctx  context.Context
 	lose context.CancelCauseFunc
-	// renewed is the uptime at which the last renewal that etcd took was sent.
+	// renewed is the uptime at which the last renewal that a quorum confirmed was sent.
 	renewed atomic.Int64
 }
 
@@ -72,33 +68,10 @@ func (l *lease) Err() error {
 
 func (l *lease) Done() <-chan struct{} { return l.ctx.Done() }
 
-// keep renews the lease until it is lost. Renewals overlap, so that one which is
-// never answered holds up no other.
-func (l *lease) keep(c *client) {
-	var pending sync.WaitGroup
-	defer pending.Wait()
-	ticker := time.NewTicker(l.ttl / renewals)
-	defer ticker.Stop()
+// extend records a renewal that was sent at an uptime. A lost lease stays lost.
+func (l *lease) extend(sent time.Duration) {
 	for l.Err() == nil {
-		select {
-		case <-ticker.C:
-			pending.Go(func() { l.renew(c) })
-		case <-time.After(l.trust() - l.age()):
-		case <-l.Done():
-		}
-	}
-}
-
-func (l *lease) renew(c *client) {
-	ctx, cancel := context.WithTimeout(l.ctx, l.trust())
-	defer cancel()
-	sent := int64(uptime())
-	_, err := c.KeepAliveOnce(ctx, l.id)
-	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		l.lose(errExpired)
-	}
-	for err == nil && l.Err() == nil {
-		if last := l.renewed.Load(); last >= sent || l.renewed.CompareAndSwap(last, sent) {
+		if last := l.renewed.Load(); last >= int64(sent) || l.renewed.CompareAndSwap(last, int64(sent)) {
 			return
 		}
 	}

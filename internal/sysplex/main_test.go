@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"dsfs/dataset"
 	"dsfs/enq"
@@ -66,16 +67,17 @@ type host struct {
 type options struct {
 	lease time.Duration
 	backing
+	dial []grpc.DialOption
 }
 
 func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host, error) {
 	t.Helper()
 	h := &host{t: t, Link: etcd.Link()}
 	var err error
-	h.Member, err = sysplex.Join(t.Context(), sysplex.Config{
+	h.Member, err = sysplex.Join(t.Context(), sysplex.WithDialOptions(o.dial, sysplex.Config{
 		Etcd: clientv3.ConfigSpec{Endpoints: h.Endpoints}, Name: "test", System: system,
 		Lease: cmp.Or(o.lease, 2*patience),
-	})
+	}))
 	if err != nil {
 		return nil, err
 	}

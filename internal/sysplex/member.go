@@ -11,6 +11,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"dsfs/dataset"
 	"dsfs/enq"
@@ -19,8 +20,8 @@ import (
 const (
 	// rejoinPause is the time between attempts to join again.
 	rejoinPause = 250 * time.Millisecond
-	// maxLinger keeps a long lease from slowing a forced unmount.
-	maxLinger = 2 * time.Second
+	// maxDrain keeps a long lease from slowing a forced unmount.
+	maxDrain = 2 * time.Second
 )
 
 var errLeft = errors.New("the daemon is stopping")
@@ -31,6 +32,11 @@ type Config struct {
 	Name, System string
 	// Lease is a whole number of seconds. etcd may grant more.
 	Lease time.Duration
+	// Waiting, if set, is told why Join has to wait for the system's name.
+	Waiting func(reason string)
+
+	// dialOptions let a test disturb the connection.
+	dialOptions []grpc.DialOption
 }
 
 // A backing is the directory that the hosts share: a dataset.Store.
@@ -47,7 +53,7 @@ type Member struct {
 	keys    keys
 	id      identity
 	manager enq.Manager
-	// joinedAt is the revision at which it first took its seat.
+	// joinedAt is the revision at which it first claimed its name.
 	joinedAt int64
 	// These are set by Start.
 	backing backing
@@ -60,16 +66,17 @@ type Member struct {
 	closing    sync.Once
 	// current is the latest session, which may have lost its lease.
 	current atomic.Pointer[session]
-	// obstacle is why the last attempt to join again failed.
-	obstacle atomic.Pointer[error]
-	settle   atomic.Pointer[func()]
-	losses   atomic.Int64
+	// rejoinError is why the last attempt to join again failed.
+	rejoinError atomic.Pointer[error]
+	// flushCloses is the function that OnProbe named.
+	flushCloses atomic.Pointer[func()]
+	losses      atomic.Int64
 }
 
 // Join takes the system's name in the sysplex. If a dead daemon has it, that
 // takes up to a lease. ctx governs only the joining.
 func Join(ctx context.Context, config Config) (*Member, error) {
-	etcd, err := dial(config.Etcd)
+	etcd, err := dial(config.Etcd, config.dialOptions)
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +129,7 @@ func (m *Member) Close() {
 		m.stop(errLeft)
 		m.supervisor.Wait()
 		if holding { // I/O may be under way
-			time.Sleep(min(s.lease.ttl-s.lease.trust(), maxLinger))
+			time.Sleep(min(s.lease.ttl-s.lease.trust(), maxDrain))
 		}
 		m.current.Load().leave(errLeft)
 		_ = m.etcd.Close()
@@ -142,12 +149,12 @@ func (m *Member) supervise() {
 			if m.ctx.Err() != nil {
 				return
 			}
-			if last := m.obstacle.Swap(&err); last == nil || (*last).Error() != err.Error() {
+			if last := m.rejoinError.Swap(&err); last == nil || (*last).Error() != err.Error() {
 				m.log.Warn("cannot rejoin the sysplex yet", "error", err)
 			}
 			pause(m.ctx, rejoinPause)
 		}
-		m.obstacle.Store(nil)
+		m.rejoinError.Store(nil)
 		m.log.Info("rejoined the sysplex")
 	}
 }

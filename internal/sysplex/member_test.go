@@ -21,7 +21,7 @@ func TestLostLease(t *testing.T) {
 	a, b := options{lease: shortLease}.join(t, etcd, "a"), join(t, etcd, "b")
 	held, lease, err := a.try(old("f"))
 	require.NoError(t, err)
-	behindOwn, heir := a.queue(old("f")), b.queue(old("f"))
+	behindOwn, successor := a.queue(old("f")), b.queue(old("f"))
 	local := a.hold([]enq.Claim{{Resource: enq.Resource{QName: "Q", RName: "r"}}})
 
 	a.Cut()
@@ -29,7 +29,7 @@ func TestLostLease(t *testing.T) {
 	require.ErrorIs(t, err, syscall.EIO)
 	require.Error(t, lease.Err())
 	require.False(t, granted(t, behindOwn))
-	require.True(t, granted(t, heir))
+	require.True(t, granted(t, successor))
 
 	a.Mend()
 	a.awaitStatus("lease", "held")
@@ -54,20 +54,20 @@ func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
 	}}
 	a, b := join(t, etcd, "a"), options{backing: journal}.join(t, etcd, "b")
 	a.hold(old("f"))
-	heir := b.queue(old("f"))
+	successor := b.queue(old("f"))
 	require.Zero(t, attempts.Load(), "a live host's jobs are its own")
 
 	a.Close()
 	eventually(t, "a second attempt", func() bool { return attempts.Load() > 1 })
 	require.Equal(t, "a", b.status("recovering"))
-	require.False(t, heir.Held())
+	require.False(t, successor.Held())
 	c := options{backing: journal}.join(t, etcd, "c")
 	c.hold(old("g"))
 
 	b.Close() // in mid-recovery
-	heir = c.queue(old("f"))
+	successor = c.queue(old("f"))
 	possible.Store(true)
-	require.True(t, granted(t, heir))
+	require.True(t, granted(t, successor))
 	c.awaitStatus("recovering", "none")
 	require.NotEqual(t, a.TokenPrefix(), join(t, etcd, "a").TokenPrefix())
 }
@@ -190,9 +190,9 @@ func TestLateReleaseOfALostHoldDoesNotForestallRecovery(t *testing.T) {
 	eventually(t, "a to recover its own jobs", begun.Load)
 
 	a.Release(held)
-	heir := join(t, etcd, "b").queue(old("f"))
+	successor := join(t, etcd, "b").queue(old("f"))
 	finish()
-	require.True(t, granted(t, heir))
+	require.True(t, granted(t, successor))
 }
 
 func TestNoOneJoinsWhileAnotherCompletesAJournalOlderThanTheTable(t *testing.T) {

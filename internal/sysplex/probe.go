@@ -25,7 +25,7 @@ func (p probe) op(verb replica.Verb) replica.Op {
 }
 
 // OnProbe names the function that waits for this host's closes to be released.
-func (m *Member) OnProbe(settle func()) { m.settle.Store(&settle) }
+func (m *Member) OnProbe(flush func()) { m.flushCloses.Store(&flush) }
 
 // Settle implements locks.Table.
 func (m *Member) Settle(e *enq.Enqueue) {
@@ -65,8 +65,8 @@ func (m *Member) Settle(e *enq.Enqueue) {
 	}
 }
 
-// hear deals with a probe or an answer in the log. The caller has s.mu.
-func (s *session) hear(op replica.Op) {
+// handleProbe deals with a probe or an answer in the log. The caller has s.mu.
+func (s *session) handleProbe(op replica.Op) {
 	p := probe{op.Token, string(op.Owner.System)}
 	switch {
 	case op.Verb == replica.Answer && s.probes[p] != nil:
@@ -74,8 +74,8 @@ func (s *session) hear(op replica.Op) {
 		delete(s.probes, p)
 	case op.Verb == replica.Probe && p.system == s.config.System && s.ready:
 		s.workers.Go(func() {
-			if settle := s.settle.Load(); settle != nil {
-				(*settle)()
+			if flush := s.flushCloses.Load(); flush != nil {
+				(*flush)()
 			}
 			_ = s.send(p.op(replica.Answer)) // or else the asker stops waiting
 		})

@@ -20,13 +20,18 @@ type session struct {
 	// appended belongs to the writer, and is the version of the cursor.
 	appended int64
 
+	// mu is never held during I/O: see the package comment.
 	mu      sync.Mutex
 	replica *replica.Replica
-	members map[string]seat
+	members map[string]membership
 	// applied is the revision that replica and members have reached. advanced
 	// is closed and replaced as it grows.
 	applied  int64
 	advanced chan struct{}
+	// appends is the version of the append counter at that revision.
+	appends int64
+	// expected is what the watch should have shown by the next renewal.
+	expected summary
 	backlog  backlog
 	next     *batch
 	// probes has those that await an answer.
@@ -45,7 +50,7 @@ func (s signal) raise() {
 	}
 }
 
-// begin takes a new lease, and under it this system's seat.
+// begin takes a new lease, and claims this system's name under it.
 func (m *Member) begin() (*session, error) {
 	l, err := m.etcd.grant(m.ctx, m.config.Lease)
 	if err != nil {
@@ -56,11 +61,11 @@ func (m *Member) begin() (*session, error) {
 		probes: map[probe]chan struct{}{},
 		queued: make(signal, 1), changed: make(signal, 1), stalled: make(signal, 1),
 	}
-	s.workers.Go(func() { l.keep(m.etcd) })
+	s.workers.Go(s.keepLease)
 	cursor := m.keys.cursor(l.id)
 	_, err = s.txn(clientv3.Compare(clientv3.Version(cursor), "=", 0), clientv3.OpPut(cursor, "", clientv3.WithLease(l.id)))
 	if err == nil {
-		err = s.awaitOwnSeat()
+		err = s.claimOwnName()
 	}
 	if err != nil {
 		s.leave(err)

@@ -22,8 +22,8 @@ func (s *session) check() error {
 	if err == nil && !ready {
 		return errJoining
 	}
-	if obstacle := s.obstacle.Load(); err != nil && obstacle != nil {
-		return *obstacle
+	if rejoinError := s.rejoinError.Load(); err != nil && rejoinError != nil {
+		return *rejoinError
 	}
 	return err
 }
@@ -32,7 +32,7 @@ func (s *session) check() error {
 func (m *Member) Status() [][2]string {
 	s := m.current.Load()
 	lease := fmt.Sprintf("held (%v, renewed %v ago)", s.lease.ttl, s.lease.age().Round(time.Millisecond))
-	members, dead := s.roll()
+	members, dead := s.systems()
 	if err := s.check(); err != nil {
 		lease, members, dead = "lost ("+err.Error()+")", "unknown", "unknown"
 	}
@@ -46,18 +46,18 @@ func (m *Member) Status() [][2]string {
 	}
 }
 
-// roll lists the live systems, and the dead ones that are yet to be settled.
-func (s *session) roll() (live, dead string) {
+// systems lists the live systems, and the dead ones that are yet to be recovered.
+func (s *session) systems() (live, dead string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	alive, unsettled := map[string]bool{}, s.replica.Systems()
-	for system, taken := range s.members {
-		if unsettled[system] = true; taken.Executor == "" {
+	alive, unrecovered := map[string]bool{}, s.replica.Systems()
+	for system, holder := range s.members {
+		if unrecovered[system] = true; holder.Executor == "" {
 			alive[system] = true
-			delete(unsettled, system)
+			delete(unrecovered, system)
 		}
 	}
-	return list(alive), list(unsettled)
+	return list(alive), list(unrecovered)
 }
 
 func list(systems map[string]bool) string {

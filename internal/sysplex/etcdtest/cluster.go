@@ -51,6 +51,8 @@ type Options struct {
 	Size int
 	// Program is an etcd to run in place of the one linked in.
 	Program string
+	// WALDirs has a directory for the write-ahead log of each of the first members.
+	WALDirs []string
 	// TLS makes the members demand client certificates.
 	TLS *Certificates
 }
@@ -76,6 +78,9 @@ type Member struct {
 // Start returns a cluster that has a leader.
 func (o Options) Start(tb testing.TB) *Cluster {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("-short leaves out the tests that start etcd")
+	}
 	c := &Cluster{tb: tb}
 	size := max(o.Size, 1)
 	addresses := freeAddresses(tb, 2*size)
@@ -98,6 +103,9 @@ func (o Options) Start(tb testing.TB) *Cluster {
 			"listen-client-urls": scheme + m.Endpoint, "advertise-client-urls": scheme + m.Endpoint,
 			"listen-peer-urls": "http://" + addresses[size+i], "initial-advertise-peer-urls": "http://" + addresses[size+i],
 			"heartbeat-interval": 50, "election-timeout": 500, "bcrypt-cost": 4, "log-level": "error",
+		}
+		if i < len(o.WALDirs) {
+			config["wal-dir"] = filepath.Join(o.WALDirs[i], "wal")
 		}
 		maps.Copy(config, security)
 		data, err := json.Marshal(config)
