@@ -7,7 +7,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"syscall"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,23 +26,42 @@ func start(c Config, serve func(ready func()) error) error {
 	case c.Foreground:
 		return serve(notifyReady)
 	case os.Getenv(childEnv) == "":
-		return spawn()
+		if err := spawn(); err != nil {
+			return err
+		}
+		// Once the kernel has cached this name, .ctl answers even while a stuck
+		// call holds its lock on the mount's root.
+		_, _ = os.Stat(filepath.Join(c.Mountpoint, ".ctl/status"))
+		return nil
 	}
 	unix.CloseOnExec(3)
 	parent := os.NewFile(3, "parent")
 	defer parent.Close()
 	// These fail only if there is no longer anyone to tell.
 	err := serve(func() {
+		detach()
 		_, _ = parent.WriteString(readyMessage)
 		_ = parent.Close()
 	})
 	if err != nil {
+		detach()
 		_, _ = parent.WriteString(err.Error())
 	}
 	return err
 }
 
-// spawn runs this command again in a session of its own, and waits for its report.
+// detach lets go of the caller's session and standard error. It must not come
+// before the mount: autofs blocks a look at an automount point unless it comes
+// from the process group that was asked to mount it.
+func detach() {
+	_, _ = unix.Setsid() // it fails only if done already
+	if null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0); err == nil {
+		_ = unix.Dup3(int(null.Fd()), unix.Stderr, 0)
+		_ = null.Close()
+	}
+}
+
+// spawn runs this command again, and waits for its report.
 func spawn() error {
 	// A descriptor that the daemon kept could be a pipe, or a hold, for ever.
 	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
@@ -59,7 +78,7 @@ func spawn() error {
 	defer reports.Close()
 	cmd := &exec.Cmd{
 		Path: self, Args: os.Args, Env: append(os.Environ(), childEnv+"=1"),
-		ExtraFiles: []*os.File{child}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{child}, Stderr: os.Stderr,
 	}
 	err = cmd.Start()
 	_ = child.Close()
@@ -71,7 +90,7 @@ func spawn() error {
 		return err
 	}
 	if err := cmd.Wait(); len(report) == 0 {
-		return fmt.Errorf("the daemon ended before it had mounted (%v); try --foreground to see why", err)
+		return fmt.Errorf("the daemon ended before it had mounted (%v)", err)
 	}
 	return errors.New(string(report))
 }

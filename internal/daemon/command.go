@@ -77,7 +77,7 @@ func (c *Config) declare(flags *pflag.FlagSet) {
 	cli.ChoiceVar(flags, &c.Passthrough, "passthrough", []string{"auto", "off"}, "let the kernel read and write backing files itself, where it can")
 	c.Settings.Declare(flags)
 	flags.StringArrayVar(&c.Exempt, "exempt", nil, "take no enqueues for the files that match `GLOB`: a name, or a path from the mount's root; repeatable")
-	flags.StringSliceVarP(&c.Flags, "options", "o", nil, "mount(8)'s general `OPTIONS`, such as ro, noexec, suid and dev")
+	flags.StringArrayVarP(&c.Flags, "options", "o", nil, "mount(8)'s general `OPTIONS`, such as ro, noexec, suid and dev")
 	c.Sysplex.declare(flags)
 }
 

@@ -4,6 +4,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -22,10 +23,18 @@ import (
 // a system call, even on one processor.
 const minProcs = 2
 
+// unmountLag is how long 'umount -f' may take to unmount what it has aborted.
+const unmountLag = time.Second
+
+var errAborted = errors.New("the kernel has aborted the mount, as 'umount -f' or a FUSE request timeout does; mount it again, or run 'dsfs unmount'")
+
 type daemon struct {
 	Config
 	started time.Time
 	store   *dataset.Store
+	point   *mountpoint
+	// device is that of the mount.
+	device uint64
 	services
 	// member is nil outside a sysplex.
 	member Member
@@ -44,50 +53,93 @@ func run(ctx context.Context, c Config, join Joiner, ready func()) error {
 		runtime.GOMAXPROCS(minProcs)
 	}
 
-	if err := c.resolve(); err != nil {
+	point, err := c.resolve()
+	if err != nil {
 		return err
 	}
-	d := &daemon{Config: c, started: time.Now()}
-	var err error
+	d := &daemon{Config: c, started: time.Now(), point: point}
 	defer d.close()
-	sharing := dataset.Options{System: c.System}
+	if err := d.open(ctx, join); err != nil {
+		return point.explain(err)
+	}
+	if err := d.start(ctx); err != nil {
+		return errors.Join(err, d.abandon())
+	}
+	return d.serve(ctx, ready)
+}
+
+// open joins the sysplex, and opens the backing directory and the log.
+func (d *daemon) open(ctx context.Context, join Joiner) (err error) {
+	sharing := dataset.Options{System: d.System}
 	// Joining comes first: opening the store clears this system's temporary files.
-	if c.Sysplex.Endpoints != nil {
-		member, err := join(ctx, c.System, c.Sysplex)
+	if d.Sysplex.Endpoints != nil {
+		d.Sysplex.Waiting = func(reason string) { tell(reason); notify("STATUS=" + reason) }
+		member, err := join(ctx, d.System, d.Sysplex)
 		if err != nil {
 			return err
 		}
-		d.member, sharing.Sysplex, sharing.Table = member, c.Sysplex.Name, member.TableID()
+		d.member, sharing.Sysplex, sharing.Table = member, d.Sysplex.Name, member.TableID()
 	}
-	if d.store, err = dataset.Open(c.Backing, sharing); err != nil {
+	if err := d.point.uncover(); err != nil {
 		return err
 	}
-	if err := d.openState(); err != nil {
-		return err
+	if d.store, err = dataset.Open(d.point.reach(d.Backing), sharing); err == nil {
+		d.Log = d.point.reach(d.Log)
+		err = d.openState()
 	}
-	if !proc.Usable() {
-		d.log.Warn("/proc is not that of the daemon's pid namespace, so no caller can be identified; mount it afresh")
+	if err != nil && d.point.crashed && d.point.covered == "" && d.attach() == nil {
+		d.conn.Close() // which puts a dead mount back
+	}
+	return err
+}
+
+// start mounts and then recovers, so that calls wait for the recovery.
+func (d *daemon) start(ctx context.Context) error {
+	if err := d.attach(); err != nil {
+		return err
 	}
 	// The daemon applies each caller's umask itself, and keeps no directory busy.
 	unix.Umask(0)
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
+	d.warnOfHazards()
 	if err := d.recover(ctx); err != nil {
 		return err
 	}
-	if err := d.mount(); err != nil {
-		return err
+	return d.mount()
+}
+
+// attach mounts the filesystem. Until it is served, the daemon must not look at
+// any path under the mount point.
+func (d *daemon) attach() (err error) {
+	d.conn, d.device, err = d.point.mount(fusedev.Options{
+		Source: d.Backing, Subtype: "dsfs", Mountpoint: d.Mountpoint, AllowOther: d.AllowOther, Flags: d.Flags,
+	})
+	return err
+}
+
+// abandon leaves the mount point as a daemon that could not start had found it.
+func (d *daemon) abandon() error {
+	if d.conn != nil {
+		d.conn.Close()
 	}
-	return d.serve(ctx, ready)
+	if d.point.crashed {
+		return nil
+	}
+	return d.point.clear()
 }
 
 // recover completes the jobs that dead daemons left.
 func (d *daemon) recover(ctx context.Context) error {
-	if d.member == nil {
-		return job.Recover(d.store, d.System, d.log)
+	log := d.log
+	if !d.logsToStderr() { // whoever mounts must hear of a file that could not be restored
+		log = slog.New(slog.NewMultiHandler(log.Handler(), slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
 	}
-	return d.member.Start(ctx, d.store, func(j dataset.Job) { proc.KillMarked(j.Mark, j.User.UID) }, d.log)
+	if d.member == nil {
+		return job.Recover(d.store, d.System, log)
+	}
+	return d.member.Start(ctx, d.store, func(j dataset.Job) { proc.KillMarked(j.Mark, j.User.UID) }, log)
 }
 
 func (d *daemon) close() {
@@ -112,15 +164,17 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 	var err error
 	select {
 	case err = <-served:
+		if err == nil && d.aborted(ctx) {
+			err = errAborted
+		}
 	case <-ctx.Done():
 	}
 	d.locks.Stop()
 	d.jobs.Stop()
 	d.server.FlushMappings()
-	// Closed first, since finding the mount point could ask this daemon.
 	d.conn.Close()
-	if _, dev, _ := locate(d.Mountpoint); dev == d.server.Device() && stale(d.Mountpoint) {
-		err = errors.Join(err, fusedev.Unmount(d.Mountpoint, true))
+	if err == nil { // a failure leaves the directory covered, as a crash does
+		err = d.point.clear()
 	}
 	if err != nil {
 		d.log.Error("stopped", "error", err)
@@ -128,4 +182,14 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 		d.log.Info("unmounted", "mountpoint", d.Mountpoint)
 	}
 	return err
+}
+
+// aborted reports whether the connection ended though no one has unmounted.
+func (d *daemon) aborted(ctx context.Context) bool {
+	for start := time.Now(); ctx.Err() == nil && d.point.has(d.device) && fusedev.Dead(d.Mountpoint); time.Sleep(unmountLag / 50) {
+		if time.Since(start) > unmountLag {
+			return true
+		}
+	}
+	return false
 }

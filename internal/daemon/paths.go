@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -41,49 +40,41 @@ func mountpoints(dev uint64) ([]string, error) {
 	return found, err
 }
 
-// stale reports whether a mount's daemon has gone. No cache answers statfs.
-func stale(path string) bool {
-	err := unix.Statfs(path, new(unix.Statfs_t))
-	return err == unix.ENOTCONN || err == unix.ECONNABORTED
-}
-
-// resolve makes the paths absolute, clears a stale mount away, and refuses a
-// pair on which the daemon would call into itself or another.
-func (c *Config) resolve() error {
-	mountpoint, dev, err := locate(c.Mountpoint)
+// resolve makes the paths absolute, and refuses a pair on which the daemon would
+// call into itself or another.
+func (c *Config) resolve() (*mountpoint, error) {
+	path, _, err := locate(c.Mountpoint)
 	if err != nil {
-		return fmt.Errorf("mount point: %w; it must be a directory that exists", err)
+		return nil, fmt.Errorf("mount point: %w; it must be a directory that exists", err)
 	}
-	mounts, err := mountpoints(dev)
+	devices, err := dsfsAt(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if slices.Contains(mounts, mountpoint) {
-		if !stale(mountpoint) {
-			return fmt.Errorf("a dsfs is already mounted at %s; use it, or run 'dsfs unmount' first", ctl.Quote(mountpoint))
-		}
-		if err := fusedev.Unmount(mountpoint, true); err != nil {
-			return fmt.Errorf("clear the mount whose daemon has gone: %w", err)
-		}
-	}
-	if c.Backing == c.Mountpoint {
-		c.Backing = mountpoint
+	point := &mountpoint{path: path, crashed: len(devices) > 0, devices: devices}
+	if point.crashed && !fusedev.Dead(path) {
+		return nil, fmt.Errorf("a dsfs is already mounted at %s; use it, or run 'dsfs unmount' first", ctl.Quote(path))
 	}
 	backing, dev, err := locate(c.Backing)
 	if err != nil {
-		return fmt.Errorf("backing directory: %w; it must be a directory that exists", err)
+		return nil, fmt.Errorf("backing directory: %w; it must be a directory that exists", err)
 	}
-	if mounts, err = mountpoints(dev); err != nil {
-		return err
+	c.Backing, c.Mountpoint = backing, path
+	if backing == path && point.crashed {
+		return point, nil
 	}
-	if len(mounts) > 0 {
-		return fmt.Errorf("%s is already under the dsfs at %s; name a directory outside it", ctl.Quote(backing), ctl.Quote(mounts[0]))
+	if mounts, err := mountpoints(dev); err != nil {
+		return nil, err
+	} else if len(mounts) > 0 {
+		return nil, fmt.Errorf("%s is already under the dsfs at %s; name a directory outside it", ctl.Quote(backing), ctl.Quote(mounts[0]))
 	}
-	for _, pair := range [][2]string{{backing, mountpoint}, {mountpoint, backing}} {
+	for _, pair := range [][2]string{{backing, path}, {path, backing}} {
 		if rest, inside := ctl.Beneath(pair[0], pair[1]); inside && rest != "." {
-			return fmt.Errorf("%s is inside %s; keep them apart, or give one path to mount a directory over itself", ctl.Quote(pair[1]), ctl.Quote(pair[0]))
+			return nil, fmt.Errorf("%s is inside %s; keep them apart, or give one path to mount a directory over itself", ctl.Quote(pair[1]), ctl.Quote(pair[0]))
 		}
 	}
-	c.Backing, c.Mountpoint = backing, mountpoint
-	return nil
+	if stack, _ := stackAt(backing); len(stack) > 0 && stack[len(stack)-1].FSType == "autofs" {
+		return nil, fmt.Errorf("an automount point hides the files of %s; give the backing directory a path of its own, or mount without x-systemd.automount", ctl.Quote(backing))
+	}
+	return point, nil
 }

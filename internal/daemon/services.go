@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"path"
 
@@ -83,29 +82,20 @@ func (d *daemon) closeState() {
 	d.logQueue.flush()
 }
 
-// mount makes the lock table and the filesystem, and mounts it.
+// mount makes the lock table and the filesystem, on the connection that attach made.
 func (d *daemon) mount() error {
 	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now}
-	opts.Exempt, opts.Policy = d.Exempt, locks.Policy{NoWait: d.Settings.OnContention == rules.ContentionFail, Timeout: d.Settings.WaitTimeout}
 	if d.member != nil {
 		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
 	}
 	d.locks = locks.New(opts)
 	var err error
-	d.conn, err = fusedev.Mount(fusedev.Options{Source: d.Backing, Subtype: "dsfs", Mountpoint: d.Mountpoint, AllowOther: d.AllowOther, Flags: d.Flags})
+	d.server, err = fs.New(d.conn, d.device, fs.Options{
+		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
+		NoPassthrough: d.Passthrough == "off", NonblockFails: d.Settings.Nonblock == rules.NonblockFail,
+	})
 	if err != nil {
 		return err
-	}
-	_, dev, err := locate(d.Mountpoint)
-	if err == nil {
-		d.server, err = fs.New(d.conn, dev, fs.Options{
-			Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
-			NoPassthrough: d.Passthrough == "off", NonblockFails: d.Settings.Nonblock == rules.NonblockFail,
-		})
-	}
-	if err != nil {
-		d.conn.Close()
-		return errors.Join(err, fusedev.Unmount(d.Mountpoint, true))
 	}
 	d.locks.Attach(d.server)
 	if d.member != nil {

@@ -41,6 +41,8 @@ type Sysplex struct {
 	CACert, Cert, Key                     string
 	User, Password                        string
 	InsecureTransport, InsecureSkipVerify bool
+	// Waiting is told why joining takes a while.
+	Waiting func(reason string)
 }
 
 // A Joiner makes a system a member of a sysplex.

@@ -19,8 +19,6 @@ import (
 const (
 	// exitWait is how long a daemon gets to stop its jobs and exit.
 	exitWait = 30 * time.Second
-	// maxUsers is how many of a busy mount's users a message names.
-	maxUsers = 20
 )
 
 // Unmount unmounts a dsfs, and returns once its daemon has let go of the
@@ -40,8 +38,8 @@ func Unmount(dir string, force bool) error {
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	if stale(mountpoint) {
-		return fusedev.Unmount(mountpoint, true)
+	if fusedev.Dead(mountpoint) {
+		return clearDead(mountpoint)
 	}
 	m := &ctl.Mount{Root: mountpoint}
 	daemon := m.Daemon()
@@ -65,6 +63,14 @@ func Unmount(dir string, force bool) error {
 	return nil
 }
 
+func clearDead(path string) error {
+	devices, err := dsfsAt(path)
+	if err != nil {
+		return err
+	}
+	return (&mountpoint{path: path, devices: devices}).clear()
+}
+
 // users describes who keeps a mount busy.
 func users(m *ctl.Mount, dev uint64) []string {
 	var lines []string
@@ -82,11 +88,8 @@ func users(m *ctl.Mount, dev uint64) []string {
 			lines = append(lines, fmt.Sprintf("pid %d (%s) has its working directory or an open file there", pid, ctl.Escape(proc.CommandLine(st.ID))))
 		}
 	}
-	if len(lines) > maxUsers {
-		return append(lines[:maxUsers], fmt.Sprintf("and %d more", len(lines)-maxUsers))
-	}
 	if len(lines) == 0 {
 		return []string{"another user's process, or a filesystem mounted inside it"}
 	}
-	return lines
+	return abridge(lines)
 }

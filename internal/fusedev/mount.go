@@ -27,39 +27,14 @@ type Options struct {
 	Flags []string
 }
 
-type flag struct{ set, clear uintptr }
-
-var flags = map[string]flag{
-	"ro": {set: unix.MS_RDONLY}, "rw": {clear: unix.MS_RDONLY},
-	"nosuid": {set: unix.MS_NOSUID}, "suid": {clear: unix.MS_NOSUID},
-	"nodev": {set: unix.MS_NODEV}, "dev": {clear: unix.MS_NODEV},
-	"noexec": {set: unix.MS_NOEXEC}, "exec": {clear: unix.MS_NOEXEC},
-	"sync": {set: unix.MS_SYNCHRONOUS}, "async": {clear: unix.MS_SYNCHRONOUS},
-	"noatime": {set: unix.MS_NOATIME}, "atime": {clear: unix.MS_NOATIME}, "relatime": {clear: unix.MS_NOATIME},
-	"nodiratime": {set: unix.MS_NODIRATIME}, "diratime": {clear: unix.MS_NODIRATIME},
-	"lazytime": {set: unix.MS_LAZYTIME}, "nolazytime": {clear: unix.MS_LAZYTIME},
-	"dirsync": {set: unix.MS_DIRSYNC},
-}
-
-// ParseFlags returns mount(2)'s flags. As on any FUSE mount, nosuid and nodev
-// are the defaults.
-func ParseFlags(names []string) (uintptr, error) {
-	bits := uintptr(unix.MS_NOSUID | unix.MS_NODEV)
-	for _, name := range names {
-		f, ok := flags[name]
-		if !ok {
-			return 0, fmt.Errorf("unknown mount option %q; use ro, rw, [no]suid, [no]dev, [no]exec, [no]atime, [no]diratime, [no]lazytime, relatime, [a]sync or dirsync", name)
-		}
-		bits = bits&^f.clear | f.set
-	}
-	return bits, nil
-}
-
 // Mount mounts a filesystem, whose calls block until the Conn is served.
 func Mount(o Options) (*Conn, error) {
-	bits, err := ParseFlags(o.Flags)
+	general, err := ParseFlags(o.Flags)
 	if err != nil {
 		return nil, err
+	}
+	if unix.Access("/sys/fs/selinux/enforce", unix.F_OK) != nil {
+		general.labels = nil // as in mount(8), so that one fstab serves hosts with and without SELinux
 	}
 	fd, err := unix.Open(device, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	switch err {
@@ -69,13 +44,13 @@ func Mount(o Options) (*Conn, error) {
 	default:
 		return nil, fmt.Errorf("open %s: %w; install the fuse3 package and run 'modprobe fuse', or give the container --device %[1]s", device, err)
 	}
-	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,%s", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), o.common())
-	if err = unix.Mount(o.Source, o.Mountpoint, "fuse."+o.Subtype, bits, data); err != nil {
+	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,%s", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), o.common(general))
+	if err = unix.Mount(o.Source, o.Mountpoint, "fuse."+o.Subtype, general.bits, data); err != nil {
 		_ = unix.Close(fd)
 		if err != unix.EPERM {
 			return nil, &fs.PathError{Op: "mount", Path: o.Mountpoint, Err: err}
 		}
-		if fd, err = mountByHelper(o, bits); err != nil {
+		if fd, err = mountByHelper(o, general); err != nil {
 			return nil, err
 		}
 	}
@@ -87,31 +62,32 @@ func Mount(o Options) (*Conn, error) {
 	return c, nil
 }
 
-func (o Options) common() string {
+// common returns the options that mount(2) and fusermount3 spell alike.
+func (o Options) common(general Flags) string {
+	options := append([]string{"default_permissions"}, general.labels...)
 	if o.AllowOther {
-		return "default_permissions,allow_other"
+		options = append(options, "allow_other")
 	}
-	return "default_permissions"
+	return strings.Join(options, ",")
 }
 
 // mountByHelper has the set-user-id helper mount, and pass the device back.
-func mountByHelper(o Options, bits uintptr) (int, error) {
+func mountByHelper(o Options, general Flags) (int, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
 	defer unix.Close(pair[0])
 	theirs := os.NewFile(uintptr(pair[1]), "socket")
-	options := []string{o.common(), "subtype=" + o.Subtype, "fsname=" + strings.NewReplacer(`\`, `\\`, ",", `\,`).Replace(o.Source)}
-	for name, f := range flags {
-		if f.set&bits != 0 {
-			options = append(options, name)
-		}
-	}
+	options := []string{o.common(general), "subtype=" + o.Subtype, "fsname=" + strings.NewReplacer(`\`, `\\`, ",", `\,`).Replace(o.Source)}
+	options = append(options, general.helperOptions()...)
 	cmd := exec.Command(helper, "-o", strings.Join(options, ","), "--", o.Mountpoint)
 	cmd.Env, cmd.ExtraFiles = []string{"_FUSE_COMMFD=3"}, []*os.File{theirs}
 	err = runHelper(cmd)
 	_ = theirs.Close()
+	if err != nil && strings.Contains(err.Error(), "unknown option") {
+		return -1, fmt.Errorf("%w; leave that option out, mount as root, or install a later fuse3", err)
+	}
 	if err != nil {
 		return -1, err
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"dsfs/internal/fusedev"
 )
 
 var errUsage = errors.New("usage: mount.dsfs BACKING MOUNTPOINT [-sfnv] [-o OPTIONS]")
@@ -45,7 +47,7 @@ func Parse(args []string, mount *pflag.FlagSet) (*Call, error) {
 		return nil, errors.New("the daemon must run in the mount's namespace; use 'nsenter --mount' in place of -N")
 	}
 	c.Backing, c.Mountpoint = switches.Arg(0), switches.Arg(1)
-	options, err := splitOptions(strings.Join(*lists, ","))
+	options, err := fusedev.SplitOptions(strings.Join(*lists, ","))
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ func TestCommand(t *testing.T) {
 		`b m`: `dsfs mount -- b m`,
 		`b m -n -t fuse.dsfs -o ro,,user=me -o X-a`:        `dsfs mount -o ro -- b m`,
 		`b m -o exempt="{a,b}",exempt=c=d,allow-other`:     `dsfs mount --exempt={a,b} --exempt=c=d --allow-other -- b m`,
+		`b m -o strictatime,nosymfollow,context="a:b,c"`:   `dsfs mount -o strictatime,nosymfollow,context="a:b,c" -- b m`,
 		`b m -s -o soft,nodev`:                             `dsfs mount -o nodev -- b m`,
 		`b m -o ro,user_id=0,allow_other,remount,relatime`: `/bin/mount -i -o remount,ro,relatime -- b m`,
 	} {
@@ -44,9 +45,6 @@ func TestRefusals(t *testing.T) {
 func TestEveryFlagOfMountIsAnOption(t *testing.T) {
 	mount, _ := daemon.Command(nil).Flags()
 	mount.VisitAll(func(f *pflag.Flag) {
-		if f.Name == "user" {
-			return // mount(8) has an option of that name
-		}
 		option := strings.ReplaceAll(f.Name, "-", "_")
 		if option == "user" {
 			option = "etcd_user"

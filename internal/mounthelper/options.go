@@ -1,7 +1,6 @@
 package mounthelper
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,24 +14,6 @@ import (
 // one that dsfs always has.
 var notOurs = strings.Fields("defaults auto noauto user nouser users owner group _netdev comment remount default_permissions")
 
-// splitOptions cuts a list at its commas, except within double quotes, which it removes.
-func splitOptions(list string) ([]string, error) {
-	parts := strings.Split(list, `"`)
-	if len(parts)%2 == 0 {
-		return nil, errors.New("a double quote in the options is not closed")
-	}
-	options := []string{""}
-	for i, part := range parts {
-		pieces := []string{part}
-		if i%2 == 0 {
-			pieces = strings.Split(part, ",")
-		}
-		options[len(options)-1] += pieces[0]
-		options = append(options, pieces[1:]...)
-	}
-	return slices.DeleteFunc(options, func(option string) bool { return option == "" }), nil
-}
-
 // take sorts one option, and checks it against the flags of 'dsfs mount'.
 func (c *Call) take(option string, mount *pflag.FlagSet) error {
 	name, value, hasValue := strings.Cut(option, "=")
@@ -40,13 +21,13 @@ func (c *Call) take(option string, mount *pflag.FlagSet) error {
 	if name == "etcd_user" || name == "etcd-user" { // mount(8) has taken "user"
 		flag = mount.Lookup("user")
 	}
-	_, notGeneral := fusedev.ParseFlags([]string{option})
+	_, notGeneral := fusedev.ParseFlags([]string{fusedev.QuoteOption(option)})
 	switch {
 	case option == "nofail":
 		c.noFail = true
 	case slices.Contains(notOurs, name) || strings.HasPrefix(strings.ToLower(name), "x-"):
 	case notGeneral == nil:
-		c.general = append(c.general, option)
+		c.general = append(c.general, fusedev.QuoteOption(option))
 	case flag != nil && hasValue:
 		c.flags = append(c.flags, "--"+flag.Name+"="+value)
 		return mount.Set(flag.Name, value)
