@@ -54,6 +54,8 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			// Mounts.
 			daemon.Command(nil),
 			unmountCommand(),
+			ruleCommand(),
+			setCommand(),
 
 			// Jobs and locks.
 			runCommand(),

@@ -81,7 +81,7 @@ func TestWhyNoticesAStoppedHolder(t *testing.T) {
 }
 
 func TestWhyReportsASuspectedDeadlock(t *testing.T) {
-	m := rig.New(t)
+	m := rig.New(t, "--self-wait", "wait")
 	parent := m.Start("python3", "-c", `import subprocess; f = open("f", "w"); subprocess.run(["cat", "f"])`)
 	token := m.AwaitWaiters("f", 1)[0].Token
 	assert.Regexp(t, `(?s)Suspected deadlock: .*What to do:.*dsfs cancel `+token+`.*dsfs run`, whyPID(m, parent.PID))

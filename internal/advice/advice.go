@@ -48,11 +48,14 @@ type Conflict struct {
 	At time.Time
 }
 
-// Own reports whether a holder is the waiter's own process or, if their pids are
-// local and so can be looked up, an ancestor of it.
-func Own(waiter, holder ctl.Lock, local bool) bool {
-	return holder.PID > 0 && holder.System == waiter.System && (holder.PID == waiter.PID ||
+// Between returns the conflict of two rows of the lock table. local says that the
+// waiter's pid can be looked up here, to learn whether the holder is its ancestor.
+func Between(waiter, holder ctl.Lock, local bool, now time.Time) Conflict {
+	c := Conflict{WaiterMode: waiter.Mode, Holder: history.BlockerOf(holder), At: now}
+	c.Holder.Own = holder.PID > 0 && holder.System == waiter.System && (holder.PID == waiter.PID ||
 		local && slices.ContainsFunc(proc.Lineage(waiter.PID), func(id proc.ID) bool { return id.PID == holder.PID }))
+	c.Holder.Declared = holder.Declared || waiter.Declared
+	return c
 }
 
 // Advice is what to do about a conflict.

@@ -84,7 +84,7 @@ func (d *daemon) closeState() {
 
 // mount makes the lock table and the filesystem, on the connection that attach made.
 func (d *daemon) mount() error {
-	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now}
+	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now, Observe: d.observe, Advise: d.advise}
 	if d.member != nil {
 		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
 	}
@@ -98,6 +98,7 @@ func (d *daemon) mount() error {
 		return err
 	}
 	d.locks.Attach(d.server)
+	d.rules.Attach(d.locks)
 	if d.member != nil {
 		d.member.OnProbe(d.server.Settle)
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
-	"strconv"
 	"syscall"
 
 	"dsfs/internal/ctl"
@@ -67,26 +66,4 @@ func FetchEntries(m *ctl.Mount, q Query, take func(Entry)) error {
 		}
 		return nil
 	})
-}
-
-// A Glance is what can be told of a line without the cost of decoding it.
-type Glance struct {
-	Kind Kind
-	// Failed is as Entry.Failed, and Item is set for a failed item of a map or queue.
-	Failed, Item  bool
-	WaitedSeconds float64
-}
-
-// GlanceAt summarizes a line.
-func GlanceAt(line []byte) Glance {
-	kind, _, _ := Head(line)
-	g := Glance{Kind: Kind(kind)}
-	for _, mark := range failureMarks {
-		g.Failed = g.Failed || bytes.Contains(line, []byte(mark))
-	}
-	g.Item = g.Failed && bytes.Contains(line, []byte(`,"item":"`))
-	_, rest, _ := bytes.Cut(line, []byte(`waited_seconds":`))
-	number, _, _ := bytes.Cut(rest, []byte(","))
-	g.WaitedSeconds, _ = strconv.ParseFloat(string(number), 64) // or else it is 0
-	return g
 }

@@ -38,8 +38,7 @@ const (
 // MinWait is the shortest wait that gets an entry.
 const MinWait = time.Second
 
-// An Entry is one line of the history. Queries rely on the order of the first
-// four fields.
+// An Entry is one line of the history. A sieve relies on the order of the fields.
 type Entry struct {
 	Kind Kind `json:"kind"`
 	// Time is when the job or wait ended. Append sets it, and System.
@@ -87,7 +86,7 @@ type Blocker struct {
 	Since time.Time `json:"since"`
 	// Append is set if it had opened the file with O_APPEND.
 	Append bool `json:"append,omitempty"`
-	// Declared is set if a job had asked for it, so that no rule applies.
+	// Declared is set if it, or the waiter, was a job's own request, so that no rule applies.
 	Declared bool `json:"declared,omitempty"`
 	// Own is set if it was the waiter's own process, or an ancestor of that.
 	Own bool `json:"own,omitempty"`

@@ -56,9 +56,9 @@ func jobNames(t *testing.T, l *Log) (names []string) {
 // Whatever users call things, a query on the text of lines chooses just what it
 // would of the entries, in order of time across systems and segments.
 func TestQueryAgreesWithMatch(t *testing.T) {
-	text := rapid.SampledFrom([]string{"", "a", "a/b", "ab", "<é>", "\xff", "\u2028", `"`, "x\n" + string(job("a").encode()), strings.Join(failureMarks, "")})
+	text := rapid.SampledFrom([]string{"", "a", "a/b", "ab", "<é>", "\xff", "\u2028", `"`, "x\n" + string(job("a").encode()), `"outcome":"normal","ended":"`, "\ufffd"})
 	names := text.Filter(func(s string) bool { return s != "\xff" })
-	kinds := rapid.SampledFrom([]Kind{KindJob, KindJob, KindWait, KindSelfWait, KindDeadlock, KindUndone, KindObserved})
+	kinds := rapid.SampledFrom(append([]Kind{KindJob}, kinds...))
 	state, start := newState(t), time.Now().UTC().Truncate(time.Second).Add(-time.Hour)
 	rapid.Check(t, func(t *rapid.T) {
 		require.NoError(t, state.RemoveAll(Dir))
@@ -76,10 +76,12 @@ func TestQueryAgreesWithMatch(t *testing.T) {
 			} else {
 				e.Path, e.InJob, e.Ended = text.Draw(t, "path"), names.Draw(t, "job"), rapid.SampledFrom([]string{"", "timeout"}).Draw(t, "ended")
 			}
+			e.BlockedBy = []Blocker{{Job: names.Draw(t, "blocker"), Path: text.Draw(t, "held")}}
 			require.Equal(t, Glance{Kind: e.Kind, Failed: e.Failed(), WaitedSeconds: e.WaitedSeconds}, GlanceAt(e.encode()))
 			l.Append(e)
 			all = append(all, e)
 		}
+		logs[0].Flush()
 		logs[1].Flush()
 		maybe := func(label string) bool { return rapid.IntRange(0, 2).Draw(t, label) == 0 }
 		for range 10 {

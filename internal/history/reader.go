@@ -32,15 +32,14 @@ func (l *Log) Entries(q Query) iter.Seq2[Entry, error] {
 
 // A Reader yields the lines that a query chooses. It keeps no file open.
 type Reader struct {
-	query   Query
-	sieve   sieve
+	sieve   *sieve
 	viewer  *Viewer
 	cursors []*cursor
 }
 
 // Read starts a query. A nil viewer sees everything.
 func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
-	r := &Reader{query: q, sieve: q.sieve(), viewer: viewer}
+	r := &Reader{sieve: q.sieve(), viewer: viewer}
 	if l == nil {
 		return r, nil
 	}
@@ -65,7 +64,7 @@ func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
 func (r *Reader) Next() ([]byte, error) {
 	for {
 		line, err := r.oldest()
-		if err != nil || r.viewer == nil && !r.sieve.inexact {
+		if err != nil || !r.sieve.inexact && (r.viewer == nil || onlyOf(r.viewer.UID, line)) {
 			return line, err
 		}
 		e, err := Decode(line)
@@ -77,7 +76,7 @@ func (r *Reader) Next() ([]byte, error) {
 			e.redact(r.viewer)
 			line = e.encode()
 		}
-		if r.query.Match(e) {
+		if r.sieve.query.Match(e) {
 			return line, nil
 		}
 	}
@@ -120,7 +119,7 @@ type cursor struct {
 }
 
 // advance sets line, unless it is set or there are no more.
-func (c *cursor) advance(s sieve) error {
+func (c *cursor) advance(s *sieve) error {
 	for c.line == nil {
 		if c.unread = c.unread[s.skip(c.unread):]; len(c.unread) > 0 {
 			end := bytes.IndexByte(c.unread, '\n') + 1

@@ -7,7 +7,6 @@ import (
 
 	"dsfs/internal/advice"
 	"dsfs/internal/ctl"
-	"dsfs/internal/history"
 )
 
 // remedies lists what would end a wait, the gentlest first.
@@ -42,9 +41,7 @@ func (s site) advise(w Wait, now time.Time) advice.Advice {
 		if w.Cycle == nil && (w.RootBlocker == nil || row.Token != w.RootBlocker.Token) {
 			continue
 		}
-		holder := history.BlockerOf(row)
-		holder.Own = advice.Own(waiter, row, s.sees(waiter))
-		if a := advice.For(advice.Conflict{WaiterMode: waiter.Mode, Holder: holder, At: now}); a.Remedies(s.root) != nil {
+		if a := advice.For(advice.Between(waiter, row, s.sees(waiter), now)); a.Remedies(s.root) != nil {
 			return a
 		}
 	}

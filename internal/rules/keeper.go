@@ -105,9 +105,7 @@ func (k *Keeper) Set(assignments []string) error {
 		return err
 	}
 	k.settings = settings
-	if k.target != nil {
-		k.target.SetSettings(settings)
-	}
+	k.target.SetSettings(settings)
 	k.opts.Log.Info("settings changed", "to", assignments)
 	return nil
 }

@@ -1,0 +1,27 @@
+package sysplex_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"dsfs/e2e/internal/rig"
+	"dsfs/internal/sysplex/etcdtest"
+)
+
+func TestRulesAndHistoryReachEveryHost(t *testing.T) {
+	p := newPlex(t, etcdtest.Options{})
+	a, b := p.join("a", longLease), p.join("b", longLease)
+	a.Hold(rig.OLD, "app.log")
+	reader := b.Queue("cat", "app.log")
+	a.Run("dsfs", "rule", "add", "exempt", "*.log").OK()
+	reader.Wait().OK()
+	b.Run("dsfs", "rule", "add", "whole", "out").OK()
+	rig.Eventually(t, "the same rules", func() bool { return a.Read(".ctl/rules") == b.Read(".ctl/rules") })
+	assert.Regexp(t, `exempt .*\nwhole .*\n$`, a.Read(".ctl/rules"))
+
+	a.Run("dsfs", "run", "--name", "FIRST", "--", "true").OK()
+	b.Run("dsfs", "run", "--name", "SECOND", "--", "true").OK()
+	a.Run("dsfs", "run", "--name", "THIRD", "--", "true").OK()
+	assert.Regexp(t, `(?s) FIRST on a\n.* SECOND\n.* THIRD on a\n`, b.Run("dsfs", "history").OK())
+}

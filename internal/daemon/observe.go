@@ -1,0 +1,37 @@
+package daemon
+
+import (
+	"strings"
+	"time"
+
+	"dsfs/internal/advice"
+	"dsfs/internal/ctl"
+	"dsfs/internal/history"
+	"dsfs/internal/locks"
+)
+
+// observe puts a wait, or what took the place of one, in the history.
+func (d *daemon) observe(r locks.Report) {
+	w := r.Waiter
+	e := history.Entry{
+		Kind: history.Kind(r.Event), UID: w.UID, PID: w.PID, Command: w.Command, InJob: w.Job,
+		Mode: w.Mode, WaitedSeconds: r.Waited.Round(time.Millisecond).Seconds(), Ended: r.Ended,
+	}
+	if w.IsDataset() {
+		e.Path = w.Name()
+	} else {
+		e.Enqueue = strings.Join([]string{w.Scope, w.QName, w.RName}, "/")
+	}
+	if e.Kind == history.KindSelfWait { // a deadlock's evidence names what only root may see
+		e.Evidence = r.Evidence
+	}
+	for _, row := range r.Blockers {
+		e.BlockedBy = append(e.BlockedBy, advice.Between(w, row, true, time.Now()).Holder)
+	}
+	d.history.Append(e)
+}
+
+// advise returns the remedy to log with a long wait, if the case has one.
+func (d *daemon) advise(waiter, holder ctl.Lock) string {
+	return strings.Join(advice.For(advice.Between(waiter, holder, true, time.Now())).Remedies(d.Mountpoint), " | ")
+}

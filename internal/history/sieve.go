@@ -1,0 +1,144 @@
+package history
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// This file looks at the text of lines, which is many times faster than decoding
+// them. Every quote inside a JSON string is escaped, so no user's text can pass
+// for a key.
+
+// A sieve applies a query to lines.
+type sieve struct {
+	query Query
+	// needle, if set, is in every line that can pass.
+	needle []byte
+	// jobs has the texts of which one shows the job. paths and datasets do the same
+	// for an entry's path and a job's datasets.
+	jobs, paths, datasets [][]byte
+	// inexact is set if a line that passes must still be decoded and matched.
+	inexact bool
+}
+
+func (q Query) sieve() *sieve {
+	s := &sieve{query: q}
+	for _, p := range q.Paths {
+		name := quote(string(p))
+		open := name[:len(name)-1]
+		if len(q.Paths) == 1 {
+			s.needle = []byte(open[1:])
+		}
+		if p == "." || strings.ContainsRune(string(p), utf8.RuneError) { // JSON alters what is not UTF-8
+			s.needle, s.paths, s.inexact = nil, nil, true
+			break
+		}
+		s.paths = append(s.paths, []byte(`path":`+name), []byte(`path":`+open+"/"))
+		s.datasets = append(s.datasets, []byte(`name":`+name), []byte(`name":`+open+"/"))
+	}
+	if q.Job != "" {
+		name := quote(q.Job)
+		s.needle = []byte(name[1:])
+		s.jobs = [][]byte{[]byte(name + `,"parent":`), []byte(`"parent":` + name), []byte(`"job":` + name)}
+	}
+	return s
+}
+
+// quote returns a string as it appears in a line.
+func quote(text string) string {
+	var quoted strings.Builder
+	encoder := json.NewEncoder(&quoted)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // a string always encodes
+	return strings.TrimSuffix(quoted.String(), "\n")
+}
+
+// skip returns where in lines the first line begins that could pass.
+func (s *sieve) skip(lines []byte) int {
+	at := bytes.Index(lines, s.needle)
+	if at < 0 {
+		return len(lines)
+	}
+	return bytes.LastIndexByte(lines[:at], '\n') + 1
+}
+
+// pass returns the time of a line, if it is undamaged and passes.
+func (s *sieve) pass(line []byte) (at time.Time, ok bool) {
+	q := &s.query
+	kind, stamp := head(line)
+	if kind == "" || len(q.Kinds) > 0 && !slices.Contains(q.Kinds, kind) || q.Failed && !failed(kind, line) {
+		return at, false
+	}
+	if s.jobs != nil || s.paths != nil {
+		own, _, _ := bytes.Cut(line, []byte(`blocked_by":`)) // a blocker has a job and a path too
+		_, datasets, _ := bytes.Cut(own, []byte(`datasets":[`))
+		if s.jobs != nil && !hasAny(own, s.jobs) || s.paths != nil && !hasAny(own, s.paths) && !hasAny(datasets, s.datasets) {
+			return at, false
+		}
+	}
+	// A power cut can leave zeros in the middle of a file.
+	ok = bytes.HasSuffix(line, []byte("}\n")) && bytes.IndexByte(line, 0) < 0 && at.UnmarshalText(stamp) == nil
+	return at, ok && !at.Before(q.Since)
+}
+
+func hasAny(text []byte, needles [][]byte) bool {
+	return slices.ContainsFunc(needles, func(needle []byte) bool { return bytes.Contains(text, needle) })
+}
+
+var kinds = []Kind{KindJob, KindWait, KindObserved, KindSelfWait, KindDeadlock, KindUndone}
+
+// head returns the kind of a line and the text of its time, or nothing if it is damaged.
+func head(line []byte) (Kind, []byte) {
+	if rest, ok := bytes.CutPrefix(line, []byte(`{"kind":"`)); ok {
+		for _, kind := range kinds {
+			if len(rest) > len(kind) && string(rest[:len(kind)]) == string(kind) {
+				rest = bytes.TrimPrefix(rest[len(kind):], []byte(`","time":"`))
+				return kind, rest[:max(bytes.IndexByte(rest, '"'), 0)]
+			}
+		}
+	}
+	return "", nil
+}
+
+// failed is Entry.Failed for a line.
+func failed(kind Kind, line []byte) bool {
+	if kind == KindJob {
+		return !bytes.Contains(line, []byte(`utcome":"normal"`))
+	}
+	return kind == KindDeadlock || kind == KindUndone || bytes.Contains(line, []byte(`nded":"`))
+}
+
+// onlyOf reports whether all the parties in a line are one user's.
+func onlyOf(uid uint32, line []byte) bool {
+	own := append(strconv.AppendUint(make([]byte, 0, 16), uint64(uid), 10), ',')
+	for {
+		var found bool
+		if _, line, found = bytes.Cut(line, []byte(`uid":`)); !found || !bytes.HasPrefix(line, own) {
+			return !found
+		}
+	}
+}
+
+// A Glance is what can be told of a line without the cost of decoding it.
+type Glance struct {
+	Kind Kind
+	// Failed is as Entry.Failed, and Item is set for a failed item of a map or queue.
+	Failed, Item  bool
+	WaitedSeconds float64
+}
+
+// GlanceAt summarizes a line.
+func GlanceAt(line []byte) (g Glance) {
+	g.Kind, _ = head(line)
+	g.Failed = failed(g.Kind, line)
+	g.Item = g.Failed && bytes.Contains(line, []byte(`,"item":"`))
+	_, rest, _ := bytes.Cut(line, []byte(`waited_seconds":`))
+	number, _, _ := bytes.Cut(rest, []byte(","))
+	g.WaitedSeconds, _ = strconv.ParseFloat(string(number), 64) // or else it is 0
+	return g
+}
