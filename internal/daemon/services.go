@@ -29,13 +29,13 @@ type services struct {
 	history   *history.Log
 	rules     *rules.Keeper
 	writes    *whole.Journal
-	// stopFollowing ends the watch on the rules of a sysplex.
-	stopFollowing context.CancelFunc
-	sight         ctlserver.Sight
-	locks         *locks.Service
-	jobs          *job.Manager
-	conn          *fusedev.Conn
-	server        *fs.Server
+	// stopChores ends the background work that openState starts.
+	stopChores context.CancelFunc
+	sight      ctlserver.Sight
+	locks      *locks.Service
+	jobs       *job.Manager
+	conn       *fusedev.Conn
+	server     *fs.Server
 }
 
 // openState opens the log, the history, the journal of writes and the rules.
@@ -50,10 +50,13 @@ func (d *daemon) openState() (err error) {
 	job.RecordRecoveries(d.store, d.history)
 	d.writes = whole.Open(d.store, d.log, d.history)
 	d.sight.Store = d.store
-	return d.loadRules()
+	var ctx context.Context
+	ctx, d.stopChores = context.WithCancel(context.Background())
+	go d.writes.Failed.Expire(ctx.Done())
+	return d.loadRules(ctx)
 }
 
-func (d *daemon) loadRules() (err error) {
+func (d *daemon) loadRules(ctx context.Context) (err error) {
 	name := path.Join(store.StateDir, rules.File)
 	opts := rules.Options{
 		State: store.Private(d.store), Path: path.Join(d.Backing, name), Settings: d.Settings, Log: d.log,
@@ -66,8 +69,6 @@ func (d *daemon) loadRules() (err error) {
 		opts.Refresh = func() { d.store.Refresh(name) }
 	}
 	if d.rules, err = rules.Load(opts); err == nil && d.member != nil {
-		var ctx context.Context
-		ctx, d.stopFollowing = context.WithCancel(context.Background())
 		go d.rules.Follow(ctx)
 	}
 	return err
@@ -75,8 +76,8 @@ func (d *daemon) loadRules() (err error) {
 
 // closeState writes out what openState opened, however far that got.
 func (d *daemon) closeState() {
-	if d.stopFollowing != nil {
-		d.stopFollowing()
+	if d.stopChores != nil {
+		d.stopChores()
 	}
 	d.history.Close()
 	d.logQueue.flush()
@@ -92,7 +93,7 @@ func (d *daemon) mount() error {
 	var err error
 	d.server, err = fs.New(d.conn, d.device, fs.Options{
 		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
-		NoPassthrough: d.Passthrough == "off", NonblockFails: d.Settings.Nonblock == rules.NonblockFail,
+		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Mountpoint: d.Mountpoint,
 	})
 	if err != nil {
 		return err
@@ -113,6 +114,9 @@ func (d *daemon) controlTree() vfile.Tree {
 		Locks: d.locks, Jobs: d.jobs, Store: d.store, Rules: d.rules, History: d.history, Sight: &d.sight,
 		Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
 		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Log: d.log, Mountpoint: d.Mountpoint},
-		Trees: map[string]vfile.Tree{wire.Dir: registry.New(d.store.ResumeDir)},
+		Trees: map[string]vfile.Tree{
+			"failed": d.writes.Failed,
+			wire.Dir: registry.NewTree(registry.Options{ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp, History: d.history}),
+		},
 	})
 }
