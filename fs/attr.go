@@ -14,6 +14,11 @@ func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, ou
 	if err := f.awaitRetry(c, in.NodeId); err != nil {
 		return f.status(err)
 	}
+	if in.Flags()&fuse.FUSE_GETATTR_FH != 0 && !f.hosts.alone() && !mapsUncached { // a read from the kernel's cache follows
+		if _, err := f.handle(in.Fh()); err != nil {
+			return f.status(err)
+		}
+	}
 	return f.getAttr(c, in.NodeId, out)
 }
 

@@ -5,7 +5,14 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/proc"
 )
+
+// mapsUncached is set if the kernel allows a shared mapping of a file that bypasses
+// its cache. If not, a sysplex uses the cache too, for the length of each open.
+// Reads are still fenced, since the kernel then sends a GETATTR before each.
+var mapsUncached = !proc.KernelBefore(6, 6)
 
 // A version tells one content of a file from another.
 type version struct {
@@ -63,7 +70,9 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	if !f.remote || !writes(h.flags) {
 		flags |= fuse.FOPEN_NOFLUSH
 	}
-	if !f.hosts.alone() || h.appends || o.backing == 0 && o.cache.sizeInDoubt(h.opener.tid) {
+	// Under passthrough fcntl cannot clear O_DIRECT, as dd does for its last block.
+	direct := h.flags&unix.O_DIRECT != 0 && writes(h.flags) && o.backing != 0
+	if direct || !f.hosts.alone() && mapsUncached || h.appends || o.backing == 0 && o.cache.sizeInDoubt(h.opener.tid) {
 		flags |= fuse.FOPEN_DIRECT_IO
 	}
 	h.version = version{st.Size, st.Mtim, st.Ctim}
@@ -73,7 +82,7 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	case h.flags&unix.O_ACCMODE == unix.O_WRONLY:
 		// What is only written need not be cached on both sides.
 		flags |= fuse.FOPEN_DIRECT_IO
-	case h.version == o.cache.kept && flags&fuse.FOPEN_DIRECT_IO == 0:
+	case f.hosts.alone() && h.version == o.cache.kept && flags&fuse.FOPEN_DIRECT_IO == 0:
 		flags |= fuse.FOPEN_KEEP_CACHE
 	}
 	if o.cache.opened = h.version; writes(h.flags) {

@@ -57,6 +57,9 @@ func (c call) Wait(done <-chan struct{}) error {
 }
 
 func (c call) waitInterrupted(done <-chan struct{}) error {
+	if !c.restartable {
+		c.warnOfFreezer()
+	}
 	// The kernel interrupts a request only once. If that was for a harmless
 	// signal, /proc is the only place where a later one shows.
 	for pause := time.Millisecond; !c.restartable && !proc.Interrupted(c.caller.TID); pause = min(2*pause, signalPoll) {
@@ -67,6 +70,15 @@ func (c call) waitInterrupted(done <-chan struct{}) error {
 		}
 	}
 	return syscall.EINTR
+}
+
+// warnOfFreezer explains a freeze that this call will hold up. FUSE has no reply
+// that restarts a call, and EINTR would fail a program that only meant to wait.
+func (c call) warnOfFreezer() {
+	if group := proc.FreezingCgroup(c.caller.TID); group != "" {
+		c.f.Log.Warn("a cgroup cannot freeze until this thread's wait ends; 'dsfs why' explains the wait, and 'dsfs cancel' ends it",
+			"cgroup", group, "thread", c.caller.TID, "program", proc.NameOf(c.caller.TID))
+	}
 }
 
 func (c call) user() dataset.User { return c.caller.User() }

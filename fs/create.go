@@ -100,10 +100,16 @@ func (f *fileSystem) makeAt(c call, dir int, at place, out *fuse.EntryOut, creat
 }
 
 // makeHeld is makeAt under an enqueue on the name.
-func (f *fileSystem) makeHeld(c call, dir uint64, base string, out *fuse.EntryOut, create func(dir int) error) fuse.Status {
+func (f *fileSystem) makeHeld(c call, dir uint64, base string, mayWait bool, out *fuse.EntryOut, create func(dir int) error) fuse.Status {
 	op, err := f.onNewName(c, dir, base)
 	if err != nil {
 		return f.status(err)
+	}
+	plan := op.plan
+	op.plan = func() (locks.Request, error) {
+		r, err := plan()
+		r.Policy.NoWait = !mayWait
+		return r, err
 	}
 	op.act = func() (outcome, error) {
 		return done, f.inDirectory(op.at, func(dir int) error { return f.makeAt(c, dir, op.at, out, create) })
@@ -112,13 +118,19 @@ func (f *fileSystem) makeHeld(c call, dir uint64, base string, out *fuse.EntryOu
 }
 
 func (f *fileSystem) Mknod(interrupted <-chan struct{}, in *fuse.MknodIn, base string, out *fuse.EntryOut) fuse.Status {
-	return f.makeHeld(f.call(interrupted, &in.InHeader), in.NodeId, base, out, func(dir int) error {
+	// bind(2) makes no second try, in which it could wait.
+	isSocket := in.Mode&unix.S_IFMT == unix.S_IFSOCK
+	status := f.makeHeld(f.call(interrupted, &in.InHeader), in.NodeId, base, !isSocket, out, func(dir int) error {
 		return unix.Mknodat(dir, base, umask.Apply(dir, in.Mode, in.Umask), int(in.Rdev))
 	})
+	if isSocket && status == fuse.EAGAIN {
+		return fuse.Status(unix.EADDRINUSE)
+	}
+	return status
 }
 
 func (f *fileSystem) Symlink(interrupted <-chan struct{}, in *fuse.InHeader, target, base string, out *fuse.EntryOut) fuse.Status {
-	return f.makeHeld(f.call(interrupted, in), in.NodeId, base, out, func(dir int) error { return unix.Symlinkat(target, dir, base) })
+	return f.makeHeld(f.call(interrupted, in), in.NodeId, base, true, out, func(dir int) error { return unix.Symlinkat(target, dir, base) })
 }
 
 // Mkdir takes no enqueue. One on the new name would wait for every job that

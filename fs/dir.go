@@ -93,7 +93,7 @@ func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) b
 		var e fuse.DirEntry
 		size := e.Parse(l.pending)
 		e.Ino = f.nodes.inode(fileID{l.node.file.dev, e.Ino})
-		if at := (place{l.node, e.Name}); !f.reserved(at) && !f.unlisted(at, int(in.Pid)) {
+		if at := (place{l.node, e.Name}); !f.reserved(at) && !f.isNFSLeftover(e.Name) && !f.unlisted(at, int(in.Pid)) {
 			if !add(e) {
 				return nil
 			}

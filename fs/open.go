@@ -115,7 +115,7 @@ func (f *fileSystem) recheck(op *operation, fd, flags int, st *unix.Stat_t) (out
 		f.nodes.describe(op.node, st)
 		return planChanged, nil
 	}
-	if op.caller.UID == 0 || st.Mode == told.Mode && st.Uid == told.Uid && st.Gid == told.Gid {
+	if op.caller.UID == 0 || !f.judgesCallers && st.Mode == told.Mode && st.Uid == told.Uid && st.Gid == told.Gid {
 		return done, nil
 	}
 	want := [...]uint32{unix.R_OK, unix.W_OK, unix.R_OK | unix.W_OK, unix.R_OK | unix.W_OK}[backingFlags(flags)&unix.O_ACCMODE]

@@ -68,7 +68,7 @@ func (o *opens) inherit(link *holdOwner, inode uint64) {
 // attach adds a handle to its node, and says how the kernel is to serve it. It
 // adds nothing if a survivor may have the file, or a whole write is ending.
 func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse.OpenOut) (outcome, error) {
-	o, passthrough := &h.node.opens, f.noPassthrough() == "" && h.write == nil
+	o, passthrough := &h.node.opens, f.mayPassThrough(h.fd, st) && h.write == nil
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if w := h.node.write.Load(); w != nil && w.hasEnded() && len(o.handles) > 0 {
@@ -91,7 +91,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 		}
 		o.guard = guard
 	}
-	if h.holdsAtOpen && f.hosts.alone() && !o.raiseLock(writes(h.flags)) {
+	if h.holdsAtOpen && f.mayHaveSurvivors() && !o.raiseLock(writes(h.flags)) {
 		if first && o.guard != h.fd {
 			_ = unix.Close(o.guard)
 		}

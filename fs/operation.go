@@ -6,6 +6,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/locks"
 	"dsfs/internal/namelock"
+	"dsfs/internal/proc"
 )
 
 // An operation is a call that needs an enqueue.
@@ -132,6 +133,8 @@ func (f *fileSystem) obtain(op *operation, r locks.Request) error {
 	switch err := f.submit(op, r); {
 	case err != nil || !op.hold.waiting():
 		return err
+	case r.Nonblock && len(op.waitsAt) == 0 && proc.SubmitsToIOURing(op.caller.TID):
+		return unix.EAGAIN // io_uring then repeats the open in a thread that may wait
 	case len(op.waitsAt) == 0:
 		return f.await(op.call, op)
 	case op.caller.TID == 0 || op.isRetry():

@@ -125,7 +125,7 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 			if result, err = f.prepare(op, &victims, dir, t); result != done || err != nil {
 				return err
 			}
-			return f.removing(c.caller, t, func() error { return unix.Unlinkat(dir, base, flags) })
+			return f.removing(c.caller, t, func() error { return f.unlinkAt(dir, base, flags) })
 		})
 		return result, err
 	}

@@ -32,6 +32,8 @@ type rootCache struct {
 
 	mu   sync.Mutex
 	last rootPermissions
+	// rights has the backing filesystem's last judgement of each user, if it is asked for any.
+	rights map[uint32]uint32
 }
 
 func (r *rootCache) stat() (unix.Stat_t, error) {
@@ -43,6 +45,30 @@ func (r *rootCache) stat() (unix.Stat_t, error) {
 func (r *rootCache) acl() ([]byte, error) {
 	p, err := r.refresh(r.readACL)
 	return p.acl, err
+}
+
+// aclFor is callersACL for the root. If the storage is stuck, the mode speaks for
+// a user who has not been here before.
+func (r *rootCache) aclFor(user dataset.User) ([]byte, error) {
+	p, err := r.refresh(func() error {
+		rights, err := rightsOf(user, r.fd)
+		if err != nil {
+			return err
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.rights == nil {
+			r.rights = map[uint32]uint32{}
+		}
+		r.rights[user.UID] = rights
+		return nil
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if rights, known := r.rights[user.UID]; known {
+		return aclGiving(user, rights, &p.st), err
+	}
+	return nil, err
 }
 
 func (r *rootCache) readStat() error {

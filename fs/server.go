@@ -53,6 +53,10 @@ type fileSystem struct {
 	stateDir fileID
 	// remote is set if closing a backing file can report lost writes.
 	remote bool
+	// network is set if the backing directory is on NFS or the like.
+	network bool
+	// judgesCallers is set if the backing filesystem is asked what each caller may do.
+	judgesCallers bool
 	// noPassthrough returns the reason, or nothing. It needs the kernel's INIT done.
 	noPassthrough func() string
 
@@ -88,6 +92,8 @@ func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
 		return nil, fmt.Errorf("backing directory: %w", err)
 	}
 	f.stateDir, f.remote = idOf(&state), opts.Shared || remoteTypes[uint32(backing.Type)]
+	f.network = isNetwork(&backing)
+	f.judgesCallers = f.network && unix.Geteuid() == 0
 	if opts.Shared {
 		f.hosts = sysplex{kernel: kernel, remote: remoteTypes[uint32(backing.Type)]}
 	}
@@ -123,7 +129,7 @@ func (s *Server) Serve(control vfile.Tree, ready func()) error {
 			return fuse.EIO
 		},
 	}
-	if f.NoPassthrough || !f.hosts.alone() {
+	if f.NoPassthrough || f.network || !f.hosts.alone() {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
 	f.announcer.start(f.Mountpoint, f.device)

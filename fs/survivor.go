@@ -21,6 +21,9 @@ const (
 	survivorName = "survivor of an earlier daemon"
 )
 
+// mayHaveSurvivors is false where no daemon uses passthrough.
+func (f *fileSystem) mayHaveSurvivors() bool { return f.hosts.alone() && !f.network }
+
 // setLock reports false only if a survivor may be in the way. The caller has the
 // node's mu.
 func (o *opens) setLock(how int) bool {
@@ -65,7 +68,7 @@ func (o *opens) couldLock(fd, how int) bool {
 
 // checkSurvivor is done if no survivor has the file, and otherwise queueBehindSurvivor.
 func (f *fileSystem) checkSurvivor(n *node, fd int, claims []enq.Claim) (outcome, error) {
-	if n == nil || len(claims) == 0 || !f.hosts.alone() || n.couldLock(fd, unix.LOCK_EX) {
+	if n == nil || len(claims) == 0 || !f.mayHaveSurvivors() || n.couldLock(fd, unix.LOCK_EX) {
 		return done, nil
 	}
 	return planChanged, f.queueBehindSurvivor(n, fd, claims)

@@ -16,15 +16,26 @@ func (f *fileSystem) withPath(id uint64, use func(path string) error) error {
 	return f.withNode(id, func(_ *node, fd int, _ *unix.Stat_t) error { return use(dataset.FDPath(fd)) })
 }
 
-func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, value []byte) (uint32, fuse.Status) {
-	if in.NodeId == fuse.FUSE_ROOT_ID && key == accessACL {
-		return f.rootACL(value)
-	}
-	var size int
-	err := f.withPath(in.NodeId, func(path string) (err error) {
-		size, err = unix.Getxattr(path, key, value)
-		return err
+// withXAttr is withPath for a call on one attribute. The kernel does not check who
+// may use a filesystem's own attributes, such as system.nfs4_acl, so those calls are
+// made as the caller.
+func (f *fileSystem) withXAttr(in *fuse.InHeader, key string, use func(path string) error) error {
+	return f.withPath(in.NodeId, func(path string) error {
+		if strings.HasPrefix(key, "system.") && !strings.HasPrefix(key, "system.posix_acl_") {
+			return callerOf(in).User().Do(func() error { return use(path) })
+		}
+		return use(path)
 	})
+}
+
+func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, value []byte) (uint32, fuse.Status) {
+	size, err := f.getXAttr(in, key, value)
+	if f.judgesCallers && key == accessACL && (err == unix.ENODATA || err == unix.EOPNOTSUPP) {
+		var acl []byte
+		if acl, err = f.callersACL(callerOf(in).User(), in.NodeId); err == nil {
+			size, err = copyACL(value, acl)
+		}
+	}
 	// The kernel asks for these on its own account, in the middle of an open.
 	if (err == unix.ENOENT || err == unix.EOPNOTSUPP) && (strings.HasPrefix(key, "system.posix_acl_") || key == "security.capability") {
 		err = unix.ENODATA
@@ -32,16 +43,29 @@ func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, 
 	return uint32(max(size, 0)), f.status(err)
 }
 
-func (f *fileSystem) rootACL(value []byte) (uint32, fuse.Status) {
-	acl, err := f.root.acl()
+func (f *fileSystem) getXAttr(in *fuse.InHeader, key string, value []byte) (size int, err error) {
+	if in.NodeId == fuse.FUSE_ROOT_ID && key == accessACL {
+		acl, err := f.root.acl()
+		if err != nil {
+			return 0, err
+		}
+		return copyACL(value, acl)
+	}
+	err = f.withXAttr(in, key, func(path string) (err error) {
+		size, err = unix.Getxattr(path, key, value)
+		return err
+	})
+	return size, err
+}
+
+func copyACL(value, acl []byte) (size int, err error) {
 	switch {
-	case err != nil:
 	case len(acl) == 0:
 		err = unix.ENODATA
 	case copy(value, acl) < len(acl) && len(value) > 0:
 		err = unix.ERANGE
 	}
-	return uint32(len(acl)), f.status(err)
+	return len(acl), err
 }
 
 func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte) (uint32, fuse.Status) {
@@ -66,7 +90,7 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 }
 
 func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
-	return f.status(f.withPath(in.NodeId, func(path string) error {
+	return f.status(f.withXAttr(&in.InHeader, key, func(path string) error {
 		set := func() error { return unix.Setxattr(path, key, value, int(in.Flags)) }
 		if key == accessACL { // whether it clears the set-group-id bit depends on who sets it
 			return callerOf(&in.InHeader).User().Do(set)
@@ -76,5 +100,5 @@ func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string
 }
 
 func (f *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, key string) fuse.Status {
-	return f.status(f.withPath(in.NodeId, func(path string) error { return unix.Removexattr(path, key) }))
+	return f.status(f.withXAttr(in, key, func(path string) error { return unix.Removexattr(path, key) }))
 }
