@@ -183,3 +183,23 @@ func TestADamagedRecordSkipsNothingInSilence(t *testing.T) {
 	n.Run(n.argv("--restart")...).Exits(1, "leave out --restart")
 	assert.Equal(t, "A B", steps(n.Run(n.argv()...).Exits(0)))
 }
+
+func TestTheNightlyExampleRestarts(t *testing.T) {
+	m := rig.New(t)
+	m.Run(example("setup.sh")).OK()
+	// A directory in the place of its output fails the last step, after the posting.
+	m.Run("mkdir", "balances.csv").OK()
+	require.NotZero(t, m.Run(example("nightly.sh")).Status)
+	m.Run("rmdir", "balances.csv").OK()
+	m.Run(example("nightly.sh"), "--restart").Exits(0, "step POST is skipped")
+
+	m.Sh("echo 99999999+00000000100 >>transactions").OK()
+	m.Run(example("nightly.sh")).Exits(8, "master was restored")
+	m.Sh("sed -i /^99999999/d transactions").OK()
+	m.Run(example("nightly.sh"), "--restart").Exits(0, "step COLLECT is skipped", "step SORT runs again")
+
+	master, _, csv := nightly(2)
+	same(t, master, m.Read("master"), "the master")
+	same(t, csv, m.Read("balances.csv"), "the balances")
+	assert.Equal(t, []string{"G0001V00", "G0002V00"}, list(t, m.Path("reports")))
+}

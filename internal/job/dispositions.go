@@ -78,7 +78,7 @@ func (j *job) awaitWrites() {
 		return
 	}
 	if !j.spec.Deferred {
-		j.m.Files.Settle() // a write through .ctl/text/ takes effect at its close
+		j.m.Files.SettleFiles(nil) // a write through .ctl/text/ takes effect at its close
 	}
 	j.m.Files.AwaitWrites(j.exclusive)
 }

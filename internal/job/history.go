@@ -12,6 +12,7 @@ import (
 	"dsfs/internal/ctl"
 	"dsfs/internal/history"
 	"dsfs/internal/store"
+	"dsfs/internal/vfile"
 )
 
 // unknownExit is the exit status of a job whose client did not give one.
@@ -27,6 +28,23 @@ func (s *session) recorded() bool { return !s.spec.Deferred && !s.spec.Test && !
 // name returns the job's name. That of 'dsfs enq' has none but its command's.
 func (s *session) name() string {
 	return cmp.Or(string(s.spec.Name), history.Program(string(s.spec.Command)))
+}
+
+// innermost returns the name and ID of the first of jobs that has an entry, if any.
+func innermost(jobs []*session) (name, id string) {
+	if i := slices.IndexFunc(jobs, (*session).recorded); i >= 0 {
+		return jobs[i].name(), jobs[i].id
+	}
+	return "", ""
+}
+
+// JobOf returns the name and ID that the history has for the job that a caller
+// runs in. Both are empty if there is none.
+func (m *Manager) JobOf(c vfile.Caller) (name, id string) {
+	lineage := m.lineages.Of(m.Locks.Describe(c).Process())
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return innermost(m.anchors.Around(lineage))
 }
 
 // declared returns the job's datasets, as far as they are known.
@@ -57,9 +75,7 @@ func (j *job) entry() history.Entry {
 		Kind: history.KindJob, UID: j.party.UID, PID: j.party.Process().PID, Command: string(j.spec.Command), BlockedBy: j.blockers,
 		Job: &history.Job{Name: j.name(), ID: j.id, Exit: unknownExit, Datasets: j.declared()},
 	}
-	if i := slices.IndexFunc(j.outer, (*session).recorded); i >= 0 {
-		e.Parent, e.ParentID = j.outer[i].name(), j.outer[i].id
-	}
+	e.Parent, e.ParentID = innermost(j.outer)
 	e.WaitedSeconds = seconds(cmp.Or(j.granted, time.Now()).Sub(j.submitted))
 	if !j.granted.IsZero() {
 		e.RanSeconds = seconds(time.Since(j.granted))

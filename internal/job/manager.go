@@ -24,8 +24,9 @@ import (
 type Files interface {
 	// File returns what must be claimed to hold a dataset.
 	File(name string) locks.File
-	// Settle returns once the closes that have been made so far have taken effect.
-	Settle()
+	// SettleFiles returns once the closes of control files, and of these inodes,
+	// have taken effect.
+	SettleFiles(inodes []uint64)
 	// AwaitWrites returns once the whole-file writes to these datasets, or beneath
 	// them, whose writers have closed or died are committed or undone.
 	AwaitWrites(names []string)
