@@ -75,12 +75,13 @@ func TestReportsAnswerWhileStorageIsStuck(t *testing.T) {
 				m.Write("dir/f", "")
 				m.Hold(rig.OLD, "dir/f")
 				m.Queue("cat", "dir/f")
+				m.Write("new", "") // the kernel must now ask for the root's attributes again
 				stick(t)
 				m.Start("stat", "dir/absent")
 
 				assert.Contains(t, m.Run("dsfs", "why", "dir/f").OK(), "(cat dir/f) has waited")
 				assert.Contains(t, m.Run("dsfs", "why", "dir/other").OK(), "storage does not answer")
-				m.Sh("cat .ctl/{status,metrics,locks,contention,rules}; dsfs locks .; echo set wait-timeout=1h >.ctl/command").OK()
+				m.Sh("cat .ctl/{status,metrics,locks,contention,rules}; dsfs locks .; dsfs set --wait-timeout 1h; dsfs rule list").OK()
 				assert.Contains(t, m.As(rig.Alice).Run("dsfs", "why").OK(), "a resource that you may not see")
 			})
 		}
@@ -111,7 +112,7 @@ func TestStoredLogIsBounded(t *testing.T) {
 			}
 			sh.Sh(": <m/.ctl/log").OK()
 		}
-		sh.Sh("echo set self-wait=fail >m/.ctl/command; cat m/.ctl/log | tail -n 1 | grep self-wait=fail").OK()
+		sh.Sh("dsfs set --mount m --self-wait fail; cat m/.ctl/log | tail -n 1 | grep self-wait=fail").OK()
 		for _, name := range []string{"log", "oldlog"} {
 			info, err := os.Stat(filepath.Join(sh.Dir(), "b/.dsfs", name))
 			require.NoError(t, err)

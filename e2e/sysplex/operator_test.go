@@ -25,3 +25,24 @@ func TestRulesAndHistoryReachEveryHost(t *testing.T) {
 	a.Run("dsfs", "run", "--name", "THIRD", "--", "true").OK()
 	assert.Regexp(t, `(?s) FIRST on a\n.* SECOND\n.* THIRD on a\n`, b.Run("dsfs", "history").OK())
 }
+
+func TestReportsAnswerWhileEtcdIsStuck(t *testing.T) {
+	p := newPlex(t, etcdtest.Options{})
+	for _, passthrough := range []string{"auto", "off"} {
+		h := p.joinWith(passthrough, longLease, rig.Options{Flags: []string{"--passthrough", passthrough}})
+		h.AllowLog("etcd", "long wait")
+		h.Write("other", "")
+		holder, reader, closer := h.Hold(rig.OLD, "f"), h.Queue("cat", "f"), h.Hold(rig.OLD, "closed")
+		h.Cut()
+		opener, remover := h.Start("cat", "other"), h.Start("rm", "-f", "closed")
+		_ = closer.Stdin.Close()
+		text := h.Sh("cat .ctl/{status,metrics,locks,contention,rules}; dsfs history; dsfs why f").OK()
+		assert.Contains(t, text, "(cat f) has waited")
+		assert.Contains(t, text, "leases_lost: 0", "the answer must not have waited for the lease to end")
+		h.Mend()
+		holder.Release()
+		for _, p := range []*rig.Process{reader, opener, remover} {
+			p.Wait().OK()
+		}
+	}
+}

@@ -54,7 +54,6 @@ func Between(waiter, holder ctl.Lock, local bool, now time.Time) Conflict {
 	c := Conflict{WaiterMode: waiter.Mode, Holder: history.BlockerOf(holder), At: now}
 	c.Holder.Own = holder.PID > 0 && holder.System == waiter.System && (holder.PID == waiter.PID ||
 		local && slices.ContainsFunc(proc.Lineage(waiter.PID), func(id proc.ID) bool { return id.PID == holder.PID }))
-	c.Holder.Declared = holder.Declared || waiter.Declared
 	return c
 }
 

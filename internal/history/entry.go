@@ -86,7 +86,7 @@ type Blocker struct {
 	Since time.Time `json:"since"`
 	// Append is set if it had opened the file with O_APPEND.
 	Append bool `json:"append,omitempty"`
-	// Declared is set if it, or the waiter, was a job's own request, so that no rule applies.
+	// Declared is set if a job had asked for it, so that no rule applies.
 	Declared bool `json:"declared,omitempty"`
 	// Own is set if it was the waiter's own process, or an ancestor of that.
 	Own bool `json:"own,omitempty"`

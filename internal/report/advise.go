@@ -2,6 +2,7 @@ package report
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -55,8 +56,18 @@ func Advise(m *ctl.Mount, since time.Time) (*Review, error) {
 		return nil, err
 	}
 	found := findings{}
-	q := history.Query{Since: since, Kinds: []history.Kind{history.KindWait, history.KindSelfWait, history.KindDeadlock, history.KindObserved}}
-	if err := history.FetchEntries(m, q, found.add); err != nil {
+	err = history.Fetch(m, history.Query{Since: since}, func(lines []byte) error {
+		for line := range bytes.Lines(lines) {
+			if g := history.GlanceAt(line); g.Kind == history.KindJob && g.WaitedSeconds < history.MinWait.Seconds() {
+				continue
+			}
+			if e, err := history.Decode(line); err == nil {
+				found.add(e)
+			}
+		}
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
 	return &Review{Mount: m.Root, Findings: found.ranked(m.Root, inForce), observing: status["on_contention"] == rules.ContentionObserve.String()}, nil
@@ -77,11 +88,17 @@ func rulesInForce(m *ctl.Mount) (*rules.Set, error) {
 type findings map[string]*Finding
 
 func (all findings) add(e history.Entry) {
-	if len(e.BlockedBy) == 0 || e.Path == "" {
+	if len(e.BlockedBy) == 0 {
+		return
+	}
+	holder := firstHolder(e.BlockedBy)
+	if e.Job != nil { // it waited before it ran, and for whichever dataset was held
+		e.Kind, e.Time, e.Path = history.KindWait, e.Time.Add(-seconds(e.RanSeconds)), holder.Path
+	}
+	if e.Path == "" { // no rule applies to a named enqueue
 		return
 	}
 	// Of several holders, one that will never finish matters most.
-	holder := firstHolder(e.BlockedBy)
 	a := advice.For(advice.Conflict{WaiterMode: e.Mode, Holder: holder, At: e.Time})
 	for _, b := range e.BlockedBy[1:] {
 		if other := advice.For(advice.Conflict{WaiterMode: e.Mode, Holder: b, At: e.Time}); other.Endless() && !a.Endless() {
@@ -99,7 +116,7 @@ func (all findings) add(e history.Entry) {
 			*list = append(*list, item)
 		}
 	}
-	note(&f.Paths, e.Path)
+	note(&f.Paths, cmp.Or(a.Path, e.Path))
 	note(&f.Holders, strings.TrimSuffix(history.Program(holder.Command), ":"))
 	note(&f.Waiters, strings.TrimSuffix(history.Program(e.Command), ":"))
 	f.Counts[e.Kind]++
@@ -123,9 +140,9 @@ func (all findings) ranked(root string, inForce *rules.Set) []*Finding {
 		f, a := all[key], all[key].advice
 		hasRule := len(a.Globs) > 0
 		covered := func(s *rules.Set, kind rules.Kind) bool {
-			return s.Match(kind, a.Path) && (kind != a.Kind || !slices.ContainsFunc(f.Paths, func(name string) bool { return !s.Match(kind, name) }))
+			return !slices.ContainsFunc(f.Paths, func(name string) bool { return !s.Match(kind, name) })
 		}
-		if (!hasRule || a.Kind != rules.Exempt) && advised.Match(rules.Exempt, a.Path) {
+		if (!hasRule || a.Kind != rules.Exempt) && covered(advised, rules.Exempt) {
 			continue
 		}
 		if f.InForce = covered(inForce, rules.Exempt) || hasRule && covered(inForce, a.Kind); !f.InForce {
