@@ -158,3 +158,50 @@ func TestAWatcherRefusesWhatCannotWork(t *testing.T) {
 	s.Sh(`dsfs map --watch 'none/*' -- cat`).Exits(1, "make its directory")
 	s.Sh(`dsfs map --watch "$GATES/*" -- cat`).Exits(1, "not in a dsfs mount")
 }
+
+func TestAWatcherOutlastsAMountThatRefusesToWait(t *testing.T) {
+	for _, flags := range [][]string{{"--on-contention", "fail"}, {"--wait-timeout", "0.05"}} {
+		s := newSite(t, flags...)
+		run := s.watch("in/first", `--out 'out/{/}' 'in/*'`)
+		s.Sh(`{ echo half; sleep 0.3; echo whole; } >in/slow`).OK()
+		s.awaitIdleAfter("in/slow", 1)
+		assert.Equal(t, "half\nwhole\n", s.Read("out/slow"))
+		assert.Empty(t, s.stop(run).Stderr)
+	}
+}
+
+func TestAWatcherSeesWhatAnotherMapPublishes(t *testing.T) {
+	s := newSite(t)
+	run := s.watch("in/first", `--out 'out/{/}' 'in/*'`)
+	for i, text := range []string{"new", "replaced"} {
+		s.Input(text).Sh(`dsfs map --out in/made - -- cat`).OK()
+		s.awaitIdleAfter("in/made", i+1)
+		assert.Equal(t, text, s.Read("out/made"))
+	}
+	s.stop(run)
+}
+
+func TestAWatcherSkipsAWriteThatIsUndone(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		t.Helper()
+		s := onMount(t, m)
+		s.AllowLog("undone")
+		s.Sh(`dsfs rule add whole 'in/*'`).OK()
+		run := s.watch("in/old", `--out 'out/{/}' 'in/*'`)
+		old := s.Read("in/old")
+		for _, name := range []string{"in/new", "in/old"} {
+			writer := s.StartSh(`exec >$1; echo half; echo begun >&2; read -r`, name)
+			rig.Eventually(t, "the write", func() bool { return writer.Stderr() != "" })
+			s.Write("in/other", name)
+			rig.Eventually(t, "another file meanwhile", func() bool { data, _ := os.ReadFile(s.Path("out/other")); return string(data) == name })
+			writer.Kill()
+			s.AwaitIdle()
+		}
+		s.catchUp("in/last")
+		assert.Empty(t, s.stop(run).Stderr)
+		s.stop(s.watch("in/restart", `--out 'out/{/}' 'in/*'`))
+		assert.ElementsMatch(t, []string{"in/old", "in/other", "in/other", "in/last", "in/restart"}, s.lines("ran"))
+		assert.Equal(t, old, s.Read("out/old"))
+		assert.NoFileExists(t, s.Path("out/new"))
+	})
+}

@@ -31,11 +31,11 @@ func (p *Plan) planReduction(f files) error {
 	}
 	t := p.Recipe.Transform
 	recipe := wire.Recipe{
-		// The reducer's $0 is a digest of the inputs, so its entry in the journal covers them.
-		Command: []ctl.Text{"/bin/sh", "-c", ctl.Text(p.Reduce), "reduce-" + p.digestOfInputs()}, Dir: p.Recipe.Dir, Env: p.Recipe.Env,
+		Command: []ctl.Text{"/bin/sh", "-c", ctl.Text(p.Reduce)}, Dir: p.Recipe.Dir, Env: p.Recipe.Env,
 		Transform: &wire.Transform{OutFormat: t.OutFormat, NoResume: item.Output == "" || p.readsStdin()},
 	}
-	item.SHR, item.Input = nil, ""
+	// With a digest of the inputs as its own, its entry in the journal covers them all.
+	item.SHR, item.Input = nil, p.digestOfInputs()
 	p.reduction = &reduction{recipe, item}
 	if !p.Resume || recipe.Transform.NoResume {
 		return nil

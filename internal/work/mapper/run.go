@@ -184,7 +184,11 @@ func (m *mapRun) advise(err error, lead string) error {
 	if m.Recipe.Transform.NoResume || m.Watch {
 		return err
 	}
-	return fmt.Errorf("%w; %srun the same command with --resume to do the rest", err, lead)
+	err = fmt.Errorf("%w; %srun the same command with --resume to do the rest", err, lead)
+	if m.partial {
+		err = fmt.Errorf("%w, or 'dsfs work forget' to free the space of the pieces that were done", err)
+	}
+	return err
 }
 
 // Detach starts the map in the background, and returns the token that attaches

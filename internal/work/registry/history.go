@@ -46,7 +46,7 @@ func (r *registry) recordEnd(q *queue, summary *wire.Summary, reason string) {
 	r.History.Append(history.Entry{
 		Kind: history.KindJob, UID: q.user.UID, PID: q.pid, Command: q.command, Detail: summary.Problem,
 		Job: &history.Job{
-			Name: q.name, ID: q.id, Exit: summary.Exit, Outcome: outcome,
+			Name: q.name, ID: q.id, Parent: q.parent, ParentID: q.parentID, Exit: summary.Exit, Outcome: outcome,
 			RanSeconds: time.Since(q.created).Seconds(), Items: summary.Items, FailedItems: summary.Failed,
 		},
 	})

@@ -40,8 +40,9 @@ type Options struct {
 	State *os.Root
 	// UseTemp calls use with the descriptor of a user's O_TMPFILE.
 	UseTemp func(uid uint32, inode uint64, use func(fd int) error) error
-	// History may be nil.
+	// History may be nil, and so may JobOf, which names the job that a caller is in.
 	History *history.Log
+	JobOf   func(vfile.Caller) (name, id string)
 }
 
 type registry struct {
@@ -61,10 +62,10 @@ type queue struct {
 	name string
 	user vfile.Caller
 	pid  int
-	// id and command are for the history, and failures counts the failed items.
-	id, command string
-	failures    int
-	created     time.Time
+	// These are for the history. The parent is the job that the queue was made in.
+	id, command, parent, parentID string
+	failures                      int
+	created                       time.Time
 	// signals is what the runner reads.
 	signals *pipe
 	// calls are the connections that the runner has yet to accept.
@@ -80,11 +81,6 @@ type removedQueue struct {
 	name   string
 	uid    uint32
 	reason string
-}
-
-// New returns the tree for .ctl/work/.
-func New(resumeDir func() (*os.Root, error)) vfile.Tree {
-	return NewTree(Options{ResumeDir: resumeDir, UseTemp: func(uint32, uint64, func(int) error) error { return syscall.ENOSYS }})
 }
 
 // NewTree returns the tree for .ctl/work/.

@@ -68,8 +68,6 @@ func (s *socket) Write(call vfile.Call, p []byte) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.r.mu.Lock()
-	defer s.r.mu.Unlock()
 	switch {
 	case s.queue != nil:
 		return s.signals.Feed(p, func(signal wire.Signal) error { return s.r.signal(s.queue, signal) })
@@ -79,17 +77,25 @@ func (s *socket) Write(call vfile.Call, p []byte) error {
 	return s.hellos.Feed(p, s.welcome)
 }
 
-// welcome answers a Hello. The caller has the socket's lock and the registry's.
+// welcome answers a Hello. The socket is locked.
 func (s *socket) welcome(hello wire.Hello) error {
 	if s.greeted {
 		return syscall.EINVAL
 	}
 	s.greeted = true
+	var parent, parentID string
+	if hello.Verb == wire.Register && s.r.JobOf != nil {
+		parent, parentID = s.r.JobOf(s.user)
+	}
+	s.r.mu.Lock()
+	defer s.r.mu.Unlock()
 	welcome, err := s.greet(hello)
 	welcome.Error = fault.From(err)
 	s.replies.post(jsonl.Line(welcome))
 	if s.queue == nil {
 		s.replies.close()
+	} else {
+		s.queue.parent, s.queue.parentID = parent, parentID
 	}
 	return nil
 }
@@ -144,6 +150,8 @@ func (s *socket) Close() {
 }
 
 func (r *registry) signal(q *queue, signal wire.Signal) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
 	case r.queues[q.name] != q:
 		return syscall.EPIPE

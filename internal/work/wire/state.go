@@ -13,14 +13,15 @@ import (
 	"dsfs/internal/jsonl"
 )
 
-// StateFile, in Dir, leads to what the daemon stores for the caller's maps: the
-// records of shares, and the partial outputs of split inputs. Write a
+// StateFile is in Dir, and leads to what the daemon stores for the caller's maps:
+// the records of shares, and the partial outputs of split inputs. Write a
 // StateRequest, and read its StateReply.
 const StateFile = ".state"
 
 // A StateOp is what a StateRequest asks.
 type StateOp string
 
+// The operations on shares, and then those on partial outputs.
 const (
 	// JoinShare makes Share with the definition Value, unless it exists. The reply
 	// has its definition.

@@ -33,6 +33,9 @@ func (w *worker) newOutput(name string) (*tempOutput, error) {
 			fd, err = open()
 		}
 	}
+	if err == unix.EOPNOTSUPP {
+		err = errors.New("outputs need Linux 6.1 or later, for O_TMPFILE on FUSE; on this kernel, have the command write its own output")
+	}
 	if err != nil {
 		return nil, o.explain(err)
 	}

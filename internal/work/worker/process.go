@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,6 +33,8 @@ type Process struct {
 	dir            string
 	stdout, stderr *spool.File
 	recipe         *wire.Recipe
+	// busy is set from when a task is sent until it is done.
+	busy atomic.Bool
 }
 
 // A Listener hears from a task while it runs.
@@ -122,7 +125,11 @@ func (p *Process) listen() {
 			publishing[e.Publishing] = make(chan Result, 1)
 			e.Done.Published = publishing[e.Publishing]
 		}
-		p.events <- e
+		// The answer to a Flush may come after the task has ended, when no one listens.
+		if p.busy.Load() {
+			p.busy.Store(e.Done == nil)
+			p.events <- e
+		}
 	}
 }
 
@@ -134,6 +141,7 @@ func (p *Process) Run(ctx context.Context, task Task, listener Listener) (Result
 	} else {
 		p.recipe = task.Recipe
 	}
+	p.busy.Store(true)
 	o := order{Task: &task}
 	var files []*os.File
 	for i, file := range task.files() {

@@ -154,7 +154,7 @@ func (r *run) command(stdin *os.File, stdout io.Writer) *command {
 	if r.Item.Number != 0 {
 		settings = append(settings, EnvItem+"="+strconv.Itoa(r.Item.Number), EnvResult+"="+r.resultPath())
 	}
-	if r.Item.Input != "" {
+	if r.Item.Input != "" && r.Commit == nil {
 		settings = append(settings, EnvInput+"="+string(r.Item.Input))
 	}
 	return &command{

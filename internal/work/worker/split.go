@@ -68,7 +68,7 @@ func (r *run) split(ctx context.Context, input *os.File, output io.Writer) (err 
 		}
 		defer s.stream.Close()
 		s.input = s.stream
-	} else if r.output != nil && r.inStamp.Size > r.Recipe.Transform.Split {
+	} else if r.output != nil && !r.Recipe.Transform.NoResume && r.inStamp.Size > r.Recipe.Transform.Split {
 		if err := s.resume(ctx); err != nil {
 			return err
 		}
