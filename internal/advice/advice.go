@@ -83,14 +83,15 @@ func For(c Conflict) Advice {
 	writes, held := h.Mode == "OLD", c.At.Sub(h.Since)
 	uploads, copies := slices.Contains(uploaders, a.program), slices.Contains(copiers, a.program)
 	isLog := logName.MatchString(h.Path)
+	appendsToLog := writes && isLog && h.Append
 	server, isServer := servers[a.program]
 	switch {
-	case writes && isServer && !(isLog && h.Append):
+	case writes && isServer && !appendsToLog:
 		return with(Database, rules.Exempt, treeGlob(dataDirectory(h.Path, server)))
 	case writes && !uploads && !copies && (a.program == "sqlite3" || embeddedDatabase.MatchString(h.Path)):
 		name := exactGlob(databaseCompanion.ReplaceAllString(h.Path, ""))
 		return with(Database, rules.Exempt, name, name+"-{wal,shm,journal}")
-	case h.Own && !(writes && isLog && h.Append):
+	case h.Own && !appendsToLog:
 		return with(OwnHold, rules.Process, seriesGlob(h.Path))
 	case !writes && slices.Contains(viewers, a.program):
 		if isLog {
@@ -170,7 +171,7 @@ func (a Advice) Steps(root string) []Step {
 
 var purposes = map[Cause]string{
 	Database:    "To leave the locking to the database",
-	OwnHold:     "To let a process and its descendants share their holds",
+	OwnHold:     "If it cannot go on without that, let a process and its descendants share their holds",
 	Viewer:      "Or, to stop locking this log",
 	LiveLog:     "To let others read and rotate it",
 	KeptOpen:    "If others may safely use it meanwhile",

@@ -59,7 +59,7 @@ func (im *impatient) giveUp(uid uint32, name string, done <-chan error) {
 	}
 	im.overdue[uid] = append(im.overdue[uid], name)
 	go func() {
-		<-done
+		<-done //nolint:errcheck // its asker has gone
 		im.mu.Lock()
 		defer im.mu.Unlock()
 		at := slices.Index(im.overdue[uid], name)

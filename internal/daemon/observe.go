@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"cmp"
+	"fmt"
 	"strings"
 	"time"
 
@@ -25,10 +27,19 @@ func (d *daemon) observe(r locks.Report) {
 	if e.Kind == history.KindSelfWait { // a deadlock's evidence names what only root may see
 		e.Evidence = r.Evidence
 	}
+	var remedy string
 	for _, row := range r.Blockers {
-		e.BlockedBy = append(e.BlockedBy, advice.Between(w, row, true, time.Now()).Holder)
+		conflict := advice.Between(w, row, true, time.Now())
+		if e.BlockedBy = append(e.BlockedBy, conflict.Holder); remedy == "" {
+			remedy = advice.For(conflict).Command("")
+		}
 	}
-	d.history.Append(e)
+	if e.Kind == history.KindObserved || e.Kind == history.KindSelfWait {
+		// Entries are alike if one rule would cover them, as it does a database's files.
+		d.history.AppendAlike(fmt.Sprintln(e.Kind, e.UID, cmp.Or(remedy, e.Path)), e)
+	} else {
+		d.history.Append(e)
+	}
 }
 
 // advise returns the remedy to log with a long wait, if the case has one.

@@ -6,7 +6,7 @@
 // writes in the background, so trouble with the disk loses entries but never
 // fails or stalls a caller.
 //
-// Locks: Log.mu is a leaf, and is never held across a call to the disk.
+// Locks: repeats.mu, then Log.mu. Neither is held across a call to the disk.
 package history
 
 import (
@@ -68,6 +68,8 @@ type Entry struct {
 	// Detail is a clause that says why a job was refused, a write was undone and
 	// so on. Only root and UID see it, so it may hold what UID may know.
 	Detail string `json:"detail,omitempty"`
+	// Repeats counts the like entries that have no line of their own.
+	Repeats int `json:"repeats,omitempty"`
 }
 
 // A Blocker is a hold, or an earlier waiter, that was in a waiter's way.

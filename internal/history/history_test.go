@@ -193,3 +193,18 @@ func TestViewerLearnsNoSecret(t *testing.T) {
 	assert.Empty(t, read(t, l, Query{Paths: []ctl.Text{"secret"}}, viewer), "a filter must not confirm a guess")
 	assert.NotEmpty(t, read(t, l, Query{Paths: []ctl.Text{"secret"}}, nil))
 }
+
+func TestFloodIsCountedAndSparesTheRest(t *testing.T) {
+	l := Open(newState(t), "a", DefaultLimits, quiet)
+	for range 5 * maxAlike {
+		l.AppendAlike("flood", Entry{Kind: KindObserved, Path: "db"})
+	}
+	l.AppendAlike("rare", Entry{Kind: KindObserved, Path: "feed"})
+	text, lines, total := read(t, l, Query{}, nil), 0, 0
+	for line := range strings.Lines(text) {
+		lines, total = lines+1, total+1+GlanceAt([]byte(line)).Repeats
+	}
+	assert.Equal(t, maxAlike+2, lines)
+	assert.Equal(t, 5*maxAlike+1, total)
+	assert.Contains(t, text, "feed")
+}

@@ -24,6 +24,7 @@ type Log struct {
 	log    *slog.Logger
 	// appenders belong to the goroutine that runs drain.
 	appenders map[string]*appender
+	repeats   repeats
 
 	mu      sync.Mutex
 	pending map[string][]byte
@@ -164,6 +165,7 @@ func (l *Log) Close() {
 	if l == nil {
 		return
 	}
+	l.appendFolded()
 	l.Flush()
 	synced := make(chan struct{})
 	go func() {

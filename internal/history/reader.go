@@ -43,6 +43,7 @@ func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
 	if l == nil {
 		return r, nil
 	}
+	l.appendFolded()
 	l.Flush()
 	segments, err := listSegments(l.state)
 	byWriter := map[[2]string]*cursor{}

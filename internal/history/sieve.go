@@ -130,6 +130,7 @@ type Glance struct {
 	// Failed is as Entry.Failed, and Item is set for a failed item of a map or queue.
 	Failed, Item  bool
 	WaitedSeconds float64
+	Repeats       int
 }
 
 // GlanceAt summarizes a line.
@@ -140,5 +141,9 @@ func GlanceAt(line []byte) (g Glance) {
 	_, rest, _ := bytes.Cut(line, []byte(`waited_seconds":`))
 	number, _, _ := bytes.Cut(rest, []byte(","))
 	g.WaitedSeconds, _ = strconv.ParseFloat(string(number), 64) // or else it is 0
+	if g.Kind == KindObserved || g.Kind == KindSelfWait {
+		_, number, _ = bytes.Cut(rest, []byte(`repeats":`))
+		g.Repeats, _ = strconv.Atoi(string(bytes.TrimSuffix(number, []byte("}\n")))) // or else it is 0
+	}
 	return g
 }

@@ -119,8 +119,8 @@ func (all findings) add(e history.Entry) {
 	note(&f.Paths, cmp.Or(a.Path, e.Path))
 	note(&f.Holders, strings.TrimSuffix(history.Program(holder.Command), ":"))
 	note(&f.Waiters, strings.TrimSuffix(history.Program(e.Command), ":"))
-	f.Counts[e.Kind]++
-	f.total++
+	f.Counts[e.Kind] += 1 + e.Repeats
+	f.total += 1 + e.Repeats
 	f.LongestSeconds = max(f.LongestSeconds, e.WaitedSeconds)
 }
 

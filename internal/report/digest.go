@@ -79,7 +79,7 @@ func (d *digest) add(line []byte) {
 		rank, weight = rankLate, g.WaitedSeconds
 	}
 	if !g.Item {
-		d.kinds[g.Kind]++
+		d.kinds[g.Kind] += 1 + g.Repeats
 	}
 	if rank == rankFailed && g.Kind == history.KindJob {
 		d.failedJobs++

@@ -55,7 +55,7 @@ func entryLines(e history.Entry, here string) []string {
 		ran = span(seconds(e.RanSeconds))
 	}
 	lines := []string{fmt.Sprintf(historyRow, e.Time.Local().Format(time.Stamp), cell(string(e.Kind)), result(e), waited, ran, name)}
-	for _, note := range []string{ctl.Escape(e.Detail), itemNote(e), changeNote(e), waitNote(e)} {
+	for _, note := range []string{ctl.Escape(e.Detail), changeNote(e), waitNote(e), countNote(e)} {
 		if note != "" {
 			lines = append(lines, "    "+note)
 		}
@@ -69,7 +69,7 @@ func entryName(e history.Entry) string {
 	switch {
 	case e.Job == nil:
 		return cell(cmp.Or(e.Path, e.Enqueue))
-	case e.Parent != "":
+	case e.Parent != "" && !strings.HasPrefix(e.Name, e.Parent+"/"):
 		return cell(e.Parent + "/" + jobName(e))
 	}
 	return cell(jobName(e))
@@ -95,13 +95,16 @@ func result(e history.Entry) string {
 	return cell(strings.ToUpper(string(e.Outcome)))
 }
 
-func itemNote(e history.Entry) string {
+// countNote says how many things an entry stands for, or which item.
+func countNote(e history.Entry) string {
 	switch {
+	case e.Repeats > 0:
+		return fmt.Sprintf("and %d more like it", e.Repeats)
 	case e.Job == nil:
 		return ""
 	case e.Item != "":
 		return "item " + brief(e.Item)
-	case e.Items > 0:
+	case e.Items > 0 && e.Detail == "":
 		return fmt.Sprintf("%s, %d failed", count(e.Items, "item"), e.FailedItems)
 	}
 	return ""
