@@ -34,6 +34,9 @@ func TestAConcatenationIsOneSeekableFile(t *testing.T) {
 		reading.Release()
 		writer.Wait().OK()
 
+		changing := job("tail -n 1 $DD_IN; echo 8 >>b; tail -n 1 $DD_IN; : >b; wc -c <$DD_IN", "--dd", "IN:shr=empty", "--dd", "IN:old=b")
+		assert.Equal(t, "7\n8\n0\n", m.Run(changing...).OK())
+
 		m.Run(job("cat $DD_IN", "--dd", "IN:old,delete=empty", "--dd", "IN:old,delete=b")...).OK()
 		assert.Equal(t, absent, content(t, m, "b"))
 	})

@@ -110,6 +110,10 @@ func TestAFailedWriteOfTextChangesNothing(t *testing.T) {
 
 		m.Sh("printf x >>cards; echo A >>.ctl/text/cards").Exits(1, "Bad message")
 		assert.Equal(t, stored+"x", m.Read("cards"))
+
+		// An undo leaves alone a file that has taken the dataset's place meanwhile.
+		m.Sh("exec 3>.ctl/text/cards; echo A >&3; echo other >new; mv new cards; echo € >&3").Exits(1)
+		assert.Equal(t, "other\n", m.Read("cards"))
 	})
 }
 

@@ -47,7 +47,7 @@ func (t *concatTree) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 	if err != nil {
 		return info, err
 	}
-	info = vfile.Info{Mode: 0o444, UID: c.UID, GID: c.GID, ModTime: time.Unix(0, 0), Inode: identity}
+	info = vfile.Info{Mode: 0o444, UID: c.UID, GID: c.GID, ModTime: time.Unix(0, 0), Inode: identity, Cached: true}
 	err = c.User().Do(func() error {
 		for _, part := range parts {
 			st, err := t.Store.Stat(string(part.Name))

@@ -31,14 +31,12 @@ func (t *target) begin(hold *locks.Hold) error {
 	if hold != nil { // its claim has followed any rename
 		name = hold.Claims()[0].RName
 	}
-	own, err := idOf(t.file)
-	if err != nil {
-		return err
-	}
 	// Change keeps the name from moving until the journal has it.
 	return t.Files.Change(name, func() error {
-		st, err := t.Store.Stat(name)
-		if err != nil || own != (fileID{st.Dev, st.Ino}) {
+		st, err := t.stat()
+		if err != nil {
+			return err
+		} else if !t.isAt(name) {
 			return errMoved
 		}
 		t.change, err = t.Writes.Begin(name, int(t.file.Fd()), t.writer, hold.Check)
@@ -50,11 +48,26 @@ func (t *target) begin(hold *locks.Hold) error {
 	})
 }
 
+func (t *target) stat() (st syscall.Stat_t, err error) {
+	err = syscall.Fstat(int(t.file.Fd()), &st)
+	return st, err
+}
+
+// isAt reports whether name leads to the file.
+func (t *target) isAt(name string) bool {
+	own, ownErr := idOf(t.file)
+	st, err := t.Store.Stat(name)
+	return ownErr == nil && err == nil && own == fileID{st.Dev, st.Ino}
+}
+
 // empty removes the content. If it can, it moves the file aside and goes on with
 // a new one, since otherwise the journal must copy it.
 func (t *target) empty() error {
 	fd := -1
 	err := t.Files.Change(t.change.Name(), func() (err error) {
+		if !t.isAt(t.change.Name()) {
+			return errMoved
+		}
 		fd, err = t.change.Replace(syscall.O_RDWR)
 		return err
 	})
@@ -93,6 +106,11 @@ func (t *target) undo(cause error) error {
 	}
 	name := t.change.Name()
 	return t.Files.Change(name, func() error {
+		// If the file has been deleted or replaced, as by a job's disposition, the
+		// old content must not come back.
+		if st, err := t.stat(); err == nil && st.Nlink == 0 {
+			return t.commit()
+		}
 		effect, err := t.change.Undo(false)
 		if err == nil {
 			if t.change = nil; effect != whole.Committed {
@@ -106,13 +124,16 @@ func (t *target) undo(cause error) error {
 // close releases the hold once the dataset is whole. If an undo has failed, that
 // may take until someone has mended the disk.
 func (t *target) close(hold *locks.Hold, cause error) {
-	_ = t.file.Close() // it has been synced, or is not wanted
-	if t.change == nil {
+	finish := func() {
+		_ = t.file.Close() // it has been synced, or is not wanted
 		release(hold)
+	}
+	if t.change == nil {
+		finish()
 		return
 	}
 	go func() {
-		defer release(hold)
+		defer finish()
 		for err := t.undo(cause); err != nil; err = t.undo(cause) {
 			if hold.Check() != nil { // the host that takes over will undo it
 				t.change.Abandon()
