@@ -116,7 +116,10 @@ func (d *daemon) controlTree() vfile.Tree {
 		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{
 			"failed": d.writes.Failed,
-			wire.Dir: registry.NewTree(registry.Options{ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp, History: d.history}),
+			wire.Dir: registry.NewTree(registry.Options{
+				ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
+				History: d.history, JobOf: d.jobs.JobOf,
+			}),
 		},
 	})
 }

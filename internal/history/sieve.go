@@ -34,20 +34,25 @@ func (q Query) sieve() *sieve {
 		if len(q.Paths) == 1 {
 			s.needle = []byte(open[1:])
 		}
-		if p == "." || strings.ContainsRune(string(p), utf8.RuneError) { // JSON alters what is not UTF-8
+		if p == "." || !searchable(string(p)) {
 			s.needle, s.paths, s.inexact = nil, nil, true
 			break
 		}
 		s.paths = append(s.paths, []byte(`path":`+name), []byte(`path":`+open+"/"))
 		s.datasets = append(s.datasets, []byte(`name":`+name), []byte(`name":`+open+"/"))
 	}
-	if q.Job != "" {
+	if q.Job != "" && !searchable(q.Job) {
+		s.inexact = true
+	} else if q.Job != "" {
 		name := quote(q.Job)
 		s.needle = []byte(name[1:])
 		s.jobs = [][]byte{[]byte(name + `,"parent":`), []byte(`"parent":` + name), []byte(`"job":` + name)}
 	}
 	return s
 }
+
+// searchable reports whether a name has one spelling in lines. JSON alters what is not UTF-8.
+func searchable(name string) bool { return name != "" && !strings.ContainsRune(name, utf8.RuneError) }
 
 // quote returns a string as it appears in a line.
 func quote(text string) string {
