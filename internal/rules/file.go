@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -24,6 +25,10 @@ func format(s *Set) []byte {
 // parseFile also takes what an editor may have made of the file. It insists on
 // the quotes, since a glob that has been cut short is still a glob.
 func parseFile(text string) (*Set, error) {
+	if text == "" { // it always has its header
+		return nil, errors.New("it is empty")
+	}
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	var all []Rule
 	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {

@@ -176,10 +176,12 @@ func (k *Keeper) reload() error {
 		k.opts.Refresh()
 	}
 	text, err := k.opts.State.ReadFile(File)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) {
+		text = format(nil)
+	} else if err != nil {
 		return fmt.Errorf("cannot read the rules in %s: %w", k.opts.Path, err)
 	}
-	if string(text) == k.text {
+	if len(text) > 0 && string(text) == k.text {
 		return nil
 	}
 	stored, err := parseFile(string(text))

@@ -66,9 +66,11 @@ func TestParseRefuses(t *testing.T) {
 }
 
 func TestFileAsAnEditorSavesIt(t *testing.T) {
-	s, err := parseFile("\ufeff# note\r\n\r\n  exempt\t\"*.log\" \r\nwhole \"./in/\"")
+	s, err := parseFile("\ufeff\r\n# note\r  exempt\t\"*.log\" \r\nwhole \"./in/\"")
 	require.NoError(t, err)
 	assert.Equal(t, []Rule{{Exempt, "*.log"}, {Whole, "in"}}, s.Rules())
+	_, err = parseFile("")
+	require.ErrorContains(t, err, "empty")
 	for _, damaged := range []string{`exempt "*`, "exempt *", "exempt", `"x"`, `lax "x"`, `exempt "["`, "\x00\x00\x00"} {
 		_, err := parseFile("\n" + damaged)
 		require.ErrorContains(t, err, "line 2", damaged)
