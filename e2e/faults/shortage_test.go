@@ -82,3 +82,29 @@ func TestWaitersNeedNoDescriptors(t *testing.T) {
 	appenders.Wait().OK()
 	assert.Len(t, m.Read("f"), n)
 }
+
+func TestOnlyTheUserWhoLeaksDescriptorsRunsOut(t *testing.T) {
+	options := rig.Options{Flags: []string{"--allow-other"}, Prefix: []string{"prlimit", "--nofile=400"}}
+	options.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Sh(`mkdir -m 777 d; echo data >d/f`).OK()
+		for _, leak := range []string{
+			`"d/f", os.O_RDONLY`, `f"d/new{n}", os.O_WRONLY | os.O_CREAT`, `"d", os.O_RDONLY`,
+			`"d", os.O_TMPFILE | os.O_RDWR`, `".ctl/peek/d/f", os.O_RDONLY`,
+		} {
+			leaker := m.As(rig.Alice).Start(python(`for n in range(1000):
+    try: os.open(` + leak + `)
+    except OSError as error: print(errno.errorcode[error.errno], 30 < n < 200); break
+print("done")
+sys.stdin.read()`)...)
+			leaker.AwaitOutput("done")
+			assert.Equal(t, "EMFILE True\ndone\n", leaker.Stdout(), leak)
+			for _, user := range []uint32{0, rig.Bob} {
+				assert.Equal(t, "data\n", m.As(user).Sh(`ls d >/dev/null; dsfs run --old d/g -- cp d/f d/g; cat d/g; rm d/g`).OK(), leak)
+			}
+			m.As(rig.Alice).Run("dsfs", "locks").OK()
+			leaker.Release()
+			assert.Equal(t, "data\n", m.As(rig.Alice).Run("cat", "d/f").OK(), "closing the files cures it")
+		}
+		assert.Contains(t, m.AwaitLog("too many open files"), fmt.Sprint("uid=", rig.Alice))
+	})
+}

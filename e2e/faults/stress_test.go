@@ -127,6 +127,14 @@ func TestStress(t *testing.T) {
 
 		var started, finished atomic.Int64
 		end := time.Now().Add(*stressDuration / 2)
+		// None of the players needs the storage that is stuck, so all must go on.
+		m.Run("mkdir", m.Backing+"/slow").OK()
+		slow := mountStorage(t, m.Backing+"/slow")
+		m.Write("slow/f", "data")
+		stuck := m.StartSh(`exec 9<slow/f; echo held; read -r; cat <&9 & stat slow/none & rm slow/f; wait`)
+		stuck.AwaitOutput("held")
+		slow.stop()
+		stuck.Proceed()
 		rig.Together(t, 10, func(i int) error {
 			p := player{rand.New(rand.NewPCG(*stressSeed, uint64(i))), m, witness}
 			for time.Now().Before(end) && !t.Failed() {
@@ -142,9 +150,13 @@ func TestStress(t *testing.T) {
 		t.Logf("%d commands started and %d finished", started.Load(), finished.Load())
 		assert.Greater(t, finished.Load(), started.Load()/3)
 
+		assert.True(t, stuck.Running())
+		slow.resume()
+		stuck.Wait().OK()
 		m.AwaitIdle()
+		slow.unmount()
 		m.Run(player{rand.New(rand.NewPCG(0, 0)), m, witness}.actor("--shr", "bank")...).OK()
-		m.Sh(`rm -r bank pool; [ -z "$(ls -A "$1" | grep -vx .dsfs)" ]`, m.Backing).OK()
+		m.Sh(`rm -r bank pool slow; [ -z "$(ls -A "$1" | grep -vx .dsfs)" ]`, m.Backing).OK()
 		assert.EventuallyWithT(t, func(c *assert.CollectT) {
 			// The FUSE library keeps some readers waiting after a burst.
 			const idleReaders = 16

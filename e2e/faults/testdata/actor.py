@@ -13,6 +13,7 @@ The files in bank/ keep their names, and the witness has the checksum of each.
 Those in pool/ come and go, and each begins with its own checksum.
 """
 import contextlib
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -25,6 +26,7 @@ import zlib
 ACCOUNTS, UNFINISHED = 4, bytes(4)
 NAMED, INODES = 100, 1000
 witness = os.open(sys.argv[1], os.O_RDWR)
+libc = ctypes.CDLL(None, use_errno=True)
 random.seed(sys.argv[2])
 job = dict(zip(sys.argv[4::2], sys.argv[3::2]))
 
@@ -126,6 +128,29 @@ def replace():
     os.rename(temporary, name())
 
 
+def read_or_spawn():
+    """A failed open may leave a grant behind, for which the child must not wait."""
+    path = name()
+    try:
+        read(path)
+    except FileNotFoundError:
+        create = (os.POSIX_SPAWN_OPEN, 1, path, os.O_WRONLY | os.O_CREAT, 0o644)
+        try:
+            os.waitpid(os.posix_spawn("/bin/true", ["true"], {}, file_actions=[create]), 0)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+
+
+def take_free_name():
+    """The kernel refuses a retry whose target has appeared, and the next call must still wait."""
+    at_cwd, no_replace, source = -100, 1, name()
+    for target in name(), name():
+        if libc.renameat2(at_cwd, source.encode(), at_cwd, target.encode(), no_replace) == 0:
+            return
+        if (code := ctypes.get_errno()) != errno.EEXIST:
+            raise OSError(code, os.strerror(code), source, None, target)
+
+
 def enqueue():
     exclusive = random.random() < 0.5
     with open(".ctl/enq/system/STRESS/r", "wb" if exclusive else "rb", 0), witnessed(NAMED, exclusive):
@@ -134,7 +159,7 @@ def enqueue():
 
 def as_outsider():
     for action in random.choices((
-        any_account, any_account, two_accounts, read, read, write, write, replace, enqueue,
+        any_account, any_account, two_accounts, read, read, write, write, replace, enqueue, read_or_spawn, take_free_name,
         lambda: os.rename(name(), name()), lambda: os.link(name(), name()), lambda: os.unlink(name()),
         lambda: os.truncate(name(), 0), lambda: os.listdir(directory()), lambda: os.stat(name()),
         lambda: os.mkdir(directory()), lambda: os.rmdir(directory()), lambda: os.rename(directory(), directory()),
