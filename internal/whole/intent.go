@@ -18,6 +18,9 @@ const (
 	oldSuffix = ".old"
 	// copySuffix marks old content that must be copied back.
 	copySuffix = ".copy"
+	// closedSuffix marks a symbolic link that says that the write has succeeded, and
+	// is only being flushed. Its target is closedMark.
+	closedSuffix = ".closed"
 	// tempSuffix marks a file that is not yet complete.
 	tempSuffix = ".tmp"
 )

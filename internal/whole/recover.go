@@ -70,6 +70,9 @@ func (j *Journal) recoverWrite(id string, fence func() error) error {
 		return w.giveUp(errDamaged)
 	}
 	if err = w.reopen(); err == nil {
+		if mark, _ := j.private.Readlink(id + closedSuffix); mark != "" && mark == w.closedMark() && w.Commit() == nil {
+			return nil
+		}
 		_, err = w.Undo(true)
 	}
 	if errors.Is(err, errDamaged) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EISDIR) {

@@ -40,6 +40,9 @@ func (w *Write) Undo(keep bool) (Effect, error) {
 	if err := w.fenced(); err != nil {
 		return Restored, err
 	}
+	if err := removeFile(w.journal.private, w.id+closedSuffix); err != nil {
+		return Restored, err
+	}
 	effect, step := Restored, w.restoreInPlace
 	if w.intent.Created {
 		effect, step = Removed, w.remove

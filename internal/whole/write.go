@@ -3,6 +3,7 @@ package whole
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/proc"
 	"dsfs/internal/store"
 )
 
@@ -163,6 +165,11 @@ func (w *Write) setNames(names ...string) error {
 
 // Commit makes the write durable. If it fails, call Undo.
 func (w *Write) Commit() error {
+	// The writer has been told that all is well, and flushing can take long. If only
+	// the daemon dies meanwhile, this lets the next one finish the flush.
+	if mark := w.closedMark(); mark != "" && w.fenced() == nil {
+		_ = w.journal.private.Symlink(mark, w.id+closedSuffix) // without it, the write is undone
+	}
 	if err := w.flush(); err != nil {
 		return err
 	}
@@ -173,6 +180,18 @@ func (w *Write) Commit() error {
 	}
 	w.flushed = true
 	return w.forget()
+}
+
+// closedMark names the running kernel, whose cache has the data, and the file's size.
+func (w *Write) closedMark() string {
+	if w.file == nil || proc.Realm() == "" {
+		return ""
+	}
+	st, err := w.file.Stat()
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(proc.Realm(), " ", st.Size())
 }
 
 // flush may take long, so it does not keep a directory's rename waiting for mu.
@@ -195,7 +214,7 @@ func (w *Write) forget() error {
 	if err := j.sync(dir); err != nil {
 		return err
 	}
-	for _, suffix := range []string{oldSuffix, copySuffix, tempSuffix} {
+	for _, suffix := range []string{closedSuffix, oldSuffix, copySuffix, tempSuffix} {
 		_ = j.private.Remove(w.id + suffix) // or else recovery will
 	}
 	w.close()

@@ -220,6 +220,21 @@ func TestDamagedJournalChangesNothingAndKeepsTheOldContent(t *testing.T) {
 	}
 }
 
+func TestWriteThatWasOnlyBeingFlushedSurvivesTheDaemonButNotTheHost(t *testing.T) {
+	for otherBoot, want := range map[string]string{"": "new", "another boot ": "old"} {
+		d := openDisk(t, t.TempDir())
+		d.put("f", "old")
+		w, fd := d.open("f", true)
+		d.write(w, fd, 0, "new")
+		require.NoError(t, unix.Close(fd))
+		require.NoError(t, d.private.Symlink(otherBoot+w.closedMark(), w.id+closedSuffix))
+		d = d.crash()
+		assert.Equal(t, want, d.get("f"))
+		assert.Empty(t, d.glob(".dsfs/local/writes/*"))
+		d.store.Close()
+	}
+}
+
 func TestLostHoldLeavesTheWriteToRecovery(t *testing.T) {
 	d := openDisk(t, t.TempDir())
 	d.put("f", "old")
