@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Mounts a temporary directory, shows a reader waiting for a writer, runs a
-# parallel transform, and unmounts. It uses the dsfs on PATH.
+# Mounts a temporary directory, shows a reader waiting for a writer and a writer
+# being killed, runs a parallel transform, and unmounts.
+# It uses the dsfs on PATH.
 set -euo pipefail
 
 data=$(mktemp -d)
@@ -28,6 +29,13 @@ say 'The writer closes the file, and the reader gets all of it.'
 sleep 1
 echo >cue
 wait
+
+say 'Under a whole rule, a writer that is killed leaves the old content.'
+show dsfs rule add whole ledger
+show "sh -c 'echo debit 999; kill -9 \$\$' >ledger" 2>/dev/null || true
+show cat ledger
+say 'What it had written is kept aside.'
+show 'tail -v .ctl/failed/*'
 
 say 'Twenty scripts each add one to a counter, at the same time. None is lost.'
 echo 0 >counter

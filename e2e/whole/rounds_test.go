@@ -1,0 +1,112 @@
+package whole_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"dsfs/e2e/internal/rig"
+)
+
+var (
+	rounds     = flag.Int("whole.rounds", 96, "how many writers are killed, half of them with passthrough")
+	roundsSeed = flag.Uint64("whole.seed", 1, "the seed of the moments at which they are")
+)
+
+// lines returns content that tells every line of one version from the other's.
+func lines(version string, n int) string {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, "%s-%06d-%s\n", version, i, strings.Repeat("x", 60))
+	}
+	return text.String()
+}
+
+// copiers returns programs that each copy the file source to f.csv.
+func copiers(t *testing.T, source string) [][]string {
+	t.Helper()
+	sh, testdata := rig.NewShell(t), rig.Source("e2e/whole/testdata")
+	sh.Sh(`javac -d . "$1/Copy.java"; cobc -x -free -o copy "$1/copy.cob"`, testdata).OK()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, source) }))
+	t.Cleanup(server.Close)
+	const loop = `while read -r line; do echo "$line"; done <"$1" >f.csv`
+	return [][]string{
+		{"bash", "-c", loop, "-", source},
+		{"dash", "-c", loop, "-", source},
+		append(python(`with open("f.csv", "w", buffering=1) as f: f.writelines(open(sys.argv[1]))`), source),
+		{"java", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", sh.Dir(), "Copy", source, "f.csv"},
+		{"env", "DD_SOURCE=" + source, "DD_TARGET=f.csv", sh.Dir() + "/copy"},
+		{"cp", source, "f.csv"},
+		{"rsync", "--inplace", "--ignore-times", "--bwlimit=4M", source, "f.csv"},
+		{"curl", "-sS", "--noproxy", "*", "--limit-rate", "4M", "-o", "f.csv", server.URL},
+	}
+}
+
+// awaitOpen returns once a writer has the file, or has exited.
+func awaitOpen(m *rig.Mount, writer *rig.Process) {
+	for writer.Running() && len(m.Locks()) == 0 {
+		time.Sleep(100 * time.Microsecond)
+	}
+}
+
+func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
+	old, fresh, source := lines("old", 3000), lines("new", 2000), rig.TempDir(t)+"/source"
+	require.NoError(t, os.WriteFile(source, []byte(fresh), 0o644))
+	programs := copiers(t, source)
+	modes(t, rig.Options{Deadline: time.Minute + time.Duration(*rounds)*2*time.Second}, func(t *testing.T, m *rig.Mount) {
+		// How long each program has the file open is the range of its kills.
+		lasts := make([]time.Duration, len(programs))
+		for i, argv := range programs {
+			m.AwaitIdle()
+			writer := m.Start(argv...)
+			awaitOpen(m, writer)
+			start := time.Now()
+			writer.Wait().OK()
+			lasts[i] = time.Since(start)
+			require.True(t, content(m, "f.csv") == fresh, "%s does not copy", argv[0]) //nolint:testifylint // the two are too long to print
+		}
+
+		random, seen := rand.New(rand.NewPCG(*roundsSeed, 0)), map[string]int{}
+		for round := range *rounds / 2 {
+			i, before := round%len(programs), old
+			if m.Write("f.csv", old); random.IntN(4) == 0 {
+				before = absent
+				m.Run("rm", "f.csv").OK()
+			}
+			m.AwaitIdle()
+			writer := m.Start(programs[i]...)
+			awaitOpen(m, writer)
+			reader := m.Start("cat", "f.csv")
+			time.Sleep(time.Duration(random.Float64() * 1.2 * float64(lasts[i])))
+			crash := random.IntN(6) == 0
+			if crash {
+				m.KillDaemon()
+			}
+			_ = unix.Kill(-writer.PID, unix.SIGKILL) // it may have finished
+			writer.Wait()
+			first := reader.Wait()
+			if crash {
+				m.Remount()
+			}
+
+			outcomes := map[string]string{before: "old", fresh: "new"}
+			after := content(m, "f.csv")
+			require.NotEmpty(t, outcomes[after], "round %d, %s: a mixture of %d bytes", round, programs[i][0], len(after))
+			require.True(t, first.Status != 0 || outcomes[first.Stdout] != "", "round %d, %s: the reader got a mixture", round, programs[i][0])
+			seen[outcomes[after]]++
+			assert.Empty(t, m.Sh(`ls -A "$1" | grep -vxF -e f.csv -e .dsfs || :`, m.Backing).OK())
+		}
+		t.Log(seen)
+		assert.Positive(t, seen["old"], "no kill came in the middle of a write")
+	})
+}
