@@ -33,25 +33,47 @@ func (e *Enqueue) deadlock() *Cycle {
 	return nil
 }
 
+// pinners is the waiters that pin one hold.
+type pinners struct{ all, certain map[*Enqueue]bool }
+
+func (p *pinners) set(certainOnly bool) map[*Enqueue]bool {
+	switch {
+	case p == nil:
+		return nil
+	case certainOnly:
+		return p.certain
+	}
+	return p.all
+}
+
 // pin replaces a waiter's pins, and notes whether it now closes a cycle.
 func (e *Enqueue) pin(pins []Pin) {
 	e.unpin()
 	e.pins = slices.Clone(pins)
-	pinners := e.m.pinners
 	for _, p := range pins {
-		if pinners[p.Hold] == nil {
-			pinners[p.Hold] = map[*Enqueue]bool{}
+		by := e.m.pinners[p.Hold]
+		if by == nil {
+			by = &pinners{map[*Enqueue]bool{}, map[*Enqueue]bool{}}
+			e.m.pinners[p.Hold] = by
+			e.m.setPinned(p.Hold, true)
 		}
-		pinners[p.Hold][e] = pinners[p.Hold][e] || p.Certain
+		if by.all[e] = true; p.Certain {
+			by.certain[e] = true
+		}
 	}
 	e.closedCycle = e.search(false) != nil
 }
 
 func (e *Enqueue) unpin() {
-	pinners := e.m.pinners
 	for _, p := range e.pins {
-		if delete(pinners[p.Hold], e); len(pinners[p.Hold]) == 0 {
-			delete(pinners, p.Hold)
+		by := e.m.pinners[p.Hold]
+		if by == nil {
+			continue // the hold was listed twice
+		}
+		delete(by.certain, e)
+		if delete(by.all, e); len(by.all) == 0 {
+			delete(e.m.pinners, p.Hold)
+			e.m.setPinned(p.Hold, false)
 		}
 	}
 	e.pins, e.closedCycle = nil, false
@@ -65,24 +87,25 @@ func (e *Enqueue) search(certainOnly bool) []Token {
 	from := map[*Enqueue]*Enqueue{}
 	for frontier := []*Enqueue{e}; len(frontier) > 0; frontier = frontier[1:] {
 		at := frontier[0]
-		// One step back to e ends the search, however many others pin the hold.
-		if certain, pins := e.m.pinners[at.token][e]; pins && at.state == held && (certain || !certainOnly) {
-			return trail(from, e, at)
-		}
-		for next := range at.awaits(certainOnly) {
+		for next := range at.awaits(e, certainOnly) {
 			if next == e {
-				return trail(from, e, at)
+				return route(from, e, at)
 			}
-			if from[next] == nil {
-				from[next] = at
-				frontier = append(frontier, next)
+			if from[next] != nil {
+				continue
 			}
+			from[next] = at
+			// One step back to e ends the search, however many others pin the hold.
+			if next.state == held && e.m.pinners[next.token].set(certainOnly)[e] {
+				return route(from, e, next)
+			}
+			frontier = append(frontier, next)
 		}
 	}
 	return nil
 }
 
-func trail(from map[*Enqueue]*Enqueue, first, last *Enqueue) []Token {
+func route(from map[*Enqueue]*Enqueue, first, last *Enqueue) []Token {
 	tokens := []Token{last.token}
 	for at := last; at != first; at = from[at] {
 		tokens = append(tokens, from[at].token)
@@ -91,19 +114,19 @@ func trail(from map[*Enqueue]*Enqueue, first, last *Enqueue) []Token {
 	return tokens
 }
 
-// awaits yields a waiter's blockers, or the waiters that pin a hold.
-func (e *Enqueue) awaits(certainOnly bool) iter.Seq[*Enqueue] {
+// awaits yields the blockers of a waiter that may lead to target, or the waiters that pin a hold.
+func (e *Enqueue) awaits(target *Enqueue, certainOnly bool) iter.Seq[*Enqueue] {
 	return func(yield func(*Enqueue) bool) {
 		if e.state == held {
-			for waiter, certain := range e.m.pinners[e.token] {
-				if (certain || !certainOnly) && !yield(waiter) {
+			for waiter := range e.m.pinners[e.token].set(certainOnly) {
+				if !yield(waiter) {
 					return
 				}
 			}
 			return
 		}
 		for _, en := range e.entries {
-			for blocker := range en.blockers() {
+			for blocker := range en.leads(target) {
 				if !yield(blocker) {
 					return
 				}

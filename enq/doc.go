@@ -32,7 +32,8 @@
 // Nothing polls. Obtaining or releasing costs the same whatever the size of
 // the table: a release looks only at the heads of its own queues. The search
 // for a cycle starts from a new waiter, and only if someone waits for it or for
-// a hold that it pins.
+// a hold that it pins. It skips the holds that no one pins, and the waiters for
+// the same resources, so a long queue does not slow it.
 //
 // Grants depend only on the order of calls, so managers that are fed the same
 // calls agree.

@@ -18,8 +18,8 @@ type Manager struct {
 	seq      uint64
 	queues   map[key]*queue
 	enqueues map[Token]*Enqueue
-	// pinners maps a hold to the waiters that pin it, and how certainly.
-	pinners map[Token]map[*Enqueue]bool
+	// pinners maps a hold to the waiters that pin it.
+	pinners map[Token]*pinners
 }
 
 // Obtain waits until the request is granted. If ctx ends first, which is how
@@ -145,7 +145,7 @@ func (m *Manager) submit(r Request, impose bool) (*Enqueue, error) {
 		return nil, err
 	}
 	if m.enqueues == nil {
-		m.queues, m.enqueues, m.pinners = map[key]*queue{}, map[Token]*Enqueue{}, map[Token]map[*Enqueue]bool{}
+		m.queues, m.enqueues, m.pinners = map[key]*queue{}, map[Token]*Enqueue{}, map[Token]*pinners{}
 	}
 	if m.enqueues[r.Token] != nil {
 		return nil, fmt.Errorf("%w: token %q is in use", ErrInvalid, r.Token)

@@ -121,7 +121,12 @@ func (m model) drawRelations(t *rapid.T) (r Relations) {
 	return r
 }
 
-var anyClaims = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Claim {
+// Half of the requests are for one file, so that like waiters make a queue.
+var anyClaims = rapid.OneOf(variedClaims, rapid.Map(rapid.IntRange(0, 1), func(mode int) []Claim {
+	return []Claim{{Resource: Resource{System, DatasetQName, "a/b"}, Mode: Mode(mode)}}
+}))
+
+var variedClaims = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Claim {
 	return Claim{Mode: Mode(rapid.IntRange(0, 1).Draw(t, "mode")), Resource: rapid.SampledFrom([]Resource{
 		{System, DatasetQName, "a/b"}, {System, DatasetQName, "a/c"}, {System, DatasetQName, "a"},
 		{System, DatasetQName, "ab"}, {System, DatasetQName, "a/b/c"}, {System, DatasetQName, "."},

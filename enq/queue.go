@@ -19,6 +19,8 @@ const (
 	accesses
 )
 
+func (a access) isBelow() bool { return a >= sharedBelow }
+
 var conflicts = [accesses][]access{
 	shared:         {exclusive, exclusiveBelow},
 	exclusive:      {exclusive, shared, exclusiveBelow, sharedBelow},
@@ -99,6 +101,10 @@ type lane struct {
 	// list is blocked, so are all behind it, so a release reads only heads.
 	stalled [accesses]list
 	size    int
+	// usual is the entries of the lane's first waiter, and unlike has the entries
+	// of those that claim other resources than it does.
+	usual  []*entry
+	unlike map[*entry]struct{}
 }
 
 // A queue is the holds and waiters of one resource.
@@ -106,6 +112,8 @@ type queue struct {
 	key   key
 	held  [accesses]list
 	lanes map[string]*lane
+	// pinned has the holds that some waiter pins.
+	pinned [accesses]map[*entry]struct{}
 	// The counts spare a busy directory's queue from visiting its lanes.
 	waiting       [accesses]int
 	stalled, size int
@@ -137,6 +145,9 @@ func (en *entry) blocked() bool { return en.queue.blocks(en.access, en.of.inside
 func (en *entry) hold() {
 	held := &en.queue.held[en.access]
 	held.insertAfter(held.back, &en.place)
+	if en.of.m.pinners[en.of.token] != nil {
+		en.setPinned(true)
+	}
 }
 
 func (en *entry) wait() {
@@ -149,6 +160,7 @@ func (en *entry) wait() {
 		q.lanes[id] = en.lane
 	}
 	en.lane.waiting[en.access].insert(&en.place)
+	en.lane.classify(en)
 	en.lane.size++
 	q.waiting[en.access]++
 }
@@ -158,9 +170,11 @@ func (en *entry) leave() {
 	q, l := en.queue, en.lane
 	if l == nil {
 		q.held[en.access].remove(&en.place)
+		en.setPinned(false)
 		return
 	}
 	en.setStalled(false)
+	delete(l.unlike, en)
 	l.waiting[en.access].remove(&en.place)
 	q.waiting[en.access]--
 	if l.size--; l.size == 0 {

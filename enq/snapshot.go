@@ -2,7 +2,7 @@ package enq
 
 import (
 	"cmp"
-	"maps"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -25,7 +25,12 @@ type Row struct {
 	Pins []Pin
 }
 
-// A Snapshot is the whole table at one instant.
+// snapshotBatch is how many waiters a snapshot describes before it lets other
+// calls in.
+const snapshotBatch = 32
+
+// A Snapshot is the whole table at one instant. If there are more than 32 waiters,
+// their blockers and cycles are as they were a moment later.
 type Snapshot struct {
 	// Rows has the holds, and then the waiters in the order of their turns.
 	Rows []Row
@@ -33,21 +38,48 @@ type Snapshot struct {
 	Cycles []Cycle
 }
 
-// Snapshot copies the table.
+// A copied enqueue is its state at the instant of a snapshot. The slices are
+// shared, since an enqueue replaces its own and never changes them.
+type copied struct {
+	*Enqueue
+	state  state
+	since  time.Time
+	depth  int
+	claims []Claim
+	pins   []Pin
+	// blockers has a list for each claim of a waiter.
+	blockers [][]Token
+}
+
+func (e *Enqueue) copy() copied {
+	return copied{Enqueue: e, state: e.state, since: e.since, depth: len(e.inside), claims: e.claims, pins: e.pins}
+}
+
+// Snapshot copies the table. It holds up other calls only to note each enqueue's
+// state, and does the rest of its work in short steps.
 func (m *Manager) Snapshot() Snapshot {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	all := slices.SortedFunc(maps.Values(m.enqueues), func(a, b *Enqueue) int {
-		if a.state == waiting && b.state == waiting {
-			return cmp.Or(len(b.inside)-len(a.inside), byArrival(a, b))
-		}
-		return cmp.Or(int(b.state)-int(a.state), byArrival(a, b))
-	})
+	size := len(m.enqueues)
+	m.mu.Unlock()
+	all, waiters := make([]copied, 0, size+snapshotBatch), []int(nil)
 	var s Snapshot
 	inCycle := map[Token]bool{}
-	for _, e := range all {
-		s.Rows = e.appendRows(s.Rows)
-		if inCycle[e.token] {
+
+	m.mu.Lock()
+	for _, e := range m.enqueues {
+		if e.state == waiting {
+			waiters = append(waiters, len(all))
+		}
+		all = append(all, e.copy())
+	}
+	for n, i := range m.inTurn(all, waiters) {
+		if n > 0 && n%snapshotBatch == 0 {
+			m.mu.Unlock()
+			runtime.Gosched()
+			m.mu.Lock()
+		}
+		e := all[i].Enqueue
+		if all[i].blockers = e.blockersByClaim(); inCycle[e.token] {
 			continue
 		}
 		if cycle := e.deadlock(); cycle != nil {
@@ -57,7 +89,32 @@ func (m *Manager) Snapshot() Snapshot {
 			}
 		}
 	}
+	m.mu.Unlock()
+
+	slices.SortFunc(all, byTurn)
+	s.Rows = slices.Grow(s.Rows, len(all))
+	for _, c := range all {
+		s.Rows = c.appendRows(s.Rows)
+	}
 	return s
+}
+
+// inTurn sorts the indexes of waiters. The caller has m.mu, which is released
+// meanwhile if they are many.
+func (m *Manager) inTurn(all []copied, waiters []int) []int {
+	if len(waiters) > snapshotBatch {
+		m.mu.Unlock()
+		defer m.mu.Lock()
+	}
+	slices.SortFunc(waiters, func(a, b int) int { return byTurn(all[a], all[b]) })
+	return waiters
+}
+
+func byTurn(a, b copied) int {
+	if a.state == waiting && b.state == waiting {
+		return cmp.Or(b.depth-a.depth, byArrival(a.Enqueue, b.Enqueue))
+	}
+	return cmp.Or(int(b.state)-int(a.state), byArrival(a.Enqueue, b.Enqueue))
 }
 
 // Rows returns the enqueue's own part of a snapshot. It is empty once released.
@@ -67,41 +124,57 @@ func (e *Enqueue) Rows() []Row {
 	if e.state == released {
 		return nil
 	}
-	return e.appendRows(nil)
+	c := e.copy()
+	c.blockers = e.blockersByClaim()
+	return c.appendRows(nil)
 }
 
-func (e *Enqueue) appendRows(rows []Row) []Row {
-	var at map[spot]*entry
-	if e.state == waiting {
-		at = make(map[spot]*entry, len(e.entries))
-		for _, en := range e.entries {
-			at[spot{en.queue.key, en.access}] = en
-		}
-	}
-	pins := slices.Clone(e.pins)
-	for _, c := range e.claims {
-		row := Row{Token: e.token, Claim: c, Owner: e.owner, Held: e.state == held, Since: e.since, Pins: pins}
-		if !row.Held {
-			row.BlockedBy = e.blockersOf(c, at)
+func (c copied) appendRows(rows []Row) []Row {
+	pins := slices.Clone(c.pins)
+	for i, claim := range c.claims {
+		row := Row{Token: c.token, Claim: claim, Owner: c.owner, Held: c.state == held, Since: c.since, Pins: pins}
+		if i < len(c.blockers) {
+			row.BlockedBy = c.blockers[i]
 		}
 		rows = append(rows, row)
 	}
 	return rows
 }
 
-func (e *Enqueue) blockersOf(c Claim, at map[spot]*entry) []Token {
-	var holds, waiters []Token
+// blockersByClaim returns nil unless e waits.
+func (e *Enqueue) blockersByClaim() (blockers [][]Token) {
+	if e.state != waiting {
+		return nil
+	}
+	at := make(map[spot]*entry, len(e.entries))
+	for _, en := range e.entries {
+		at[spot{en.queue.key, en.access}] = en
+	}
+	for _, c := range e.claims {
+		blockers = append(blockers, e.blockersOf(c, at))
+	}
+	return blockers
+}
+
+func (e *Enqueue) blockersOf(c Claim, at map[spot]*entry) (tokens []Token) {
+	found := make([]*Enqueue, 0, maxBlockers)
 	for s := range c.spots(e.owner.PID) {
 		for b := range at[s].blockers() {
-			if len(holds)+len(waiters) == maxBlockers {
+			if len(found) == maxBlockers {
 				break
 			}
-			if b.state == held && !slices.Contains(holds, b.token) {
-				holds = append(holds, b.token)
-			} else if b.state == waiting && !slices.Contains(waiters, b.token) {
-				waiters = append(waiters, b.token)
+			if !slices.Contains(found, b) {
+				found = append(found, b)
 			}
 		}
 	}
-	return append(holds, waiters...)
+	tokens = slices.Grow(tokens, len(found))
+	for _, wanted := range []state{held, waiting} {
+		for _, b := range found {
+			if b.state == wanted {
+				tokens = append(tokens, b.token)
+			}
+		}
+	}
+	return tokens
 }

@@ -8,13 +8,14 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/fault"
 	"dsfs/internal/vfile"
+	"dsfs/internal/waitgraph"
 )
 
 // Change upgrades or downgrades the hold that has the token. An upgrade waits
 // for the other holders, ahead of the queue. mayWrite says whether the caller
 // could hold a dataset exclusively.
 func (s *Service) Change(call vfile.Call, token enq.Token, mode enq.Mode, mayWrite func(name string) error) error {
-	s.mount.Settle()
+	s.settle(token)
 	h := s.find(token)
 	switch {
 	case h == nil:
@@ -74,7 +75,7 @@ func (h *Hold) IfFree(f File, step func() error) error {
 	defer extra.Release()
 	file := s.dataset(f.Name)
 	for _, e := range s.table.Manager().Holders(0, file) {
-		if e != h.entry && e != extra.entry && slices.Contains(resources(e.Claims()), file) {
+		if e != h.entry && e != extra.entry && slices.Contains(waitgraph.Resources(e.Claims()), file) {
 			return nil
 		}
 	}
@@ -109,18 +110,27 @@ func (h *Hold) become(w Waiter, r Request, before []enq.Claim) (done bool, err e
 			return false, err
 		}
 	}
-	s.rebinding.Lock()
-	defer s.rebinding.Unlock()
+	h.rebinding.Lock()
+	defer h.rebinding.Unlock()
 	if !slices.Equal(before, h.Claims()) {
 		return false, nil
 	}
 	if slices.Equal(before, r.Claims) {
 		return true, nil
 	}
-	if err := s.table.Rebind(h.entry, r.Claims); err != nil {
+	if err := h.rebind(r.Claims); err != nil {
 		return false, fault.New(syscall.ENOENT, "the hold has ended: "+err.Error())
 	}
 	return true, nil
+}
+
+// rebind replaces the hold's claims. The caller has h.rebinding.
+func (h *Hold) rebind(claims []enq.Claim) error {
+	if err := h.s.table.Rebind(h.entry, claims); err != nil {
+		return err
+	}
+	h.update(func(st *waitgraph.State) { st.Claims = slices.Clone(claims) })
+	return nil
 }
 
 // AppendOnly makes every write to the named datasets append, while the job lasts.
@@ -137,7 +147,7 @@ func (h *Hold) Appends(name string) bool {
 	}
 	h.s.mu.Lock()
 	defer h.s.mu.Unlock()
-	return slices.ContainsFunc(h.inside, func(t enq.Token) bool {
+	return slices.ContainsFunc(h.graphState().Inside, func(t enq.Token) bool {
 		job := h.s.holds[t]
 		return job != nil && slices.Contains(job.appends, name)
 	})

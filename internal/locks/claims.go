@@ -3,13 +3,14 @@ package locks
 import (
 	"slices"
 	"strconv"
+	"syscall"
 
 	"dsfs/enq"
+	"dsfs/internal/fault"
+	"dsfs/internal/lockview"
 )
 
-// inodeQName is the qname under which the names of one file exclude each
-// other. No user can choose it.
-const inodeQName = "\x00INODE"
+const inodeQName = lockview.InodeQName
 
 // A File is a dataset as it is on disk.
 type File struct {
@@ -63,12 +64,6 @@ func covers(have, want []enq.Claim) bool {
 	})
 }
 
-func overlaps(some, others []enq.Claim) bool {
-	return slices.ContainsFunc(some, func(a enq.Claim) bool {
-		return slices.ContainsFunc(others, func(b enq.Claim) bool { return a.Covers(b.Resource) || b.Covers(a.Resource) })
-	})
-}
-
 func datasets(claims []enq.Claim) (names []string) {
 	for _, c := range claims {
 		if c.QName == enq.DatasetQName {
@@ -78,14 +73,15 @@ func datasets(claims []enq.Claim) (names []string) {
 	return names
 }
 
-func resources(claims []enq.Claim) []enq.Resource {
-	all := make([]enq.Resource, len(claims))
-	for i, c := range claims {
-		all[i] = c.Resource
+// nameOf returns the name of the dataset that a claim is on, or "".
+func nameOf(c enq.Claim) string {
+	switch c.QName {
+	case enq.DatasetQName:
+		return c.RName
+	case inodeQName:
+		return c.Label
 	}
-	return all
+	return ""
 }
 
-func exclusive(claims []enq.Claim) bool {
-	return slices.ContainsFunc(claims, func(c enq.Claim) bool { return c.Mode == enq.Exclusive })
-}
+func invalid(message string) error { return fault.New(syscall.EINVAL, message) }

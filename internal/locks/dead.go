@@ -1,6 +1,11 @@
 package locks
 
-import "slices"
+import (
+	"maps"
+	"slices"
+
+	"dsfs/internal/waitgraph"
+)
 
 // checkNotInsideDead fails a request that would be inside a hold, had that not
 // been lost with an earlier lease. Its maker believes that no one has come
@@ -11,29 +16,28 @@ func (h *Hold) checkNotInsideDead() error {
 	s.mu.Lock()
 	for lease, holds := range s.byLease {
 		if lease.Err() != nil {
-			for other := range holds {
-				dead = append(dead, other)
-			}
+			dead = slices.AppendSeq(dead, maps.Keys(holds))
 		}
 	}
 	s.mu.Unlock()
 
-	a := s.newAnalysis(h)
-	clear(a.overlapping)
+	a := s.graph.Analyze(&h.node)
+	var overlapping []*Hold
 	for _, other := range dead {
-		if slices.Contains(a.jobs, other) {
+		if slices.Contains(a.Jobs, &other.node) {
 			return other.Check()
 		}
-		if overlaps(other.Claims(), h.request.Claims) {
-			a.overlapping[other] = true
+		if waitgraph.Overlap(other.Claims(), h.request.Claims) {
+			overlapping = append(overlapping, other)
 		}
 	}
-	if len(a.overlapping) == 0 {
+	if len(overlapping) == 0 || h.request.Kind == DirectoryCall {
 		return nil
 	}
-	a.examine()
-	for other := range a.overlapping {
-		if h.request.Kind != DirectoryCall && slices.Contains(a.Inside, other.token) {
+	a.AddOpens(true)
+	h.addFamily(a)
+	for _, other := range overlapping {
+		if slices.Contains(a.Inside, other.Token()) || slices.Contains(a.Private, &other.node) || slices.Contains(a.Reopened, &other.node) && other.graphState().Reentered {
 			return other.Check()
 		}
 	}

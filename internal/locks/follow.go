@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"dsfs/enq"
+	"dsfs/internal/waitgraph"
 )
 
 // These methods keep the holds of open files with those files. Their caller
@@ -18,9 +19,12 @@ func (s *Service) Renamed(from, to string, exchange bool) {
 		if c.QName == inodeQName {
 			name = &c.Label
 		}
-		if rest, ok := beneath(from, *name); ok && (rest != "" || !h.bereft) {
+		if *name == from || *name == to {
+			h.losePrivacy()
+		}
+		if rest, ok := beneath(from, *name); ok && (rest != "" || !h.unlinked) {
 			*name = to + rest
-		} else if rest, ok := beneath(to, *name); ok && exchange && (rest != "" || !h.bereft) {
+		} else if rest, ok := beneath(to, *name); ok && exchange && (rest != "" || !h.unlinked) {
 			*name = from + rest
 		}
 		return []enq.Claim{c}
@@ -40,13 +44,13 @@ func beneath(dir, name string) (rest string, ok bool) {
 // means to have f for the whole block.
 func (s *Service) Unlinked(f File, by Party) {
 	s.rebindOpens([]string{f.Name}, func(h *Hold, c enq.Claim) []enq.Claim {
-		switch {
-		case c.Resource != s.dataset(f.Name) || h.file.inode != f.Inode:
+		if c.Resource != s.dataset(f.Name) || h.graphState().File.Inode != f.Inode {
 			return []enq.Claim{c}
-		case by.sameProgram(h.request.Party):
+		}
+		if h.losePrivacy(); by.thread.SameProgram(h.node.Thread) {
 			return []enq.Claim{s.InodeClaim(f, c.Mode)}
 		}
-		h.bereft = true
+		h.unlinked = true
 		return s.Claims(nil, f, c.Mode)
 	})
 }
@@ -54,7 +58,7 @@ func (s *Service) Unlinked(f File, by Party) {
 // Linked makes those who have a file open exclude its other names.
 func (s *Service) Linked(f File) {
 	s.rebindOpens([]string{f.Name}, func(h *Hold, c enq.Claim) []enq.Claim {
-		if c.Resource == s.dataset(f.Name) && h.file.inode == f.Inode {
+		if c.Resource == s.dataset(f.Name) && h.graphState().File.Inode == f.Inode {
 			return s.Claims(nil, f, c.Mode)
 		}
 		return []enq.Claim{c}
@@ -62,27 +66,29 @@ func (s *Service) Linked(f File) {
 }
 
 func (s *Service) rebindOpens(names []string, change func(*Hold, enq.Claim) []enq.Claim) {
-	s.rebinding.Lock()
-	defer s.rebinding.Unlock()
 	var wanted []enq.Resource
 	for _, name := range names {
 		wanted = append(wanted, s.dataset(name))
 	}
 	for _, e := range s.table.Manager().Holders(0, wanted...) {
-		s.mu.Lock()
-		h := s.holds[e.Token()]
-		open := h != nil && h.file.inode != 0
-		s.mu.Unlock()
-		if !open {
-			continue
-		}
-		var after []enq.Claim
-		before := e.Claims()
-		for _, c := range before {
-			after = append(after, change(h, c)...)
-		}
-		if after = slices.Compact(after); !slices.Equal(before, after) {
-			_ = s.table.Rebind(e, after) // it fails only if the hold has ended
+		if h := s.find(e.Token()); h != nil && h.graphState().File.Inode != 0 {
+			h.rebindEach(change)
 		}
 	}
 }
+
+func (h *Hold) rebindEach(change func(*Hold, enq.Claim) []enq.Claim) {
+	h.rebinding.Lock()
+	defer h.rebinding.Unlock()
+	var after []enq.Claim
+	before := h.Claims()
+	for _, c := range before {
+		after = append(after, change(h, c)...)
+	}
+	if after = slices.Compact(after); !slices.Equal(before, after) {
+		_ = h.rebind(after) // it fails only if the hold has ended
+	}
+}
+
+// losePrivacy notes that a file no longer has the name that its creator made up.
+func (h *Hold) losePrivacy() { h.update(func(st *waitgraph.State) { st.Private = false }) }

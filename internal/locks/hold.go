@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/fault"
+	"dsfs/internal/lockview"
 	"dsfs/internal/proc"
+	"dsfs/internal/waitgraph"
 )
 
 type state uint8
@@ -24,55 +28,55 @@ const (
 // A Hold is a request in the table: a waiter, and then a hold.
 type Hold struct {
 	s       *Service
-	token   enq.Token
-	seq     uint64
 	request Request
-	// parent is the hold that this request is to extend or upgrade.
-	parent *Hold
+	// node is the request in the service's graph.
+	node waitgraph.Request
 	// judged is closed once the request is granted, refused or waiting.
 	judged chan struct{}
 	// entry and lease are set, under s.mu, before Submit returns.
 	entry *enq.Enqueue
 	lease Lease
+	// jobs has those that the party is a member of, innermost first. It is set
+	// before the request is judged, and only if it was not granted at once.
+	jobs []*Hold
+	// described is the owner as its events show it.
+	described atomic.Pointer[lockview.Owner]
 
-	// jobPolicy is that of the innermost of the party's jobs that has one.
-	jobPolicy Policy
+	// relating guards the next three, and orders their way to the table.
+	relating sync.Mutex
+	// relations come from the latest analysis, and admitted has the holds that the
+	// request has been let into since. passed has those that it only ignores.
+	relations        enq.Relations
+	admitted, passed []enq.Token
 
-	// relating guards relations and admitted, and orders their way to the table.
-	relating  sync.Mutex
-	relations enq.Relations
-	admitted  []enq.Token
+	// rebinding orders the changes to the hold's claims, and guards unlinked, which
+	// is set if the hold's name no longer leads to its file.
+	rebinding sync.Mutex
+	unlinked  bool
 
-	// bereft is set if the hold's name no longer leads to its file. It is
-	// guarded by s.rebinding.
-	bereft bool
-	// examined is set once the table knows all that the request is inside. It is
-	// guarded by s.judging.
-	examined bool
+	// examined is set once the table knows all that the request is inside, and
+	// doomed once it is the victim of a deadlock. They are guarded by s.judging.
+	examined, doomed bool
 
 	// The rest is guarded by s.mu.
-	state  state
-	inside []enq.Token
-	wait   *wait
-	// anchor is the process whose descendants are a job's members.
-	anchor proc.ID
+	state state
+	wait  *wait
+	// file is set for the hold of an open dataset.
+	file Stater
 	// appends has the datasets to which a job's members can only append.
 	appends []string
-	// file is what an Open opened, and heir who has it now that the opener is dead.
-	file openFile
-	heir proc.Stat
-	// closed is set if the file is closed, and the hold kept for a rewrite.
-	closed bool
+	// deadlock is the last EDEADLK that a member of the job was given.
+	deadlock error
 }
 
-// An openFile is an open as /proc shows it.
-type openFile struct {
-	inode  uint64
-	access int
+// A Stater is an open dataset. Stat may be called at any time, and fails once
+// the file is closed.
+type Stater interface {
+	Stat() (size int64, changed time.Time, err error)
 }
 
 // Token names the hold in the tables.
-func (h *Hold) Token() enq.Token { return h.token }
+func (h *Hold) Token() enq.Token { return h.node.Token }
 
 // Kind returns what the hold was requested for.
 func (h *Hold) Kind() Kind { return h.request.Kind }
@@ -101,6 +105,10 @@ func (h *Hold) owner() enq.Owner {
 	}
 }
 
+func (h *Hold) update(change func(*waitgraph.State)) { h.s.graph.Update(&h.node, change) }
+
+func (h *Hold) graphState() waitgraph.State { return h.s.graph.State(&h.node) }
+
 // granted reports whether the table has granted h, and takes note the first time.
 func (h *Hold) granted() bool {
 	if !h.entry.Held() || h.lease.Err() != nil {
@@ -110,92 +118,127 @@ func (h *Hold) granted() bool {
 	s.mu.Lock()
 	was := h.state
 	if was < held {
-		h.state = held
-		h.endWait()
+		h.enter(held)
 	}
 	s.mu.Unlock()
 	if was < held {
 		if s.opts.Refresh != nil {
 			s.opts.Refresh(datasets(h.request.Claims)...)
 		}
-		s.metrics.grants.Add(1)
-		s.events.publish(EventGrant, h.eventRows())
+		s.metrics.Grants.Add(1)
+		h.publish(EventGrant, lockview.Detail{})
+	}
+	if was == waiting {
+		h.endWait("")
 	}
 	return true
+}
+
+// enter moves the request to a later state. The caller has s.mu.
+func (h *Hold) enter(next state) {
+	s := h.s
+	switch h.state {
+	case waiting:
+		delete(s.waiting, h.Token())
+		s.metrics.Waiters.Add(-1)
+		s.metrics.AddWait(time.Since(h.wait.start))
+	case held:
+		s.metrics.Holds.Add(-1)
+	}
+	switch h.state = next; next {
+	case waiting:
+		s.waiting[h.Token()] = h
+		s.metrics.Waiters.Add(1)
+	case held:
+		s.metrics.Holds.Add(1)
+	case released:
+		return
+	}
+	h.update(func(st *waitgraph.State) { st.Waiting, st.Held = next == waiting, next == held })
+}
+
+// Watch lets the service see whether an open dataset is empty, or is changing.
+func (h *Hold) Watch(file Stater) {
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	h.file = file
+}
+
+// stat asks the backing directory, so the caller must hold no mutex.
+func (h *Hold) stat() (size int64, changed time.Time, ok bool) {
+	h.s.mu.Lock()
+	file := h.file
+	h.s.mu.Unlock()
+	if file == nil {
+		return 0, changed, false
+	}
+	size, changed, err := file.Stat()
+	return size, changed, err == nil
 }
 
 // Opened records that the hold is that of an open file, which makes it follow
 // the file's name and lets those who have the descriptor inside.
 func (h *Hold) Opened(inode uint64, flags int) {
-	s := h.s
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	h.file = openFile{inode, flags & syscall.O_ACCMODE}
-	s.byInode.add(inode, h)
-	s.byOpener.add(h.request.Party.Process(), h)
+	h.update(func(st *waitgraph.State) {
+		st.Private = h.request.Private
+		st.File, st.Appends = proc.File{Inode: inode, Access: flags & syscall.O_ACCMODE}, flags&syscall.O_APPEND != 0
+	})
 }
+
+// Closing records that the file has been closed, though the release is to come
+// later. Until then no request is let inside the hold.
+func (h *Hold) Closing() { h.update(func(st *waitgraph.State) { st.Closing = true }) }
 
 // KeepForRewrite reports whether the hold of a file that has just been closed
 // may be kept for its opener's next call, which will then be inside it. Only a
 // single-threaded process makes it clear which call that is.
 func (h *Hold) KeepForRewrite() bool {
-	h.s.mu.Lock()
-	defer h.s.mu.Unlock()
-	h.closed = h.request.Party.thread.Threads == 1
-	return h.closed
+	kept := h.request.Party.thread.Threads == 1
+	h.update(func(st *waitgraph.State) { st.Kept = kept })
+	return kept
 }
 
 // Admit makes a process and its descendants the members of a granted job.
-func (h *Hold) Admit(anchor proc.ID) {
-	s := h.s
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if h.state == held {
-		s.byAnchor.remove(h.anchor, h)
-		h.anchor = anchor
-		s.byAnchor.add(anchor, h)
-	}
-}
+func (h *Hold) Admit(anchor proc.ID) { h.s.graph.Anchor(&h.node, anchor) }
 
 // Release ends the hold or the wait. A second call does nothing.
 func (h *Hold) Release() {
 	s, r := h.s, h.request
 	s.mu.Lock()
-	was, opened := h.state, h.file.inode != 0
+	was := h.state
 	if was == released {
 		s.mu.Unlock()
 		return
 	}
-	h.state = released
-	h.endWait()
-	if h.lease != Forever {
-		s.byLease.remove(h.lease, h)
+	h.enter(released)
+	if leased := s.byLease[h.lease]; leased != nil {
+		if delete(leased, h); len(leased) == 0 {
+			delete(s.byLease, h.lease)
+		}
 	}
 	if s.usage[r.Party.UID] -= len(r.Claims); s.usage[r.Party.UID] == 0 {
 		delete(s.usage, r.Party.UID)
 	}
-	if r.Kind.isJob() {
-		s.byAnchor.remove(h.anchor, h)
-	} else if h.file.inode != 0 {
-		s.byInode.remove(h.file.inode, h)
-		s.byOpener.remove(r.Party.Process(), h)
-	}
+	delete(s.holds, h.Token())
 	s.mu.Unlock()
 
 	switch was {
 	case held:
-		s.events.publish(EventRelease, h.eventRows())
+		h.publish(EventRelease, lockview.Detail{})
 	case waiting:
-		s.events.publish(EventCancel, h.eventRows())
+		h.publish(EventCancel, lockview.Detail{})
 	}
-	if opened {
+	if h.graphState().File.Inode != 0 {
+		// While the hold is in anyone's way, they must know whose close to wait for.
+		h.Closing()
 		s.table.ReleaseClosed(h.entry)
-	} else if h.entry != nil {
+		s.graph.Remove(&h.node)
+	} else if s.graph.Remove(&h.node); h.entry != nil {
 		s.table.Release(h.entry)
 	}
-	s.mu.Lock()
-	delete(s.holds, h.token) // last, or its row would pass for another host's
-	s.mu.Unlock()
+	if was == waiting {
+		h.endWait(EventCancel)
+	}
 }
 
 // Check fails with EIO once the hold may have been lost. A nil hold is that of

@@ -1,14 +1,24 @@
 package locks
 
 import (
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/ctl"
+	"dsfs/internal/lockview"
 )
 
-// maxReported is how many blockers a report names.
-const maxReported = 8
+const (
+	// maxReported is how many blockers a report names.
+	maxReported = 8
+	// reportedWait is the shortest wait that is reported, and longWait when one is logged.
+	reportedWait, longWait = time.Second, 10 * time.Second
+	// longWaitTick is how often waits are checked against those.
+	longWaitTick = 250 * time.Millisecond
+)
 
 // A Report tells the history of a wait. Its rows are as root sees them.
 type Report struct {
@@ -27,26 +37,96 @@ type Report struct {
 }
 
 // Blockers returns some of the rows in a waiter's way, as root sees them.
-func (h *Hold) Blockers() []ctl.Lock { return h.report(EventWait).Blockers }
+func (h *Hold) Blockers() []ctl.Lock { return h.report(h.s.viewAsRoot(), EventWait).Blockers }
 
-func (h *Hold) report(event Event) Report {
-	v, report := h.s.viewAsRoot(), Report{Event: event}
-	rows := foldInodes(h.entry.Rows())
-	if len(rows) == 0 {
-		return report
+// report names the given holds as the blockers, if there are any.
+func (h *Hold) report(v *lockview.View, event Event, holds ...enq.Token) Report {
+	r := Report{Event: event}
+	r.Waiter, r.Blockers, _ = v.Wait(h.Token(), maxReported, holds...)
+	if event != EventObserved && len(r.Blockers) > 0 {
+		r.Waited = time.Since(r.Waiter.Since)
 	}
-	row := blockedRow(rows, "")
-	report.Waiter = v.lock(row)
-	for _, t := range row.BlockedBy[:min(len(row.BlockedBy), maxReported)] {
-		if blocker := v.rowsOf(enq.Token(t)); len(blocker) > 0 {
-			report.Blockers = append(report.Blockers, v.lock(facing(blocker, row.Resource)))
-		}
-	}
-	return report
+	return r
 }
 
 func (s *Service) tell(r Report) {
-	if s.opts.Observe != nil {
+	if s.opts.Observe != nil && len(r.Blockers) > 0 {
 		s.opts.Observe(r)
 	}
+}
+
+// longWaits describes the waits that last: for their reports, while their
+// blockers are still there, and later for the log. All that are due together
+// share one view, and so at most one search of /proc.
+type longWaits struct {
+	mu sync.Mutex
+	// These are in order of arrival. Some of their waits have ended.
+	undescribed, unlogged []*Hold
+	ticking               bool
+}
+
+func (l *longWaits) add(h *Hold) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.undescribed = append(l.undescribed, h); !l.ticking {
+		l.ticking = true
+		time.AfterFunc(longWaitTick, func() { l.tick(h.s) })
+	}
+}
+
+func (l *longWaits) tick(s *Service) {
+	v := s.viewAsRoot()
+	for _, h := range l.take(&l.undescribed, reportedWait-2*longWaitTick) {
+		if s.opts.Observe != nil && !h.request.Kind.IsJob() {
+			report := h.report(v, EventWait)
+			s.mu.Lock()
+			h.wait.report = &report
+			s.mu.Unlock()
+		}
+		l.mu.Lock()
+		l.unlogged = append(l.unlogged, h)
+		l.mu.Unlock()
+	}
+	for _, h := range l.take(&l.unlogged, longWait) {
+		h.logWait(v)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ticking = len(l.undescribed)+len(l.unlogged) > 0; l.ticking {
+		time.AfterFunc(longWaitTick, func() { l.tick(s) })
+	}
+}
+
+// take removes the waits of a given age from a queue, and returns those that go on.
+func (l *longWaits) take(queue *[]*Hold, age time.Duration) []*Hold {
+	l.mu.Lock()
+	n := 0
+	for n < len(*queue) && time.Since((*queue)[n].wait.start) >= age {
+		n++
+	}
+	due := slices.Clone((*queue)[:n])
+	*queue = slices.Delete(*queue, 0, n)
+	l.mu.Unlock()
+	return slices.DeleteFunc(due, func(h *Hold) bool { return !h.Waiting() || h.entry.Held() })
+}
+
+func (h *Hold) logWait(v *lockview.View) {
+	s := h.s
+	obstacles := s.graph.Obstacles(h.Token())
+	waiter, holders, ok := v.Wait(h.Token(), 1, obstacles...)
+	if !ok || len(holders) == 0 {
+		return
+	}
+	blocker := []string{v.Obstacle(h.Token(), "is busy")}
+	if cycle := h.entry.Deadlock(); cycle != nil {
+		described := v.Cycle(*cycle)
+		blocker = append(blocker, "possible deadlock: "+described.Description, described.Remedy)
+	}
+	log := s.opts.Log.With("token", h.Token(), "waiter", waiter.Party(), "waited", longWait, "blocker", strings.Join(blocker, "; "))
+	if s.opts.Advise != nil {
+		if advice := s.opts.Advise(waiter, holders[0]); advice != "" {
+			log = log.With("advice", advice)
+		}
+	}
+	log.Warn("long wait")
 }

@@ -1,16 +1,31 @@
-// Package locks applies the enqueue manager to Linux processes. It works out
-// who is inside a hold and what a waiter pins, enforces the limits on waiting,
-// and describes the table to users.
+// Package locks applies the enqueue manager to Linux processes. It takes each
+// request to its grant or refusal, under the mount's rules and settings.
+// Package waitgraph tells it who is inside which hold and which waits can never
+// end, and package lockview describes the table to users.
 //
 // A request is first submitted as if its maker held nothing. Only if it must
 // then wait is /proc consulted, so an uncontended open pays for no analysis.
 //
 // Refusals are errors that wrap an errno.
+//
+// # Lock order
+//
+//  1. Hold.relating or Hold.rebinding. Each belongs to one request, and is held
+//     while the Table is changed, which in a sysplex waits for etcd.
+//  2. Service.judging.
+//  3. Service.mu, or the mutex of the watcher or of the long waits.
+//  4. The graph's mutex, and then the manager's.
+//
+// Those of levels 2 to 4 are shared by all requests. None of them is held across
+// a change of the Table, a call to the backing directory or a read of /proc.
 package locks
 
 import (
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,9 +34,11 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/ctl"
 	"dsfs/internal/fault"
+	"dsfs/internal/lockview"
 	"dsfs/internal/proc"
 	"dsfs/internal/rules"
 	"dsfs/internal/vfile"
+	"dsfs/internal/waitgraph"
 )
 
 // maxPerUser is how many resources one user may hold or wait for.
@@ -37,10 +54,6 @@ type Policy struct {
 type Options struct {
 	// System names this host.
 	System string
-	// Policy governs the opens that no job's policy does.
-	Policy Policy
-	// Exempt has the globs of the datasets that take no enqueues.
-	Exempt []string
 	// MaySee returns the test of whether a caller may know of a dataset.
 	MaySee func(vfile.Caller) func(name string) bool
 	Log    *slog.Logger
@@ -61,65 +74,82 @@ type Mount interface {
 	// Device is the mount's device number.
 	Device() uint64
 	// Settle returns once every close(2) that has returned has released its
-	// enqueue. The kernel reports a close only some time after.
+	// enqueue, or has been given up on. The kernel reports a close only some time after.
 	Settle()
+	// SettleFiles is Settle for the closes of some files.
+	SettleFiles(inodes []uint64)
 }
 
 // A Service is the lock table of one mount.
 type Service struct {
-	opts     Options
-	table    Table
-	scope    enq.Scope // of datasets
-	mount    Mount
-	threads  proc.Threads
-	seq      atomic.Uint64
-	events   subscribers
-	metrics  metrics
-	rules    atomic.Pointer[rules.Set]
-	settings atomic.Pointer[rules.Settings]
+	opts      Options
+	table     Table
+	scope     enq.Scope // of datasets
+	mount     Mount
+	threads   proc.Threads
+	inspector proc.Inspector
+	graph     *waitgraph.Graph
+	views     lockview.Table
+	events    lockview.Events
+	metrics   lockview.Metrics
+	watcher   watcher
+	longWaits longWaits
+	seq       atomic.Uint64
+	rules     atomic.Pointer[rules.Set]
+	settings  atomic.Pointer[rules.Settings]
 
-	// judging makes closing a cycle and leaving it one step, so that a
+	// judging makes finding a cycle and choosing its victim one step, so that a
 	// deadlock has one victim.
 	judging sync.Mutex
-	// rebinding orders the changes to the claims of holds.
-	rebinding sync.Mutex
 
 	mu      sync.Mutex
 	stopped bool
 	holds   map[enq.Token]*Hold
+	// waiting has the holds that are in that state.
+	waiting map[enq.Token]*Hold
 	usage   map[uint32]int
-	// byAnchor has the jobs; byOpener and byInode have the open files.
-	byAnchor, byOpener index[proc.ID]
-	byInode            index[uint64]
 	// byLease has the requests that a sysplex could take away, or has.
-	byLease index[Lease]
+	byLease map[Lease]map[*Hold]struct{}
 }
 
-// New returns an empty table. Attach it to its mount before use.
+// New returns an empty table, with no rules and the default settings. Attach it
+// to its mount before use.
 func New(opts Options) *Service {
 	s := &Service{
 		opts: opts, table: opts.Table, scope: enq.Systems,
-		holds: map[enq.Token]*Hold{}, usage: map[uint32]int{},
-		byAnchor: index[proc.ID]{}, byOpener: index[proc.ID]{}, byInode: index[uint64]{}, byLease: index[Lease]{},
+		holds: map[enq.Token]*Hold{}, waiting: map[enq.Token]*Hold{}, usage: map[uint32]int{}, byLease: map[Lease]map[*Hold]struct{}{},
 	}
-	settings := rules.Settings{WaitTimeout: opts.Policy.Timeout}
-	if opts.Policy.NoWait {
-		settings.OnContention = rules.ContentionFail
-	}
-	s.settings.Store(&settings)
-	var exempt []rules.Rule
-	for _, glob := range opts.Exempt {
-		exempt = append(exempt, rules.Rule{Kind: rules.Exempt, Glob: glob})
-	}
-	s.rules.Store(rules.NewSet(exempt...))
 	if s.table == nil {
 		s.table, s.scope = NewLocalTable(), enq.System
 	}
+	s.settings.Store(new(rules.Settings))
+	s.inspector.Device = func() uint64 { return s.mount.Device() }
+	s.graph = waitgraph.New(&s.inspector, s.table.Manager())
+	s.views = lockview.Table{Manager: s.table.Manager(), Graph: s.graph, Inspector: &s.inspector, Prepare: s.prepareView, MaySee: opts.MaySee}
 	return s
 }
 
 // Attach names the mount that the service serves.
 func (s *Service) Attach(m Mount) { s.mount = m }
+
+// View returns the table as the caller may see it.
+func (s *Service) View(c vfile.Caller) *lockview.View { return s.views.View(c) }
+
+func (s *Service) viewAsRoot() *lockview.View { return s.View(vfile.Caller{}) }
+
+func (s *Service) prepareView() (waits func(enq.Token) bool) {
+	s.mount.Settle()
+	s.mu.Lock()
+	waiting := maps.Clone(s.waiting)
+	s.mu.Unlock()
+	return func(t enq.Token) bool { return waiting[t] != nil || !strings.HasPrefix(string(t), s.opts.TokenPrefix) }
+}
+
+// Metrics returns the service's figures in Prometheus's text format.
+func (s *Service) Metrics() []byte {
+	s.mount.Settle()
+	return s.metrics.Text()
+}
 
 // Describe identifies the thread that makes a call. The thread may be gone once
 // the call returns.
@@ -136,11 +166,9 @@ type Party struct {
 // Process returns the party's process. Its PID is 0 if that is not known.
 func (p Party) Process() proc.ID { return p.thread.Process }
 
-// sameProgram is false across an exec: a shell opens a redirection in the
-// command's own process.
-func (p Party) sameProgram(other Party) bool {
-	return p.thread.Process == other.thread.Process && p.thread.Image == other.thread.Image
-}
+// Within reports whether a party belongs with an open's hold: as its process or a
+// descendant of that, as a member of a job around it, or by being inside it.
+func (s *Service) Within(p Party, h *Hold) bool { return s.graph.Within(p.thread, &h.node) }
 
 var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
 
@@ -148,14 +176,8 @@ var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run '
 func (s *Service) Stop() {
 	s.mu.Lock()
 	s.stopped = true
-	var waiters []*Hold
-	for _, h := range s.holds {
-		if h.state == waiting {
-			waiters = append(waiters, h)
-		}
-	}
 	s.mu.Unlock()
-	for _, h := range waiters {
+	for _, h := range s.waiters() {
 		h.abort(errStopped, EventCancel)
 	}
 }
@@ -191,18 +213,8 @@ func (s *Service) find(token enq.Token) *Hold {
 	return nil
 }
 
-// An index finds holds by a key.
-type index[K comparable] map[K]map[*Hold]struct{}
-
-func (x index[K]) add(key K, h *Hold) {
-	if x[key] == nil {
-		x[key] = map[*Hold]struct{}{}
-	}
-	x[key][h] = struct{}{}
-}
-
-func (x index[K]) remove(key K, h *Hold) {
-	if delete(x[key], h); len(x[key]) == 0 {
-		delete(x, key)
-	}
+func (s *Service) waiters() []*Hold {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.waiting))
 }

@@ -1,20 +1,19 @@
 package locks
 
 import (
-	"strings"
+	"container/list"
 	"syscall"
 	"time"
 
 	"dsfs/internal/fault"
+	"dsfs/internal/lockview"
+	"dsfs/internal/proc"
+	"dsfs/internal/waitgraph"
 )
 
-const (
-	// secondReadDelay is how long a process's second read waits before it passes
-	// the queue. It is also the longest gap between looks at an unsure waiter.
-	secondReadDelay = time.Second
-	// longWait is when a wait is logged.
-	longWait = 10 * time.Second
-)
+// secondReadDelay is how long a process's second read waits before it passes
+// the queue. It is also the longest gap between reviews of an unsure waiter.
+const secondReadDelay = time.Second
 
 // A Waiter blocks on a request's behalf until done is closed, or gives up.
 type Waiter interface {
@@ -23,65 +22,112 @@ type Waiter interface {
 
 // A wait is the state of a request from its judgement to its grant.
 type wait struct {
-	start time.Time
-	// timers end, review and log the wait.
-	timers  []*time.Timer
-	timeout *time.Timer
-	// failure is why the request was withdrawn.
+	start   time.Time
+	lineage []proc.ID
+
+	// queue and place are guarded by the watcher's mutex.
+	queue *watchedQueue
+	place *list.Element
+
+	// The rest is guarded by s.mu.
+	timeout, review *time.Timer
+	// probing is set once the file is being watched for a probable self-wait.
+	probing bool
+	// failure and ended say why the request was withdrawn.
 	failure error
+	ended   Event
+	// report is set once the wait has lasted.
+	report *Report
 }
 
-func (h *Hold) beginWait(unsure bool) error {
-	s, w := h.s, &wait{start: time.Now()}
+func (h *Hold) beginWait(a *waitgraph.Analysis) error {
+	s := h.s
 	s.mu.Lock()
 	if s.stopped {
 		s.mu.Unlock()
 		return errStopped
 	}
 	if h.wait != nil { // cancelled already
-		s.mu.Unlock()
+		defer s.mu.Unlock()
 		return h.wait.failure
 	}
-	h.state, h.wait = waiting, w
-	w.timers = append(w.timers, time.AfterFunc(longWait, h.logWait))
-	if unsure {
-		w.timers = append(w.timers, time.AfterFunc(secondReadDelay/8, h.review))
-	}
+	h.wait = &wait{start: time.Now(), lineage: a.Lineage}
+	h.enter(waiting)
 	s.mu.Unlock()
-	h.setTimeout()
-	s.metrics.waits.Add(1)
-	s.events.publish(EventWait, h.eventRows())
+	s.metrics.Waits.Add(1)
+	h.publish(EventWait, lockview.Detail{})
+	s.longWaits.add(h)
+	s.watcher.add(h)
+	h.follow(a)
+	h.applySettings() // they may have changed while the request was judged
 	return nil
 }
 
-func (h *Hold) setTimeout() {
-	s := h.s
+// follow arranges the later looks that an analysis calls for.
+func (h *Hold) follow(a *waitgraph.Analysis) {
+	s, w := h.s, h.wait
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w, timeout := h.wait, h.policy().Timeout
-	if w.timeout != nil {
-		w.timeout.Stop()
+	if h.state != waiting {
+		return
 	}
-	if timeout > 0 && h.state == waiting {
+	if stop(w.review); a.Unsure {
+		w.review = time.AfterFunc(min(max(time.Since(w.start), secondReadDelay/8), secondReadDelay), h.review)
+	}
+	if len(a.Reopened) > 0 && !w.probing && h.endsSelfWaits() {
+		w.probing = true
+		go h.awaitIdleFile(a.Reopened)
+	}
+}
+
+func stop(t *time.Timer) {
+	if t != nil {
+		t.Stop()
+	}
+}
+
+// review analyses a waiter afresh.
+func (h *Hold) review() {
+	a := h.s.graph.Analyze(&h.node)
+	a.AddOpens(time.Since(h.wait.start) < secondReadDelay)
+	h.addFamily(a)
+	if err := h.judge(a); err != nil {
+		return // judge has left the reason for Wait
+	}
+	h.enterOwnHolds(a)
+	h.follow(a)
+}
+
+func (h *Hold) setTimeout() {
+	s, w := h.s, h.wait
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stop(w.timeout)
+	if timeout := h.policy().Timeout; timeout > 0 && h.state == waiting {
 		w.timeout = time.AfterFunc(timeout-time.Since(w.start), func() {
-			if h.abort(h.busy("is still busy after "+seconds(timeout)), EventTimeout) {
-				s.metrics.timeouts.Add(1)
+			if h.abort(h.busy("is still busy after "+timeout.Round(time.Millisecond).String()), EventTimeout) {
+				s.metrics.Timeouts.Add(1)
 			}
 		})
 	}
 }
 
-// endWait may be called more than once. The caller has s.mu.
-func (h *Hold) endWait() {
-	if w := h.wait; w != nil && w.timers != nil {
-		for _, t := range w.timers {
-			t.Stop()
-		}
-		if w.timeout != nil {
-			w.timeout.Stop()
-		}
-		w.timers = nil
-		h.s.metrics.observeWait(time.Since(w.start))
+// endWait tidies up after the request has left the waiting state. how is empty
+// for a grant.
+func (h *Hold) endWait(how Event) {
+	s, w := h.s, h.wait
+	s.mu.Lock()
+	stop(w.timeout)
+	stop(w.review)
+	report := w.report
+	if how != "" && w.ended != "" {
+		how = w.ended
+	}
+	s.mu.Unlock()
+	s.watcher.remove(h)
+	if waited := time.Since(w.start); report != nil && waited >= reportedWait && how != EventDeadlock {
+		report.Waited, report.Ended = waited, string(how)
+		s.tell(*report)
 	}
 }
 
@@ -111,54 +157,22 @@ func (h *Hold) Wait(w Waiter) error {
 
 // abort makes Wait fail, unless the request has been granted.
 func (h *Hold) abort(failure error, event Event) bool {
-	s, rows := h.s, h.eventRows()
+	s := h.s
+	var notice lockview.Notice
+	if s.events.Wanted() {
+		notice = h.notice(event)
+	}
 	s.mu.Lock()
 	if h.wait == nil {
 		h.wait = &wait{}
 	}
 	if h.wait.failure == nil {
-		h.wait.failure = failure
+		h.wait.failure, h.wait.ended = failure, event
 	}
 	s.mu.Unlock()
 	if !s.table.Withdraw(h.entry) {
 		return false
 	}
-	s.events.publish(event, rows)
+	s.events.Publish(notice)
 	return true
-}
-
-// review looks again at a waiter whose relations could not be settled.
-func (h *Hold) review() {
-	s := h.s
-	s.mu.Lock()
-	w := h.wait
-	s.mu.Unlock()
-	a := s.newAnalysis(h)
-	a.patient = time.Since(w.start) < secondReadDelay
-	a.examine()
-	if err := h.judge(a); err != nil {
-		return // judge has left the reason for Wait
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if a.unsure && w.timers != nil {
-		w.timers[1].Reset(min(time.Since(w.start), secondReadDelay))
-	}
-}
-
-func (h *Hold) logWait() {
-	if !h.Waiting() || h.entry.Held() {
-		return
-	}
-	v := h.s.viewAsRoot()
-	rows := v.locks(h.entry.Rows())
-	if len(rows) == 0 {
-		return
-	}
-	attrs := []string{v.obstacle(h, "is busy")}
-	if cycle := h.entry.Deadlock(); cycle != nil {
-		described := v.cycle(*cycle)
-		attrs = append(attrs, "possible deadlock: "+described.Description, described.Remedy)
-	}
-	h.s.opts.Log.Warn("long wait", "token", h.token, "waiter", rows[0].Party(), "waited", longWait, "blocker", strings.Join(attrs, "; "))
 }

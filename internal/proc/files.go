@@ -1,28 +1,32 @@
 package proc
 
 import (
-	"bytes"
-	"fmt"
+	"cmp"
 	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 )
 
-// An Open is one open of a regular file, however many descriptors share it.
-type Open struct {
-	// FD is the lowest of those descriptors.
-	FD    int
+// A File is an open of a regular file, as far as /proc tells one from another.
+type File struct {
 	Inode uint64
 	// Access is O_RDONLY, O_WRONLY or O_RDWR.
 	Access int
+}
+
+// An Open is one open of a regular file, however many descriptors share it.
+type Open struct {
+	// FD is the lowest of those descriptors.
+	FD int
+	File
 
 	flags, position uint64
 }
 
 // Opens lists the regular files on a device that a thread has open, among its
 // first limit descriptors, or among all if limit is 0. It skips the inodes that
-// are not wanted, since telling the opens of one apart takes quadratic time.
+// are not wanted, since telling the opens of one apart is costly.
 func Opens(tid int, dev uint64, limit int, wanted func(inode uint64) bool) []Open {
 	var opens []Open
 	byInode := map[uint64][]Open{}
@@ -38,9 +42,9 @@ func Opens(tid int, dev uint64, limit int, wanted func(inode uint64) bool) []Ope
 		if err != nil || flags&unix.O_PATH != 0 {
 			continue
 		}
-		o := Open{FD: fd, Inode: st.Ino, Access: int(flags & unix.O_ACCMODE), flags: flags, position: number(value(info, "pos"), 10)}
-		if !slices.ContainsFunc(byInode[o.Inode], func(other Open) bool { return SameOpen(tid, o, tid, other) }) {
-			opens, byInode[o.Inode] = append(opens, o), append(byInode[o.Inode], o)
+		o := Open{FD: fd, File: File{st.Ino, int(flags & unix.O_ACCMODE)}, flags: flags, position: number(value(info, "pos"), 10)}
+		if at, known := slices.BinarySearchFunc(byInode[o.Inode], o, func(a, b Open) int { return compareOpens(tid, a, tid, b) }); !known {
+			opens, byInode[o.Inode] = append(opens, o), slices.Insert(byInode[o.Inode], at, o)
 		}
 	}
 	return opens
@@ -48,13 +52,15 @@ func Opens(tid int, dev uint64, limit int, wanted func(inode uint64) bool) []Ope
 
 // SameOpen reports whether two threads' descriptors share one open. It errs
 // towards yes where kcmp(2) is not allowed.
-func SameOpen(aTID int, a Open, bTID int, b Open) bool {
+func SameOpen(aTID int, a Open, bTID int, b Open) bool { return compareOpens(aTID, a, bTID, b) == 0 }
+
+func compareOpens(aTID int, a Open, bTID int, b Open) int {
 	const kcmpFile = 0
 	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(aTID), uintptr(bTID), kcmpFile, uintptr(a.FD), uintptr(b.FD), 0)
 	if errno != 0 {
-		return a.flags == b.flags && a.position == b.position
+		return cmp.Or(cmp.Compare(a.flags, b.flags), cmp.Compare(a.position, b.position))
 	}
-	return order == 0
+	return [...]int{0, -1, 1, 1}[order] // equal, less, greater, or in no order
 }
 
 // OpenOnDeadMount reports whether any process has an inode open on a FUSE mount
@@ -75,22 +81,6 @@ func statOn(dev uint64, link string) (unix.Statx_t, bool) {
 	var st unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_INO, &st)
 	return st, err == nil && unix.Mkdev(st.Dev_major, st.Dev_minor) == dev
-}
-
-// Mapped returns the inodes on a device that a thread has mapped into memory.
-func Mapped(tid int, dev uint64) map[uint64]bool {
-	maps, _ := read(tid, "maps", nil) // what cannot be read shows no mapping
-	device := fmt.Appendf(nil, "%02x:%02x", unix.Major(dev), unix.Minor(dev))
-	inodes := map[uint64]bool{}
-	for line := range bytes.Lines(maps) {
-		if !bytes.Contains(line, device) {
-			continue
-		}
-		if fields := bytes.Fields(line); len(fields) > 4 && bytes.Equal(fields[3], device) {
-			inodes[number(fields[4], 10)] = true
-		}
-	}
-	return inodes
 }
 
 // Uses reports whether a process has anything on a device open, mapped or as

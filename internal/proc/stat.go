@@ -29,6 +29,8 @@ type Stat struct {
 	Threads int
 	// Image changes at each exec. It is 0 if the process may not be inspected.
 	Image uint64
+	// Caught has bit N-1 set if signal N, up to 31, has a handler.
+	Caught uint64
 }
 
 // ReadStat describes a process or a thread.
@@ -67,6 +69,8 @@ func parseStat(pid int, data []byte) (Stat, error) {
 			st.Start = number(field, 10)
 		case 28:
 			st.Image = number(field, 10) // the stack's address
+		case 34:
+			st.Caught = number(field, 10)
 			return st, nil
 		}
 	}

@@ -20,6 +20,12 @@ type Thread struct {
 	Image uint64
 }
 
+// SameProgram is false across an exec: a shell opens a redirection in the
+// command's own process.
+func (t Thread) SameProgram(other Thread) bool {
+	return t.Process == other.Process && t.Image == other.Image
+}
+
 // Threads describes threads cheaply enough to do so at every open. It keeps
 // the stat files of the latest few open: unlike a thread's id, a descriptor
 // cannot come to mean another thread. The zero value is ready.
@@ -43,15 +49,25 @@ func (c *Threads) Describe(tid int) Thread {
 		return Thread{}
 	}
 	slot := &c.slots[tid%len(c.slots)]
-	slot.mu.Lock()
+	// Reading stat can block while its thread execs. That must stall no other thread.
+	if !slot.mu.TryLock() {
+		var spare threadSlot
+		defer spare.close()
+		return spare.describe(tid)
+	}
 	defer slot.mu.Unlock()
 	if slot.tid == tid {
 		if t, ok := slot.read(); ok {
 			return t
 		}
 	}
-	slot.open(tid)
-	t, _ := slot.read()
+	defer slot.expireSoon()
+	return slot.describe(tid)
+}
+
+func (s *threadSlot) describe(tid int) Thread {
+	s.open(tid)
+	t, _ := s.read()
 	t.TID = tid
 	return t
 }
@@ -63,6 +79,9 @@ func (s *threadSlot) open(tid int) {
 		return
 	}
 	s.tid, s.fd, s.leader = tid, fd, Stat{}
+}
+
+func (s *threadSlot) expireSoon() {
 	if s.expiry != nil {
 		s.expiry.Reset(threadLife)
 		return
@@ -115,11 +134,4 @@ func RunTime(tid int) time.Duration {
 	data, _ := read(tid, "schedstat", buf[:0])
 	nanoseconds, _, _ := bytes.Cut(data, []byte(" "))
 	return time.Duration(number(nanoseconds, 10))
-}
-
-// AwaitsFUSE reports whether a thread is seen to sleep on a FUSE request.
-func AwaitsFUSE(tid int) bool {
-	var buf [128]byte
-	function, _ := read(tid, "wchan", buf[:0])
-	return bytes.HasPrefix(function, []byte("request_wait_answer")) || bytes.Contains(function, []byte("fuse_"))
 }

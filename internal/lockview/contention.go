@@ -1,18 +1,11 @@
-package locks
+package lockview
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/ctl"
-)
-
-const (
-	declareRemedy = "declare the datasets together, with 'dsfs run --shr A --old B -- COMMAND'"
-	cancelRemedy  = "if it does not clear, end the wait with 'dsfs cancel %s'; to prevent it, close the file before opening it again, or "
 )
 
 // A graph is a snapshot arranged for following waits.
@@ -114,64 +107,4 @@ func blockedRow(rows []enq.Row, by enq.Token) enq.Row {
 	return rows[max(0, slices.IndexFunc(rows, func(row enq.Row) bool {
 		return by == "" && len(row.BlockedBy) > 0 || slices.Contains(row.BlockedBy, by)
 	}))]
-}
-
-func (v *View) rowsOf(t enq.Token) []enq.Row {
-	if e := v.s.table.Manager().Find(t); e != nil {
-		return foldInodes(e.Rows())
-	}
-	return nil
-}
-
-func (v *View) cycle(c enq.Cycle) ctl.Cycle { return v.describeCycle(c, v.rowsOf) }
-
-func (v *View) describeCycle(c enq.Cycle, rowsOf func(enq.Token) []enq.Row) ctl.Cycle {
-	var steps []string
-	for i, t := range c.Tokens {
-		next := c.Tokens[(i+1)%len(c.Tokens)]
-		rows, blocker := rowsOf(t), rowsOf(next)
-		if len(rows) == 0 || len(blocker) == 0 || rows[0].Held {
-			continue
-		}
-		row := blockedRow(rows, next)
-		waiter := v.lock(row)
-		steps = append(steps, fmt.Sprintf("%s waits for %s, %s", waiter.Party(), waiter.Resource(), v.inTheWay(blocker, row.Resource)))
-	}
-	return ctl.Cycle{
-		Tokens: texts(c.Tokens), Certain: c.Certain, Description: strings.Join(steps, "; "),
-		Remedy: fmt.Sprintf(cancelRemedy, c.Tokens[0]) + declareRemedy,
-	}
-}
-
-// inTheWay says who a blocker is, and what it has to do with a resource.
-func (v *View) inTheWay(blocker []enq.Row, r enq.Resource) string {
-	row := facing(blocker, r)
-	l, through := v.lock(row), ""
-	if row.Resource != r {
-		through = " through " + l.Resource()
-	}
-	if row.Held {
-		return fmt.Sprintf("held %s%s by %s", l.Mode, through, l.Party())
-	}
-	return fmt.Sprintf("wanted %s%s first by %s", l.Mode, through, l.Party())
-}
-
-// obstacle says what a waiter waits for and who is in its way.
-func (v *View) obstacle(h *Hold, predicate string) string {
-	rows := foldInodes(h.entry.Rows())
-	if len(rows) == 0 {
-		return "the resource " + predicate
-	}
-	row := blockedRow(rows, "")
-	text := v.lock(row).Resource() + " " + predicate
-	// Of a chain of waiters, the hold at its head is the one to name.
-	for blocked, hops := row, 0; len(blocked.BlockedBy) > 0 && hops < 2; hops++ {
-		blocker := v.rowsOf(blocked.BlockedBy[0])
-		if len(blocker) == 0 {
-			break
-		}
-		text += []string{": ", ", which waits for " + v.lock(blocked).Resource() + ", "}[hops] + v.inTheWay(blocker, blocked.Resource)
-		blocked = blockedRow(blocker, "")
-	}
-	return text
 }
