@@ -172,6 +172,7 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 	d.locks.Stop()
 	d.jobs.Stop()
 	d.server.FlushMappings()
+	d.server.EndWrites()
 	d.conn.Close()
 	if err == nil { // a failure leaves the directory covered, as a crash does
 		err = d.point.clear()

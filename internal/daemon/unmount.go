@@ -46,7 +46,7 @@ func Unmount(dir string, force bool) error {
 	if force && daemon.PID != 0 {
 		err = unix.Kill(daemon.PID, unix.SIGTERM)
 	} else {
-		err = fusedev.Unmount(mountpoint, force)
+		err = unmountPatiently(mountpoint, force)
 	}
 	if errors.Is(err, unix.EBUSY) {
 		return cli.Exit(cli.StatusBusy, fmt.Errorf("%s is in use; let these finish, or use --force:\n  %s",
@@ -92,4 +92,15 @@ func users(m *ctl.Mount, dev uint64) []string {
 		return []string{"another user's process, or a filesystem mounted inside it"}
 	}
 	return abridge(lines)
+}
+
+// unmountPatiently outlasts the brief calls that the daemon itself makes through
+// the mount, to raise inotify events.
+func unmountPatiently(mountpoint string, lazy bool) error {
+	const patience = 200 * time.Millisecond
+	for start := time.Now(); ; time.Sleep(patience / 10) {
+		if err := fusedev.Unmount(mountpoint, lazy); !errors.Is(err, unix.EBUSY) || time.Since(start) > patience {
+			return err
+		}
+	}
 }
