@@ -8,6 +8,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
@@ -84,4 +85,33 @@ func TestDirectoryStaysCoveredWhileTheNextDaemonWaits(t *testing.T) {
 	mount.Wait().OK()
 	assert.Equal(t, "data", a.Read("f"))
 	outside.Run("dsfs", "unmount", a.Root).OK()
+}
+
+func TestStuckEtcdStallsOnlyTheCallsThatNeedIt(t *testing.T) {
+	t.Parallel()
+	p := newPlex(t, etcdtest.Options{})
+	a := p.join("a", 10*time.Minute) // so that no answer comes from losing the lease
+	a.Sh("mkdir d; touch closed doomed moved free").OK()
+	holder, closer := a.Hold(rig.OLD, "f"), a.Hold(rig.SHR, "closed")
+	waiter := a.Queue("cat", "f")
+
+	p.Members[0].Signal(unix.SIGSTOP)
+	defer p.Members[0].Signal(unix.SIGCONT)
+	closer.Release()
+	stalled := []*rig.Process{a.Start("rm", "doomed"), a.Start("mv", "moved", "d/"), a.Start("cat", "free"), a.Start("touch", "d/new")}
+	for range 3 {
+		assert.Contains(t, a.Run("cat", ".ctl/status").OK(), "lease: held")
+		assert.Contains(t, a.Run("cat", ".ctl/locks").OK(), "WAIT")
+		assert.Contains(t, a.Run("dsfs", "why").Stdout, "cat f")
+		a.Run("dsfs", "enq", "Q", "local", "--", "true").OK()
+	}
+	for _, call := range stalled {
+		require.True(t, call.Running(), call.Stderr())
+	}
+
+	p.Members[0].Signal(unix.SIGCONT)
+	holder.Release()
+	for _, call := range append(stalled, waiter) {
+		call.Wait().OK()
+	}
 }
