@@ -57,7 +57,7 @@ func TestWaiterThatHoldsUpAFreezeIsLogged(t *testing.T) {
 		set("cgroup.freeze", "1")
 		assert.Contains(t, m.AwaitLog("thread="+strconv.Itoa(waiter.PID)), "cgroup=/frozen")
 		if end == "cancel" {
-			m.Run("dsfs", "cancel", strconv.Itoa(waiter.PID)).OK()
+			m.Run("dsfs", "cancel", m.AwaitWaiting(waiter).Token).OK()
 		}
 		holder.Release()
 		rig.Eventually(t, "the freeze", func() bool {
