@@ -37,7 +37,7 @@ func TestFullXFSCanBeMountedAgain(t *testing.T) {
 	m := rig.Options{Backing: dir}.Mount(t)
 	m.Write("f", "data")
 	m.Unmount()
-	sh.In(dir).Sh(`for size in 16M 1M 4K; do while fallocate -l $size fill$((++n)); do :; done; done
+	sh.In(dir).Within(slowly).Sh(`for size in 128M 16M 2M 256K 32K 4K; do while fallocate -l $size fill$((++n)); do :; done; done
 		while : >fill$((++n)); do :; done; ! mkdir more`).OK()
 	m.AllowLog("no space left")
 	m.Remount()
