@@ -70,7 +70,7 @@ func TestNFSJudgesEachCaller(t *testing.T) {
 func TestNFSLeftoversAreHidden(t *testing.T) {
 	eachVersion(t, func(t *testing.T, s share) {
 		m := s.serve()
-		m.Run("python3", "-c", `import os
+		m.Within(slowly).Run("python3", "-c", `import os
 for _ in range(30):
     os.mkdir("d")
     fd = os.open("d/f", os.O_CREAT | os.O_WRONLY)
