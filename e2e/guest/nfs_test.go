@@ -131,7 +131,7 @@ func TestNFSTwoHostsThroughAnOutage(t *testing.T) {
 		}
 		for _, m := range []*rig.Mount{a, b} {
 			assert.Contains(t, m.Run("cat", ".ctl/status").OK(), "lease: held")
-			assert.Contains(t, m.Run("dsfs", "why").Stdout, "cat f")
+			assert.Contains(t, m.Run("dsfs", "why").Stdout, "The root blocker is")
 		}
 		assert.True(t, counters[0].Running() && counters[1].Running() && reader.Running())
 		server.Run("systemctl", "start", "nfs-server").OK()
