@@ -52,15 +52,17 @@ func TestGenerationsAreInputsAndOutputs(t *testing.T) {
 }
 
 func TestMapsThatUpdateOneGroupLoseNoUpdate(t *testing.T) {
-	s := newSite(t)
-	s.Sh(`dsfs alloc g --gdg --limit 9; echo 0 | dsfs map --out 'g(+1)' - -- cat`).OK()
-	const update = `dsfs map --out 'g(+1)' 'g(0)' -- sh -c 'gate update; echo $(($(cat) + 1))'`
-	first := s.StartSh(update)
-	s.awaitStarted("update")
-	second := s.StartSh(update)
-	s.AwaitWaiters("g/(+1)", 1)
-	s.open("all")
-	first.Wait().OK()
-	second.Wait().OK()
-	assert.Equal(t, "0\n1\n2\n", s.Sh(`cat g/*`).OK())
+	for _, flags := range []string{"", "--reduce cat"} {
+		s := newSite(t)
+		s.Sh(`dsfs alloc g --gdg --limit 9; echo 0 | dsfs map --out 'g(+1)' - -- cat`).OK()
+		update := `dsfs map ` + flags + ` --out 'g(+1)' 'g(0)' -- sh -c 'gate update; echo $(($(cat) + 1))'`
+		first := s.StartSh(update)
+		s.awaitStarted("update")
+		second := s.StartSh(update)
+		s.AwaitWaiters("g/(+1)", 1)
+		s.open("all")
+		first.Wait().OK()
+		second.Wait().OK()
+		assert.Equal(t, "0\n1\n2\n", s.Sh(`cat g/*`).OK())
+	}
 }

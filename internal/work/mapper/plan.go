@@ -84,7 +84,7 @@ func NewPlan(o Options) (*Plan, error) {
 	}
 	switch {
 	case p.Reduce != "":
-		err = p.planReduction(all[len(all)-1])
+		err = p.planReduction(all)
 	case t.Share != "":
 		err = p.planShare(all)
 	case p.Resume:

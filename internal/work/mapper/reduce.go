@@ -22,10 +22,12 @@ const reducerName = "--reduce"
 type reduction struct {
 	recipe wire.Recipe
 	item   wire.Item
+	// relative are the indexes of the inputs that are relative generations.
+	relative []int
 }
 
-func (p *Plan) planReduction(f files) error {
-	item, err := p.item(f, 0)
+func (p *Plan) planReduction(all []files) error {
+	item, err := p.item(all[len(all)-1], 0)
 	if err != nil {
 		return err
 	}
@@ -36,7 +38,12 @@ func (p *Plan) planReduction(f files) error {
 	}
 	// With a digest of the inputs as its own, its entry in the journal covers them all.
 	item.SHR, item.Input = nil, p.digestOfInputs()
-	p.reduction = &reduction{recipe, item}
+	p.reduction = &reduction{recipe: recipe, item: item}
+	for i, f := range all {
+		if f.in.generation != nil {
+			p.reduction.relative = append(p.reduction.relative, i)
+		}
+	}
 	if !p.Resume || recipe.Transform.NoResume {
 		return nil
 	}
@@ -141,6 +148,22 @@ func (m *mapRun) holdOutput(ctx context.Context) (*ctl.Job, error) {
 	return job, nil
 }
 
+// relocateGenerations finds the inputs that are generations again. Their group may
+// have gained one while the reducer waited for its turn to add to it.
+func (p *Plan) relocateGenerations() (err error) {
+	var l locator
+	for _, i := range p.reduction.relative {
+		var f files
+		if f.input, f.in, err = l.input(p.Inputs[i]); err != nil {
+			return err
+		}
+		if p.items[i], err = p.item(f, i+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // reduce runs the items into the reducer.
 func (m *mapRun) reduce(ctx context.Context) error {
 	r, err := m.startReducer(ctx, m.runner.Stop)
@@ -150,7 +173,9 @@ func (m *mapRun) reduce(ctx context.Context) error {
 	screen := m.printer.Stdout
 	m.printer.Stdout = reducerInput{r}
 	m.onFailure = r.kill
-	err = m.runItems()
+	if err = m.relocateGenerations(); err == nil {
+		err = m.runItems()
+	}
 	if whole := err == nil && m.queue.Status().Succeeded == len(m.items); whole {
 		_, _ = r.commit.Write([]byte{1}) // if the reducer has ended, its result says why
 		_ = r.input.Close()

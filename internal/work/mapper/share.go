@@ -50,8 +50,11 @@ func (p *Plan) definition() string {
 		}
 	}
 	out := filepath.Clean(p.Out)
-	if !strings.HasPrefix(out, "{") { // a placeholder may bring its own directory
-		out = filepath.Clean(p.Recipe.Path(ctl.Text(out)))
+	if dir, _, _ := strings.Cut(out, "{"); dir != "" { // a placeholder may bring its own directory
+		dir = dir[:strings.LastIndexByte(dir, '/')+1]
+		if canonical, err := ctl.Canonical(dir + "."); err == nil {
+			out = canonical + "/" + out[len(dir):]
+		}
 	}
 	add(p.Out != "", "--out", out)
 	add(t.InPlace, "--in-place")
