@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
@@ -45,4 +46,46 @@ func TestADDNameThatGnuCOBOLIgnoresIsWarnedOf(t *testing.T) {
 		m.Run(job(":", "--dd="+name+":shr=f")...).Exits(0, "DD "+name, "GnuCOBOL")
 	}
 	assert.Empty(t, m.Run(job(":", "--dd", "A1-$:shr=f")...).Stderr)
+}
+
+func TestAJobsStartAndEndAreEvents(t *testing.T) {
+	m := rig.New(t)
+	events := m.StartSh(`exec <.ctl/events; echo ready; exec cat`)
+	events.AwaitOutput("ready")
+	m.Run(job("exit 4", "--name", "POST")...).Exits(4)
+	events.AwaitOutput("job-end")
+	type event struct {
+		Event, Job, Outcome string
+		Exit                int
+	}
+	var got []event
+	for line := range strings.Lines(strings.TrimPrefix(events.Kill().Stdout, "ready\n")) {
+		var e event
+		require.NoError(t, json.Unmarshal([]byte(line), &e))
+		got = append(got, e)
+	}
+	assert.Equal(t, []event{{"job-start", "POST", "", 0}, {"job-end", "POST", "abnormal", 4}}, got)
+}
+
+func TestJobsThatShareAndThenWriteAreToldToUseOld(t *testing.T) {
+	m := rig.New(t)
+	m.AllowLog("deadlock")
+	m.Write("f", "")
+	const script = "echo held; read -r line; echo x >>f"
+	first, second := m.Start(job(script, "--dd", "F:shr=f")...), m.Start(job(script, "--dd", "F:shr=f")...)
+	first.AwaitOutput("held")
+	second.AwaitOutput("held")
+	first.Proceed()
+	m.AwaitWaiters("f", 1)
+	second.Proceed()
+	second.Wait().Exits(2, "dsfs: deadlock", "declare it old")
+	first.Wait().OK()
+
+	first = m.Start(job(script, "--dd", "F:old=f")...)
+	first.AwaitOutput("held")
+	second = m.Queue(job(script, "--dd", "F:old=f")...)
+	first.Proceed()
+	second.Proceed()
+	second.Wait().OK()
+	assert.Equal(t, "x\nx\nx\n", m.Read("f"))
 }

@@ -154,7 +154,7 @@ open("f")`},
 		"ancestor": {"bash", "-ec", `exec 9>f; cat f 9>&-; :`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := rig.New(t)
+			m := rig.New(t, "--self-wait", "wait")
 			m.AllowLog("deadlock")
 			p := m.Start(argv...)
 			waiter := m.AwaitWaiters("f", 1)[0]

@@ -64,6 +64,7 @@ func TestUserSteersOnlyTheirOwnRequests(t *testing.T) {
 
 func TestTablesHideWhatAUserCouldNotSeeAnyway(t *testing.T) {
 	m, alice, bob := twoUsers(t)
+	m.Run("dsfs", "set", "--self-wait", "wait").OK()
 	events := held(bob, "bash", "-ec", `exec <.ctl/events; echo held; exec cat`)
 	// Inside her directory, so that the name is in no command line.
 	alice.In(m.Path("private")).StartSh(`exec 9>>"$(echo lay*)"; cat lay* 9>&-; :`)

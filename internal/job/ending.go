@@ -7,6 +7,7 @@ import (
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/history"
+	"dsfs/internal/locks"
 	"dsfs/internal/store"
 )
 
@@ -51,6 +52,12 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 			e.Detail = failure.Error()
 		}
 		conclude(&e, done)
+		if j.announced {
+			j.hold.Announce(locks.EventJobEnd, string(e.Outcome), e.Exit)
+			if deadlock := j.hold.Deadlocked(); deadlock != nil { // the command saw only the errno
+				reply.Notes, e.Detail = []string{deadlock.Error()}, cmp.Or(e.Detail, deadlock.Error())
+			}
+		}
 		j.record(e)
 		reply.Undone = undone(e)
 	}

@@ -31,6 +31,8 @@ type job struct {
 	// These are for the history. granted is zero until then.
 	submitted, granted time.Time
 	blockers           []history.Blocker
+	// announced is set once the job's start is an event, so that its end must be.
+	announced bool
 	// notes are for the client, with the grant.
 	notes []string
 
@@ -67,6 +69,9 @@ func (j *job) run() {
 		j.end(ending{outcome: store.Unstarted, exit: unknownExit}, ctl.Failed, err)
 		j.awaitEnd()
 		return
+	}
+	if j.announced = j.recorded(); j.announced {
+		j.hold.Announce(locks.EventJobStart, "", 0)
 	}
 	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil)
 	j.serve()
