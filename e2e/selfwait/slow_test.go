@@ -1,0 +1,163 @@
+package selfwait_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"dsfs/e2e/internal/rig"
+	"dsfs/internal/ctl"
+)
+
+// Each program writes "a" to f and has a relative read f. It writes "b" and closes
+// f only once the file $GATE exists.
+var slowHolders = map[string]string{
+	"parent that sleeps": `python3 -c 'import os, subprocess, time
+out = open("f", "wb", 0); out.write(b"a"); child = subprocess.Popen(["cat", "f"])
+while not os.path.exists(os.environ["GATE"]): time.sleep(.2)
+out.write(b"b"); out.close(); child.wait()'`,
+	"parent that waits with a timeout": `python3 -c 'import os, select, subprocess
+out = open("f", "wb", 0); out.write(b"a"); child = subprocess.Popen(["cat", "f"], stderr=subprocess.PIPE)
+while not os.path.exists(os.environ["GATE"]): select.select([child.stderr], [], [], .5)
+out.write(b"b"); out.close(); child.wait()'`,
+	"parent with an alarm": `python3 -c 'import os, signal, subprocess
+out = open("f", "wb", 0); out.write(b"a")
+def ring(*_):
+    if os.path.exists(os.environ["GATE"]): out.write(b"b"); out.close()
+    else: signal.setitimer(signal.ITIMER_REAL, .5)
+signal.signal(signal.SIGALRM, ring); ring(); subprocess.run(["cat", "f"])'`,
+	"parent that waits for any child": `exec 7>f; printf a >&7; cat f 7>&- & until [ -e $GATE ]; do sleep .2; done 7>&- &
+		wait -n; printf b >&7; exec 7>&-; wait`,
+	"sibling that shares the descriptor": `exec 7>f; printf a >&7; { until [ -e $GATE ]; do sleep .2; done; printf b >&7; } &
+		python3 -c 'import subprocess; subprocess.run(["cat", "f"])'`,
+	"pipe with a second writer": `{ printf a; { until [ -e $GATE ]; do sleep .2; done; printf b; } &
+		until [ -s f ]; do sleep .02; done; cat f >&3; } | cat >f`,
+	"thread that reads a pipe from outside": `{ until [ -e $GATE ]; do sleep .2; done; printf b; } | python3 -c 'import shutil, sys, threading
+out = open("f", "wb", 0); out.write(b"a")
+threading.Thread(target=lambda: print(open("f").read())).start()
+with out: shutil.copyfileobj(sys.stdin.buffer, out)'`,
+	"thread that reads a named FIFO": `mkfifo $SCRATCH/fifo; { until [ -e $GATE ]; do sleep .2; done; printf b >$SCRATCH/fifo; } &
+python3 -c 'import os, threading
+out = open("f", "wb", 0); out.write(b"a"); fifo = os.open(os.environ["SCRATCH"] + "/fifo", os.O_RDWR)
+threading.Thread(target=lambda: print(open("f").read())).start()
+with out: out.write(os.read(fifo, 1))'`,
+	"file that another thread goes on changing": `python3 -c 'import os, threading, time
+out = open("f", "wb", 0)
+def work():
+    while not os.path.exists(os.environ["GATE"]): os.pwrite(out.fileno(), b"a", 0); time.sleep(.02)
+    out.write(b"ab"); out.close()
+threading.Thread(target=work).start(); print(open("f").read())'`,
+	"temporary file that has been renamed": `python3 -c 'import os, tempfile, threading, time
+fd, name = tempfile.mkstemp(dir="."); os.write(fd, b"a"); os.rename(name, "f")
+threading.Thread(target=lambda: print(open("f").read())).start()
+while not os.path.exists(os.environ["GATE"]): time.sleep(.2)
+os.write(fd, b"b"); os.close(fd)'`,
+	"goroutine on the opening thread": golang(`"fmt"; "os"; "runtime"; "time"`, `runtime.LockOSThread(); out, _ := os.Create("f"); fmt.Fprint(out, "a")
+		go func() { for _, err := os.Stat(os.Getenv("GATE")); err != nil; _, err = os.Stat(os.Getenv("GATE")) { time.Sleep(time.Second) }; fmt.Fprint(out, "b"); out.Close() }()
+		b, _ := os.ReadFile("f"); fmt.Println(string(b))`),
+	"java thread that sleeps": java(`var read = new FutureTask<>(() -> Files.readString(Path.of("f")));
+		try (var out = new PrintStream("f")) { out.print("a"); new Thread(read).start();
+		while (!new File(System.getenv("GATE")).exists()) Thread.sleep(500); out.print("b"); } System.out.print(read.get());`),
+	"node with a pool thread to spare": `node -e 'const fs = require("fs"), out = fs.createWriteStream("f")
+out.write("a", async () => {
+  const timer = setInterval(() => { if (fs.existsSync(process.env.GATE)) { clearInterval(timer); out.end("b") } }, 500)
+  console.log(...new Set(await Promise.all(Array.from("123", () => fs.promises.readFile("f", "utf8")))))
+})'`,
+	"node with a worker that holds": `node -e 'const fs = require("fs"), {Worker} = require("worker_threads")
+new Worker("const fs = require(\"fs\"), fd = fs.openSync(\"f\", \"w\"); fs.writeSync(fd, \"a\"); require(\"worker_threads\").parentPort.postMessage(0);" +
+  "const t = setInterval(() => { if (fs.existsSync(process.env.GATE)) { clearInterval(t); fs.writeSync(fd, \"b\"); fs.closeSync(fd) } }, 500)", {eval: true})
+  .on("message", () => console.log(fs.readFileSync("f", "utf8")))'`,
+}
+
+func awaitAnyWaiter(m *rig.Mount) {
+	m.Await("a waiter", func(rows []ctl.Lock) bool { return len(rows) > 0 && rows[len(rows)-1].State == ctl.StateWait })
+}
+
+func TestSlowHolderIsNeverPassed(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.AllowLog("long wait")
+		// They all wait at once, each in a directory of its own.
+		gate, programs := rig.TempDir(t)+"/gate", map[string]*rig.Process{}
+		for name, script := range slowHolders {
+			m.Run("mkdir", name).OK()
+			programs[name] = m.In(m.Path(name)).Env("GATE="+gate, "SCRATCH="+rig.TempDir(t)).StartSh("exec 3>&1\n" + script)
+		}
+		for name, p := range programs {
+			m.Await(name+" to wait", func(rows []ctl.Lock) bool {
+				for _, row := range rows {
+					if row.RName == name+"/f" && row.State == ctl.StateWait {
+						return true
+					}
+				}
+				return !p.Running()
+			})
+		}
+		time.Sleep(chance)
+		require.NoError(t, os.WriteFile(gate, nil, 0o644))
+		for name, p := range programs {
+			assert.Equal(t, "ab", strings.TrimSpace(p.Wait().OK()), name)
+		}
+	})
+}
+
+func TestStrangerWaitsForBothSidesOfASelfWait(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		parent := m.Start(python(`out = open("f", "wb", 0); out.write(b"a"); print("held"); input()
+child = subprocess.Popen(["sh", "-c", "exec >>f; echo inside >&2; echo; read l; printf b"], stdout=subprocess.PIPE)
+child.stdout.read(); out.close(); print("closed"); child.wait()`)...)
+		parent.AwaitOutput("held")
+		stranger := m.Queue("cat", "f")
+		parent.Proceed()
+		parent.AwaitOutput("inside")
+		parent.AwaitOutput("closed")
+		m.AwaitHolders("f", 1)
+		assert.Equal(t, stranger.PID, m.AwaitWaiters("f", 1)[0].PID)
+		parent.Proceed()
+		assert.Equal(t, "a\nb", stranger.Wait().OK())
+		assert.Equal(t, 1, selfWaits(t, m, "proven"))
+	})
+}
+
+func TestStrangerWaitsForATemporaryFile(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		holder := m.Start(python(`fd = os.open("f", os.O_CREAT|os.O_EXCL|os.O_WRONLY, 0o600); print("held"); input(); os.write(fd, b"whole")`)...)
+		holder.AwaitOutput("held")
+		stranger := m.Queue("cat", "f")
+		holder.Proceed()
+		assert.Equal(t, "whole", stranger.Wait().OK())
+	})
+}
+
+// No pin is certain here, since each program waits in a child.
+func TestCycleBetweenTwoProgramsIsADeadlock(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		var programs []*rig.Process
+		for _, names := range [][]string{{"a", "b"}, {"b", "a"}} {
+			p := m.StartSh(`exec 7>$1; echo held; read -r; cat $2 7>&-; :`, names...)
+			p.AwaitOutput("held")
+			programs = append(programs, p)
+		}
+		for _, p := range programs {
+			p.Proceed()
+		}
+		first, second := programs[0].Wait(), programs[1].Wait()
+		assert.Equal(t, 1, first.Status+second.Status, "one victim")
+		assert.Contains(t, first.Stderr+second.Stderr, "Resource deadlock avoided")
+		m.AwaitLog("deadlock broken")
+		assert.Zero(t, selfWaits(t, m, ""))
+	})
+}
+
+func TestNamedEnqueueIsNeverEntered(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`exec 7>.ctl/enq/system/Q/r; cat .ctl/enq/system/Q/r 7>&-; :`).Exits(1, "Resource deadlock avoided")
+	m.AwaitLog("deadlock broken")
+}
