@@ -29,10 +29,12 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 	flags, user := int(in.Flags), op.user()
 	claims := func(mode enq.Mode) []enq.Claim { return f.claim(nil, f.nodes.name(op.at), fileID{}, 0, mode) }
 	op.plan = func() (locks.Request, error) {
+		r := f.openRequest(flags, claims(enq.Exclusive))
 		if op.willRetry {
-			return f.openRequest(flags, f.claimOccupant(op.at, enq.Exclusive)), nil
+			r.Claims = f.claimOccupant(op.at, enq.Exclusive)
 		}
-		return f.openRequest(flags, claims(enq.Exclusive)), nil
+		r.Private = flags&unix.O_EXCL != 0 && in.Mode&0o7777 == 0o600
+		return r, nil
 	}
 	op.act = func() (outcome, error) {
 		if err := f.descriptors.admit(op.caller.UID); err != nil {

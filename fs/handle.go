@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -29,6 +30,28 @@ type handle struct {
 	temp    *temp
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
+	// closed is guarded by the node's mu.
+	closed bool
+}
+
+// takeHold makes a granted request the hold of this open.
+func (h *handle) takeHold(from *holdOwner, inode uint64) {
+	hold := from.get()
+	hold.Watch(h)
+	hold.Opened(inode, h.flags)
+	from.transferTo(&h.hold)
+}
+
+// Stat implements locks.Stater.
+func (h *handle) Stat() (size int64, changed time.Time, err error) {
+	h.node.mu.Lock()
+	defer h.node.mu.Unlock()
+	if h.closed {
+		return 0, changed, unix.EBADF
+	}
+	var st unix.Stat_t
+	err = unix.Fstat(h.node.guard, &st)
+	return st.Size, time.Unix(st.Ctim.Unix()), err
 }
 
 // A handleTable gives out the numbers by which the kernel names open files.

@@ -198,8 +198,7 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 		return result, err
 	}
 	if h.holdsAtOpen {
-		hold.Opened(f.nodes.inode(h.node.file), h.flags)
-		op.hold.transferTo(&h.hold)
+		h.takeHold(&op.hold, f.nodes.inode(h.node.file))
 	}
 	h.fh = f.handles.add(h)
 	out.Fh = h.fh

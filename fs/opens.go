@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
+	"dsfs/internal/locks"
 )
 
 // opens is what the open handles of one node share.
@@ -42,6 +43,18 @@ func (o *opens) isOpen() bool {
 	return len(o.handles) > 0
 }
 
+// openHolds returns the holds of the file's opens.
+func (o *opens) openHolds() (holds []*locks.Hold) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, h := range o.handles {
+		if hold := h.hold.get(); hold != nil {
+			holds = append(holds, hold)
+		}
+	}
+	return holds
+}
+
 // duplicate returns a new descriptor of the file, if it is open.
 func (o *opens) duplicate(st *unix.Stat_t) (int, bool) {
 	o.mu.Lock()
@@ -58,9 +71,8 @@ func (o *opens) inherit(link *holdOwner, inode uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, h := range o.handles {
-		if hold := link.get(); hold != nil && h.hold.get() == nil {
-			hold.Opened(inode, h.flags)
-			link.transferTo(&h.hold)
+		if link.get() != nil && h.hold.get() == nil {
+			h.takeHold(link, inode)
 		}
 	}
 }
@@ -125,7 +137,7 @@ func (f *fileSystem) detach(h *handle) (original int) {
 	o := &h.node.opens
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.handles = slices.DeleteFunc(o.handles, func(other *handle) bool { return other == h })
+	o.handles, h.closed = slices.DeleteFunc(o.handles, func(other *handle) bool { return other == h }), true
 	if h.fd != o.guard && h.fd >= 0 {
 		_ = unix.Close(h.fd)
 		f.descriptors.add(h.uid, -1)

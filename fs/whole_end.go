@@ -27,8 +27,12 @@ func (f *fileSystem) leaveWrite(h *handle) {
 	last := w.writers == 0 && !w.closing.Swap(true)
 	h.node.mu.Unlock()
 	if last {
+		hold := h.hold.get()
+		if hold != nil {
+			hold.Closing()
+		}
 		f.kernel.Yield()
-		f.endWrite(w, h.hold.get())
+		f.endWrite(w, hold)
 	}
 }
 
@@ -113,7 +117,9 @@ func (f *fileSystem) undo(w *wholeWrite, hold *locks.Hold, reason string) error 
 	f.kernel.ExpireAttributes(w.at.dir.id)
 	if effect != whole.Committed {
 		f.Writes.Report(name, w.by, reason)
-		_ = hold
+		if hold != nil {
+			hold.Announce(locks.EventUndone, reason, 0)
+		}
 		go f.announcer.announce(name, effect == whole.Removed)
 	}
 	return nil

@@ -49,7 +49,8 @@ func (f *fileSystem) unlisted(at place, tid int) bool {
 	if !w.hidden.Load() || proc.NameOf(tid) == ownProgram {
 		return false
 	}
-	return !slices.Contains(proc.Lineage(f.Locks.Describe(vfile.Caller{TID: tid}).Process().PID), w.opener.Process())
+	lister := f.Locks.Describe(vfile.Caller{TID: tid})
+	return !slices.ContainsFunc(w.node.openHolds(), func(hold *locks.Hold) bool { return f.Locks.Within(lister, hold) })
 }
 
 // statAfterWrite serves another program's stat of a file under a whole write. It
