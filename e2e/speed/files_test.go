@@ -17,16 +17,11 @@ import (
 // another has prepared that.
 func (c contest) scripts(b *testing.B, prepare, timed string, args ...string) {
 	b.Helper()
-	in := func(dir string) func() time.Duration {
+	in := func(dir string) rig.Work {
 		sh := c.In(dir).Within(5 * time.Minute)
-		return func() time.Duration {
-			sh.Sh(prepare, args...).OK()
-			start := time.Now()
-			sh.Sh(timed, args...).OK()
-			return time.Since(start)
-		}
+		return rig.Work{Prepare: func() { sh.Sh(prepare, args...).OK() }, Run: func() { sh.Sh(timed, args...).OK() }}
 	}
-	rig.CompareTimes(b, in(c.ours), in(c.theirs))
+	rig.ComparePrepared(b, in(c.ours), in(c.theirs))
 }
 
 // transfers runs a script in the two settings that have targets for them.
@@ -105,3 +100,13 @@ func BenchmarkGrep(b *testing.B) {
 }
 
 func BenchmarkRemove(b *testing.B) { tree(b, `tar xf "$1"`, `rm -r tree`) }
+
+// Each client unpacks, reads and removes a quarter of the files, in a directory of its own.
+func BenchmarkFourClients(b *testing.B) {
+	tree(b, `:`, `
+		for first in 0 25 50 75; do
+			(cd "$(mktemp -dp .)"; tar xf "$1" $(seq -f tree/%g $first $((first + 24))); grep -rL absent tree >/dev/null || test $? = 1; rm -r tree) &
+			clients+=($!)
+		done
+		for client in "${clients[@]}"; do wait "$client"; done`)
+}

@@ -29,7 +29,7 @@ func againstBacking(b *testing.B) contest {
 func againstBindfs(b *testing.B, passthrough string) contest {
 	b.Helper()
 	m, source, mountpoint := rig.New(b, "--passthrough", passthrough), rig.TempDir(b), rig.TempDir(b)
-	m.In("/").Start("bindfs", "-f", source, mountpoint)
+	rig.CountDaemon(b, m.In("/").Start("bindfs", "-f", source, mountpoint))
 	b.Cleanup(func() { _ = unix.Unmount(mountpoint, unix.MNT_DETACH) })
 	rig.Eventually(b, "bindfs", func() bool {
 		var st unix.Statfs_t

@@ -9,17 +9,68 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 // Compare runs subject and peer alternately, once each to warm up and then once
 // each for every iteration of the benchmark. It reports the ratio of their
-// median times as x-peer, and returns it.
+// median times as x-peer, and returns it. It also reports the processor time that
+// the daemons used for each.
 func Compare(b *testing.B, subject, peer func()) float64 {
 	b.Helper()
-	return CompareTimes(b, timed(subject), timed(peer))
+	return ComparePrepared(b, Work{Run: subject}, Work{Run: peer})
 }
 
-// CompareTimes is Compare for work that times itself, to leave out its setup.
+// Work is one side of a comparison. Prepare may be nil, and is not measured.
+type Work struct{ Prepare, Run func() }
+
+// ComparePrepared is Compare for work that needs setting up each time.
+func ComparePrepared(b *testing.B, subject, peer Work) float64 {
+	b.Helper()
+	var ours, theirs []time.Duration
+	ratio := CompareTimes(b, subject.timed(&ours), peer.timed(&theirs))
+	b.ReportMetric(median(ours[1:])/1e6, "daemon-cpu-ms")
+	b.ReportMetric(median(theirs[1:])/1e6, "peer-daemon-cpu-ms")
+	return ratio
+}
+
+// timed returns a function that does the work, and appends the daemons' processor time to cpu.
+func (w Work) timed(cpu *[]time.Duration) func() time.Duration {
+	return func() time.Duration {
+		if w.Prepare != nil {
+			w.Prepare()
+		}
+		used, start := daemonTime(), time.Now()
+		w.Run()
+		took := time.Since(start)
+		*cpu = append(*cpu, daemonTime()-used)
+		return took
+	}
+}
+
+// daemons has the filesystem daemons of the benchmark in progress.
+var daemons []*Process
+
+// CountDaemon adds a process to those whose processor time Compare reports. Each
+// mount's daemon is one already.
+func CountDaemon(b *testing.B, p *Process) {
+	b.Helper()
+	daemons = append(daemons, p)
+	b.Cleanup(func() { daemons = slices.DeleteFunc(daemons, func(other *Process) bool { return other == p }) })
+}
+
+func daemonTime() (total time.Duration) {
+	for _, p := range daemons {
+		const scheduled = 2 // as clock_getcpuclockid(3) makes a process's clock
+		var used unix.Timespec
+		if unix.ClockGettime(int32(^p.PID<<3|scheduled), &used) == nil {
+			total += time.Duration(used.Nano())
+		}
+	}
+	return total
+}
+
+// CompareTimes is Compare for work that times itself. It reports no processor time.
 func CompareTimes(b *testing.B, subject, peer func() time.Duration) float64 {
 	b.Helper()
 	subject()
@@ -40,14 +91,6 @@ func CompareTimes(b *testing.B, subject, peer func() time.Duration) float64 {
 	b.ReportMetric(median(theirs), "peer-ns/op")
 	b.ReportMetric(ratio, "x-peer")
 	return ratio
-}
-
-func timed(work func()) func() time.Duration {
-	return func() time.Duration {
-		start := time.Now()
-		work()
-		return time.Since(start)
-	}
 }
 
 func median(times []time.Duration) float64 {

@@ -175,6 +175,9 @@ func (m *Mount) Remount() {
 	m.mu.Lock()
 	m.daemon = daemon
 	m.mu.Unlock()
+	if b, ok := tb.(*testing.B); ok {
+		CountDaemon(b, daemon)
+	}
 	Eventually(tb, "the mount", func() bool {
 		if !daemon.Running() {
 			tb.Fatalf("mount: %v\nlog: %s", daemon.Wait(), m.Log())
