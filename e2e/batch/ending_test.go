@@ -52,11 +52,11 @@ func TestAJobsStartAndEndAreEvents(t *testing.T) {
 	m := rig.New(t)
 	events := m.StartSh(`exec <.ctl/events; echo ready; exec cat`)
 	events.AwaitOutput("ready")
-	m.Run(job("exit 4", "--name", "POST")...).Exits(4)
-	events.AwaitOutput("job-end")
+	m.Run(job("exit 4", "--name", "POST", "--old", "f")...).Exits(4)
+	events.AwaitOutput("release")
 	type event struct {
-		Event, Job, Outcome string
-		Exit                int
+		Event, Job, Command, Outcome string
+		Exit                         int
 	}
 	var got []event
 	for line := range strings.Lines(strings.TrimPrefix(events.Kill().Stdout, "ready\n")) {
@@ -64,7 +64,11 @@ func TestAJobsStartAndEndAreEvents(t *testing.T) {
 		require.NoError(t, json.Unmarshal([]byte(line), &e))
 		got = append(got, e)
 	}
-	assert.Equal(t, []event{{"job-start", "POST", "", 0}, {"job-end", "POST", "abnormal", 4}}, got)
+	const command = "sh -ec exit 4"
+	assert.Equal(t, []event{
+		{"grant", "POST", command, "", 0}, {"job-start", "POST", command, "", 0},
+		{"job-end", "POST", command, "abnormal", 4}, {"release", "POST", command, "", 0},
+	}, got)
 }
 
 func TestJobsThatShareAndThenWriteAreToldToUseOld(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"dsfs/internal/ctl"
 	"dsfs/internal/locks"
+	"dsfs/internal/lockview"
 	"dsfs/internal/vfile"
 )
 
@@ -17,6 +18,7 @@ type eventLine struct {
 	Event locks.Event `json:"event"`
 	Time  time.Time   `json:"time"`
 	Count int         `json:"count,omitempty"`
+	lockview.Detail
 	*ctl.Lock
 }
 
@@ -73,7 +75,7 @@ func (s *eventStream) take(p []byte) int {
 				_ = lines.Encode(eventLine{Event: "dropped", Time: n.Time, Count: n.Dropped})
 			}
 			for _, row := range view.Notice(n) {
-				_ = lines.Encode(eventLine{Event: n.Event, Time: n.Time, Lock: &row})
+				_ = lines.Encode(eventLine{Event: n.Event, Time: n.Time, Detail: n.Detail, Lock: &row})
 			}
 		}
 	}
