@@ -75,6 +75,8 @@ func TestFailedHostsDispositionsComeBeforeTheNextGrant(t *testing.T) {
 		require.NotZero(t, job.Wait().Status)
 		a.awaitStatus("lease", "held")
 		assert.Equal(t, "sound, then posted", a.Read("ledger"))
+		assert.Regexp(t, `^\{.*"system":"a".*"outcome":"abnormal".*"disposition":"restore".*\}\n$`,
+			b.Run("dsfs", "history", "--failed", "--json").OK(), "the history has the job once")
 	})
 }
 

@@ -1,6 +1,7 @@
 package sysplex_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 )
 
 func TestRulesAndHistoryReachEveryHost(t *testing.T) {
+	t.Parallel()
 	p := newPlex(t, etcdtest.Options{})
 	a, b := p.join("a", longLease), p.join("b", longLease)
 	a.Hold(rig.OLD, "app.log")
@@ -26,7 +28,32 @@ func TestRulesAndHistoryReachEveryHost(t *testing.T) {
 	assert.Regexp(t, `(?s) FIRST on a\n.* SECOND\n.* THIRD on a\n`, b.Run("dsfs", "history").OK())
 }
 
+func TestRulesAddedOnTwoHostsAtOnceAreAllKept(t *testing.T) {
+	t.Parallel()
+	p := newPlex(t, etcdtest.Options{})
+	a, b := p.join("a", longLease), p.join("b", longLease)
+	const add = `for n in {1..10}; do dsfs rule add exempt "$1$n"; done`
+	for _, adder := range []*rig.Process{a.StartSh(add, "a"), b.StartSh(add, "b")} {
+		adder.Wait().OK()
+	}
+	for _, h := range []*host{a, b} {
+		rig.Eventually(t, "twenty rules", func() bool { return strings.Count(h.Read(".ctl/rules"), "exempt") == 20 })
+	}
+}
+
+func TestJobIsRestartedOnAnotherHost(t *testing.T) {
+	t.Parallel()
+	p := newPlex(t, etcdtest.Options{})
+	a, b := p.join("a", longLease), p.join("b", longLease)
+	const night = `dsfs run --name NIGHT --restart -- sh -ec "
+		dsfs run --name FIRST -- echo first
+		dsfs run --name SECOND -- $1"`
+	assert.Equal(t, "first\n", a.Sh(night, "false").Exits(1).Stdout)
+	assert.Equal(t, "second\n", b.Sh(night, "echo second").Exits(0).Stdout)
+}
+
 func TestReportsAnswerWhileEtcdIsStuck(t *testing.T) {
+	t.Parallel()
 	p := newPlex(t, etcdtest.Options{})
 	for _, passthrough := range []string{"auto", "off"} {
 		h := p.joinWith(passthrough, longLease, rig.Options{Flags: []string{"--passthrough", passthrough}})

@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/json"
 	"path"
+	"strings"
 
 	"dsfs/internal/proc"
 )
@@ -33,13 +34,18 @@ func NoteMembers(a *Allocation, known []proc.ID) error {
 	return a.store.state.dir.Rename(name+".new", name)
 }
 
-// members returns how to find the processes of a journalled job on this host.
-func (a *Allocation) members() proc.Members {
-	members := proc.Members{Marks: []uint64{a.intent.Job.Mark}, UID: a.intent.Job.User.UID}
-	var list memberList
-	data, _ := a.store.state.dir.ReadFile(path.Join(a.dir, membersFile)) // a short job has none
-	if json.Unmarshal(data, &list) == nil && list.Realm != "" && list.Realm == proc.Realm() {
-		members.Known = list.Processes
+// killMembers kills the processes that NoteMembers listed, and their descendants.
+//
+// It spares those of another system, even one on this machine. Their mount is
+// fenced, and if its daemon is frozen they cannot die: closing a file waits for it.
+func (a *Allocation) killMembers() {
+	st := &a.store.state
+	if st.system != "" && a.system != "" && !strings.HasPrefix(a.dir, st.ownName+"/") {
+		return
 	}
-	return members
+	var list memberList
+	data, _ := st.dir.ReadFile(path.Join(a.dir, membersFile)) // a short job has none
+	if json.Unmarshal(data, &list) == nil && list.Realm != "" && list.Realm == proc.Realm() {
+		proc.Members{Marks: []uint64{a.intent.Job.Mark}, Known: list.Processes, UID: a.intent.Job.User.UID}.Kill()
+	}
 }

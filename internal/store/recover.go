@@ -17,9 +17,10 @@ import (
 // systems of a sysplex alone. Outside a sysplex it completes every job.
 //
 // Each job is first passed to stop, which must end any of its processes that
-// could still write, beyond those that NoteMembers listed. The caller grants none of their datasets until Recover
-// returns an error other than ErrUnfinished, or none. Several systems may
-// recover the same one at once. fence, which may be nil, is as in Job.
+// could still write, beyond those that NoteMembers listed. The caller grants none
+// of their datasets until Recover returns an error other than ErrUnfinished, or
+// none. Several systems may recover the same one at once. fence, which may be nil,
+// is as in Job.
 func (s *Store) Recover(system string, stop func(Job), fence func() error) error {
 	all, err := s.journalled()
 	if err != nil {
@@ -34,9 +35,7 @@ func (s *Store) Recover(system string, stop func(Job), fence func() error) error
 	all = slices.DeleteFunc(all, func(a *Allocation) bool { return !dead(a) && !begun(a) })
 	for _, a := range all {
 		if dead(a) {
-			if members := a.members(); len(members.Known) > 0 {
-				members.Kill()
-			}
+			a.killMembers()
 			stop(a.intent.Job)
 		}
 	}
