@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +21,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -83,7 +83,7 @@ func (o Options) Start(tb testing.TB) *Cluster {
 	}
 	c := &Cluster{tb: tb}
 	size := max(o.Size, 1)
-	addresses := freeAddresses(tb, 2*size)
+	addresses := reserveAddresses(tb, 2*size)
 	var peers []string
 	for i := range size {
 		peers = append(peers, fmt.Sprintf("m%d=http://%s", i, addresses[size+i]))
@@ -123,13 +123,22 @@ func (o Options) Start(tb testing.TB) *Cluster {
 	return c
 }
 
-func freeAddresses(tb testing.TB, n int) (addresses []string) {
+// reserveAddresses keeps ports for the length of a test. A socket that is bound but
+// does not listen lets a member listen there, and keeps the kernel from giving the
+// port to another test while the member is starting or dead.
+func reserveAddresses(tb testing.TB, n int) (addresses []string) {
 	tb.Helper()
 	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 		require.NoError(tb, err)
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
+		tb.Cleanup(func() { _ = unix.Close(fd) })
+		require.NoError(tb, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+		require.NoError(tb, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+		name, err := unix.Getsockname(fd)
+		require.NoError(tb, err)
+		bound, ok := name.(*unix.SockaddrInet4)
+		require.True(tb, ok)
+		addresses = append(addresses, fmt.Sprint("127.0.0.1:", bound.Port))
 	}
 	return addresses
 }
