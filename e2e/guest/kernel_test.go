@@ -18,7 +18,7 @@ import (
 // Before Linux 6.6 a sysplex uses the kernel's cache, which must not answer for a lost hold.
 func TestReadsAreFencedAfterALostLease(t *testing.T) {
 	startServers(t)
-	m := rig.New(t, "--etcd", "127.0.0.1:2379", "--sysplex", "fenced", "--lease", "6")
+	m := rig.New(t, "--etcd", etcdAddress, "--sysplex", "fenced", "--lease", "6")
 	m.AllowLog("lease lost", "cannot rejoin")
 	m.Write("f", "one\ntwo\n")
 	reader := m.StartSh(`exec 9<f; head -c 4 <&9; read -r; head -c 4 <&9`)

@@ -143,3 +143,29 @@ func TestNFSTwoHostsThroughAnOutage(t *testing.T) {
 		assert.Equal(t, "20\n20\n", a.Read("n")+b.Read("n"))
 	})
 }
+
+// The survivor has looked at everything before, so its NFS caches are stale.
+func TestNFSSurvivorUndoesADeadHostsWork(t *testing.T) {
+	eachVersion(t, func(t *testing.T, s share) {
+		a, b := s.join("1"), s.join("2")
+		b.AllowLog("completing the dispositions")
+		b.Sh(`echo old >ledger; echo old >rewritten.csv; echo old >appended.csv; ! cat created.csv; dsfs history
+			dsfs rule add whole '*.csv'`).OK()
+		rig.Eventually(t, "the rule on host 1", func() bool { return a.Read(".ctl/rules") == b.Read(".ctl/rules") })
+		job := a.Start("dsfs", "run", "--name", "POST", "--dd", "L:old,keep,restore=ledger", "--", "sh", "-c", "echo damaged >ledger; echo held; exec cat")
+		writer := a.StartSh(`exec 7>rewritten.csv 8>>appended.csv 9>created.csv; for fd in 7 8 9; do echo half >&$fd; done; echo held; read -r`)
+		job.AwaitOutput("held")
+		writer.AwaitOutput("held")
+		reader := b.Within(slowly).Start("cat", "ledger", "rewritten.csv", "appended.csv")
+		b.AwaitWaiting(reader)
+
+		a.KillDaemon()
+		endLease(t, s, "1")
+		assert.Equal(t, "old\nold\nold\n", reader.Wait().OK())
+		b.Run("cat", "created.csv").Exits(1, "No such file")
+		a.Remount()
+		a.Sh(`echo new >rewritten.csv`).OK()
+		assert.Equal(t, "new\n", b.Read("rewritten.csv"))
+		assert.Regexp(t, `(?s)(undone.*){3}POST`, a.Run("dsfs", "history", "--failed", "--json").OK())
+	})
+}

@@ -3,6 +3,7 @@
 package guest_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
@@ -17,6 +19,9 @@ import (
 
 // slowly is the patience for what waits on a server that is starting.
 const slowly = 3 * time.Minute
+
+// etcdAddress is where the guest's own etcd listens.
+const etcdAddress = "127.0.0.1:2379"
 
 var serversStarted sync.Once
 
@@ -90,8 +95,23 @@ func (s share) serve(flags ...string) *rig.Mount {
 // join mounts dsfs on a host of the share's sysplex.
 func (s share) join(host string) *rig.Mount {
 	s.t.Helper()
-	flags := []string{"--etcd", "127.0.0.1:2379", "--sysplex", filepath.Base(s.dir), "--system", "host" + host, "--lease", "60"}
+	flags := []string{"--etcd", etcdAddress, "--sysplex", filepath.Base(s.dir), "--system", "host" + host, "--lease", "60"}
 	m := rig.Options{Backing: s.mountOn(host), Flags: flags, Deadline: 3 * slowly}.Mount(s.t)
 	m.AllowLog("long wait")
 	return m
+}
+
+// endLease spares a test the wait for the lease of a host that is dead.
+func endLease(t *testing.T, s share, host string) {
+	t.Helper()
+	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{etcdAddress}})
+	require.NoError(t, err)
+	defer etcd.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), slowly)
+	defer cancel()
+	member, err := etcd.Get(ctx, "/dsfs/"+filepath.Base(s.dir)+"/table/members/host"+host)
+	require.NoError(t, err)
+	require.Len(t, member.Kvs, 1)
+	_, err = etcd.Revoke(ctx, clientv3.LeaseID(member.Kvs[0].Lease))
+	require.NoError(t, err)
 }
