@@ -75,7 +75,8 @@ func (a *announcer) run(news <-chan announcement, started chan<- bool) {
 
 // dropFiles gives this thread a table of descriptors of its own, with only the Go
 // runtime's in it. If it had /dev/fuse open and the daemon were killed during one
-// of its calls, it would wait for an answer for ever, and keep the mount hanging.
+// of its calls, it would wait for an answer for ever, and keep the mount hanging. Its
+// copy of standard error would keep 'dsfs mount 2>&1 | cat' from ending.
 func dropFiles() error {
 	time.Sleep(time.Nanosecond) // the runtime opens its descriptors for the first timer
 	if err := unix.Unshare(unix.CLONE_FILES); err != nil {
@@ -99,7 +100,7 @@ func dropFiles() error {
 	}
 	for _, name := range names {
 		target, _ := os.Readlink(path.Join(dir, name))
-		if fd, _ := strconv.Atoi(name); fd > unix.Stderr && !strings.HasPrefix(target, "anon_inode:") {
+		if fd, _ := strconv.Atoi(name); !strings.HasPrefix(target, "anon_inode:") {
 			_ = unix.Close(fd)
 		}
 	}
