@@ -48,10 +48,7 @@ func (f *fileSystem) stat(n *node) (st unix.Stat_t, err error) {
 	if n == f.nodes.root {
 		return f.root.stat()
 	}
-	err = f.withNode(n.id, func(_ *node, _ int, now *unix.Stat_t) error {
-		st = *now
-		return nil
-	})
+	err = f.withNode(n.id, func(_ *node, fd int) error { return unix.Fstat(fd, &st) })
 	return st, err
 }
 
@@ -60,7 +57,7 @@ func (f *fileSystem) Statx(interrupted <-chan struct{}, in *fuse.StatxIn, out *f
 	var attr fuse.AttrOut
 	status := f.getAttr(f.call(interrupted, &in.InHeader), in.NodeId, &attr)
 	toStatx(&attr, out)
-	_ = f.withNode(in.NodeId, func(_ *node, fd int, _ *unix.Stat_t) error { // the rest stands without it
+	_ = f.withNode(in.NodeId, func(_ *node, fd int) error { // the rest stands without it
 		var st unix.Statx_t
 		err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &st)
 		out.Btime.FromStatxTimestamp(&st.Btime)
@@ -88,17 +85,18 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 			return f.status(err)
 		}
 	}
-	err := f.withNode(in.NodeId, func(n *node, fd int, st *unix.Stat_t) error {
-		if isEmpty(in) && !mayDropPrivileges(callerOf(&in.InHeader).UID, n, st) {
+	err := f.withNode(in.NodeId, func(n *node, fd int) error {
+		if isEmpty(in) && !mayDropPrivileges(in.InHeader.Uid, n, fd) {
 			return unix.EPERM
 		}
 		if err := setAttr(fd, in); err != nil {
 			return err
 		}
-		if err := unix.Fstat(fd, st); err != nil {
+		var st unix.Stat_t
+		if err := unix.Fstat(fd, &st); err != nil {
 			return err
 		}
-		out.Attr = f.nodes.describe(n, st)
+		out.Attr = f.nodes.describe(n, &st)
 		out.SetTimeout(f.nodeAttrLife(n))
 		return nil
 	})
@@ -121,8 +119,12 @@ func isEmpty(in *fuse.SetAttrIn) bool {
 
 // mayDropPrivileges is false if a user is neither the owner of a set-id file nor
 // could be writing it.
-func mayDropPrivileges(uid uint32, n *node, st *unix.Stat_t) bool {
+func mayDropPrivileges(uid uint32, n *node, fd int) bool {
 	const setGID = unix.S_ISGID | unix.S_IXGRP
+	var st unix.Stat_t
+	if unix.Fstat(fd, &st) != nil {
+		return false
+	}
 	if uid == 0 || uid == st.Uid || n.kind == unix.S_IFDIR || st.Mode&unix.S_ISUID == 0 && st.Mode&setGID != setGID {
 		return true
 	}
@@ -145,7 +147,11 @@ func setAttr(fd int, in *fuse.SetAttrIn) error {
 		dropPrivileges(fd)
 	}
 	if mode, ok := in.GetMode(); ok {
-		if err := unix.Chmod(dataset.FDPath(fd), mode); err != nil {
+		err := unix.Fchmod(fd, mode)
+		if err == unix.EBADF { // it is O_PATH
+			err = unix.Chmod(dataset.FDPath(fd), mode)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -161,10 +167,10 @@ func setAttr(fd int, in *fuse.SetAttrIn) error {
 		}
 		return unix.Timespec{Sec: int64(sec), Nsec: int64(nsec)}
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, dataset.FDPath(fd), []unix.Timespec{
+	return unix.UtimesNanoAt(fd, "", []unix.Timespec{
 		timespec(fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
 		timespec(fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
-	}, 0)
+	}, unix.AT_EMPTY_PATH)
 }
 
 // dropPrivileges clears the set-id bits, as the backing filesystem would have

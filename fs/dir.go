@@ -2,6 +2,7 @@ package fs
 
 import (
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -25,7 +26,7 @@ func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 	if err := f.descriptors.admit(in.Uid); err != nil {
 		return f.status(err)
 	}
-	return f.status(f.withNode(in.NodeId, func(n *node, dir int, _ *unix.Stat_t) error {
+	return f.status(f.withNode(in.NodeId, func(n *node, dir int) error {
 		// By way of ".", it would need leave to search as well as to read.
 		fd, err := unix.Open(dataset.FDPath(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err == nil {
@@ -51,11 +52,15 @@ func (f *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 	return f.status(f.list(f.listings.get(in.Fh), in, out.AddDirEntry))
 }
 
+// ReadDirPlus sends attributes with the names only while programs go on to use the
+// files, as rm -r and grep -r do. That saves a round trip for each. A program such
+// as find wants only names, and would wait for every inode to be read.
 func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	l := f.listings.get(in.Fh)
+	l, last := f.listings.get(in.Fh), f.fileLookedUp.Load()
+	wanted := last != nil && time.Since(*last) < cacheLife
 	return f.status(f.list(l, in, func(e fuse.DirEntry) bool {
 		entry := out.AddDirLookupEntry(e)
-		if entry == nil || e.Name == "." || e.Name == ".." {
+		if entry == nil || !wanted || e.Name == "." || e.Name == ".." {
 			return entry != nil
 		}
 		// An entry can be left without attributes. The kernel then asks for itself.

@@ -21,8 +21,9 @@
 //
 // Enqueues are on names, but the kernel speaks of nodes. A node knows the places
 // where it has been seen. Each use resolves one from the backing directory's
-// descriptor and checks that it leads to the same inode, so a node costs no
-// descriptor and no change underneath can lead to another file.
+// descriptor and checks that it leads to the same inode, so no change underneath
+// can lead to another file. Only open files and a few directories in recent use
+// have a descriptor.
 //
 // # Locks
 //

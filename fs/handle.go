@@ -50,7 +50,7 @@ func (h *handle) Stat() (size int64, changed time.Time, err error) {
 		return 0, changed, unix.EBADF
 	}
 	var st unix.Stat_t
-	err = unix.Fstat(h.node.guard, &st)
+	err = unix.Fstat(h.node.guard.fd, &st)
 	return st.Size, time.Unix(st.Ctim.Unix()), err
 }
 

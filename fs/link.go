@@ -68,11 +68,10 @@ func (f *fileSystem) link(n *node, dir int, base string) error {
 			return t.file.Link(dir, base)
 		}
 	}
-	var st unix.Stat_t
-	fd, err := f.reach(n, &st)
+	file, err := f.reach(n)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	return unix.Linkat(unix.AT_FDCWD, dataset.FDPath(fd), dir, base, unix.AT_SYMLINK_FOLLOW)
+	defer file.close()
+	return unix.Linkat(unix.AT_FDCWD, dataset.FDPath(file.fd), dir, base, unix.AT_SYMLINK_FOLLOW)
 }

@@ -38,93 +38,6 @@ func (f *fileSystem) reserved(at place) bool {
 	return at.dir == f.nodes.root && (at.base == dataset.StateDir || at.base == ctl.Dir)
 }
 
-// openAs opens a name and checks that it is the node's file, or fails with
-// ENOENT. The caller has the name locked.
-func (f *fileSystem) openAs(n *node, name string, flags int, st *unix.Stat_t) (int, error) {
-	fd, err := f.Store.OpenAt(name, flags, 0)
-	switch err {
-	case nil:
-	case unix.ELOOP, unix.ENOTDIR, unix.EISDIR, unix.ENXIO, unix.EXDEV:
-		return -1, unix.ENOENT
-	default:
-		return -1, err
-	}
-	if err = unix.Fstat(fd, st); err == nil && !n.is(st) {
-		err = unix.ENOENT
-	}
-	if err != nil {
-		_ = unix.Close(fd)
-		return -1, err
-	}
-	return fd, nil
-}
-
-// reach returns a descriptor of a node, which may be O_PATH, for the caller to
-// close. The caller has the node's names locked, or a name beneath it.
-func (f *fileSystem) reach(n *node, st *unix.Stat_t) (int, error) {
-	if fd, ok := n.duplicate(st); ok {
-		return fd, nil
-	}
-	for _, name := range f.nodes.names(n) {
-		if fd, err := f.openAs(n, name, unix.O_PATH, st); err != unix.ENOENT {
-			return fd, err
-		}
-	}
-	return -1, unix.ENOENT
-}
-
-// withNode calls use with a descriptor of a node, which may be O_PATH.
-func (f *fileSystem) withNode(id uint64, use func(n *node, fd int, st *unix.Stat_t) error) error {
-	n, err := f.nodes.get(id)
-	if err != nil {
-		return err
-	}
-	var st unix.Stat_t
-	lock := f.lockNode(namelock.Use, n)
-	fd, err := f.reach(n, &st)
-	lock.Unlock()
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return use(n, fd, &st)
-}
-
-// lockNode locks all the known names of a node.
-func (f *fileSystem) lockNode(access namelock.Access, n *node) *namelock.Lock {
-	return f.names.Lock(access, func() []string { return f.nodes.names(n) })
-}
-
-// lockPlaces locks one or two places. It passes over one that is zero.
-func (f *fileSystem) lockPlaces(access namelock.Access, at, also place) *namelock.Lock {
-	return f.names.Lock(access, func() (names []string) {
-		for _, p := range [...]place{at, also} {
-			if p.dir != nil {
-				names = append(names, f.nodes.name(p))
-			}
-		}
-		return names
-	})
-}
-
-// inDirectory calls use with a descriptor of a place's directory. The caller has
-// the place locked.
-func (f *fileSystem) inDirectory(at place, use func(dir int) error) error {
-	var st unix.Stat_t
-	dir, err := f.reach(at.dir, &st)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	return use(dir)
-}
-
-// usingPlace is inDirectory for a caller that has no name locked.
-func (f *fileSystem) usingPlace(at place, use func(dir int) error) error {
-	defer f.lockPlaces(namelock.Use, at, place{}).Unlock()
-	return f.inDirectory(at, use)
-}
-
 func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
 	at, err := f.place(in.NodeId, base)
 	if err != nil {
@@ -140,6 +53,8 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 	})
 	if err == unix.ENOENT {
 		f.retries.Missed(int(in.Pid))
+	} else if err == nil && out.IsRegular() {
+		f.fileLookedUp.Store(new(time.Now()))
 	}
 	return f.status(err)
 }
@@ -180,7 +95,7 @@ func (f *fileSystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }
 
 func (f *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fuse.Status) {
 	target := make([]byte, unix.PathMax)
-	err := f.withNode(in.NodeId, func(_ *node, fd int, _ *unix.Stat_t) error {
+	err := f.withNode(in.NodeId, func(_ *node, fd int) error {
 		n, err := unix.Readlinkat(fd, "", target)
 		target = target[:max(n, 0)]
 		return err
@@ -195,7 +110,7 @@ func (f *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fus
 }
 
 func (f *fileSystem) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
-	statfs := func(_ *node, fd int, _ *unix.Stat_t) error {
+	statfs := func(_ *node, fd int) error {
 		var st syscall.Statfs_t
 		err := syscall.Fstatfs(fd, &st)
 		out.FromStatfsT(&st)

@@ -59,7 +59,7 @@ func (f *fileSystem) awaitUnmap(h *handle) bool {
 func (o *opens) writable() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(o.handles) > 0 && openForWriting(o.guard)
+	return len(o.handles) > 0 && openForWriting(o.guard.fd)
 }
 
 // openForWriting reports whether anyone has the file that fd reads open for

@@ -94,14 +94,17 @@ func (f *fileSystem) openNode(op *operation, flags int, st *unix.Stat_t) (int, o
 
 // openUnnamed opens a file that is reached through /proc/self/fd.
 func (f *fileSystem) openUnnamed(op *operation, flags int, st *unix.Stat_t) (int, outcome, error) {
-	open, ok := op.node.duplicate(st)
-	if !ok && op.caller.TID == 0 {
+	guard := op.node.shareGuard()
+	if guard == nil && op.caller.TID == 0 {
 		return -1, nameChanged, nil
-	} else if !ok {
+	} else if guard == nil {
 		return -1, done, unix.ENOENT
 	}
-	defer unix.Close(open)
-	fd, err := unix.Open(dataset.FDPath(open), backingFlags(flags)|unix.O_CLOEXEC, 0)
+	defer guard.close()
+	if err := unix.Fstat(guard.fd, st); err != nil {
+		return -1, done, err
+	}
+	fd, err := unix.Open(dataset.FDPath(guard.fd), backingFlags(flags)|unix.O_CLOEXEC, 0)
 	return fd, done, err
 }
 

@@ -20,7 +20,7 @@ type opens struct {
 	// guard is a descriptor that lasts from the first open to the last close.
 	// It bears a flock, and is what the kernel passes reads and writes through
 	// to. So the lock lasts as long as they can, even if the daemon dies.
-	guard int
+	guard *sharedFD
 	// guardUID is the user towards whose share of descriptors guard counts.
 	guardUID uint32
 	// original is an O_PATH descriptor of the node's first file, if it has a replacement.
@@ -55,15 +55,14 @@ func (o *opens) openHolds() (holds []*locks.Hold) {
 	return holds
 }
 
-// duplicate returns a new descriptor of the file, if it is open.
-func (o *opens) duplicate(st *unix.Stat_t) (int, bool) {
+// shareGuard returns the guard for the caller to close, or nil if the file is not open.
+func (o *opens) shareGuard() *sharedFD {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.handles) == 0 || unix.Fstat(o.guard, st) != nil {
-		return -1, false
+	if len(o.handles) == 0 {
+		return nil
 	}
-	fd, err := unix.FcntlInt(uintptr(o.guard), unix.F_DUPFD_CLOEXEC, 0)
-	return fd, err == nil
+	return o.guard.share()
 }
 
 // inherit gives the hold of a link to the open of the unnamed file that it named.
@@ -83,7 +82,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	o, passthrough := &h.node.opens, f.mayPassThrough(h.fd, st) && h.write == nil
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if w := h.node.write.Load(); w != nil && w.hasEnded() && len(o.handles) > 0 {
+	if w := h.node.currentWrite(); w != nil && w.hasEnded() && len(o.handles) > 0 {
 		h.node.write.Store(nil)
 	} else if w != nil && w.hasEnded() {
 		return nameChanged, nil // the node has been retired since it was checked
@@ -93,7 +92,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	}
 	first := len(o.handles) == 0
 	if first {
-		o.guard, o.guardUID = h.fd, h.uid
+		o.guard, o.guardUID = newSharedFD(h.fd), h.uid
 	}
 	if first && passthrough && writes(h.flags) {
 		// A guard open for writing would pass for a writable mapping.
@@ -101,19 +100,19 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 		if err != nil {
 			return done, err
 		}
-		o.guard = guard
+		o.guard.fd = guard
 	}
 	if h.holdsAtOpen && f.mayHaveSurvivors() && !o.raiseLock(writes(h.flags)) {
-		if first && o.guard != h.fd {
-			_ = unix.Close(o.guard)
+		if first && o.guard.fd != h.fd {
+			o.guard.close()
 		}
 		return planChanged, nil
 	}
-	if f.descriptors.add(h.uid, 1); first && o.guard != h.fd {
+	if f.descriptors.add(h.uid, 1); first && o.guard.fd != h.fd {
 		f.descriptors.add(h.uid, 1)
 	}
 	if first && passthrough {
-		o.backing, _ = f.kernel.OpenBacking(o.guard) // or else it is served the slower way
+		o.backing, _ = f.kernel.OpenBacking(o.guard.fd) // or else it is served the slower way
 	}
 	o.handles = append(o.handles, h)
 	f.joinWrite(h)
@@ -138,7 +137,7 @@ func (f *fileSystem) detach(h *handle) (original int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.handles, h.closed = slices.DeleteFunc(o.handles, func(other *handle) bool { return other == h }), true
-	if h.fd != o.guard && h.fd >= 0 {
+	if h.fd != o.guard.fd && h.fd >= 0 {
 		_ = unix.Close(h.fd)
 		f.descriptors.add(h.uid, -1)
 	}
@@ -155,10 +154,10 @@ func (f *fileSystem) detach(h *handle) (original int) {
 	if o.backing != 0 {
 		f.kernel.CloseBacking(o.backing)
 	}
-	if o.lock != 0 && (o.backing != 0 || h.temp != nil) {
-		o.setLock(unix.LOCK_UN) // the kernel may not have let go of it yet
+	if o.lock != 0 && (o.backing != 0 || h.temp != nil || o.guard.users.Load() > 1) {
+		o.setLock(unix.LOCK_UN) // this may not be its last close
 	}
-	_ = unix.Close(o.guard)
+	o.guard.close()
 	f.descriptors.add(o.guardUID, -1)
 	if original = o.original; original != 0 {
 		f.nodes.retire(h.node)

@@ -75,9 +75,13 @@ func (f *fileSystem) callersACL(user dataset.User, id uint64) (acl []byte, err e
 	if id == f.nodes.root.id {
 		return f.root.aclFor(user)
 	}
-	err = f.withNode(id, func(_ *node, fd int, st *unix.Stat_t) error {
+	err = f.withNode(id, func(_ *node, fd int) error {
+		var st unix.Stat_t
+		if err := unix.Fstat(fd, &st); err != nil {
+			return err
+		}
 		rights, err := rightsOf(user, fd)
-		acl = aclGiving(user, rights, st)
+		acl = aclGiving(user, rights, &st)
 		return err
 	})
 	return acl, err

@@ -27,6 +27,8 @@ type rootPermissions struct {
 type rootCache struct {
 	// fd is an O_PATH descriptor of the backing directory.
 	fd int
+	// remote is set if a server answers for it. A local fstat never waits for the disk.
+	remote bool
 	// overdue counts the questions that the backing filesystem has left unanswered.
 	overdue atomic.Int32
 
@@ -36,7 +38,11 @@ type rootCache struct {
 	rights map[uint32]uint32
 }
 
-func (r *rootCache) stat() (unix.Stat_t, error) {
+func (r *rootCache) stat() (st unix.Stat_t, err error) {
+	if !r.remote {
+		err = unix.Fstat(r.fd, &st)
+		return st, err
+	}
 	p, err := r.refresh(r.readStat)
 	return p.st, err
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"sync/atomic"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -62,6 +64,7 @@ type fileSystem struct {
 
 	names       namelock.Table
 	root        rootCache
+	directories keptDirectories
 	nodes       *nodeTable
 	handles     handleTable[*handle]
 	listings    handleTable[*listing]
@@ -73,6 +76,8 @@ type fileSystem struct {
 	mappings    mappings
 	writes      wholeWrites
 	announcer   announcer
+	// fileLookedUp is when a LOOKUP last found a regular file.
+	fileLookedUp atomic.Pointer[time.Time]
 }
 
 // New returns a server for a connection to the mount with the given device number.
@@ -92,7 +97,7 @@ func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
 		return nil, fmt.Errorf("backing directory: %w", err)
 	}
 	f.stateDir, f.remote = idOf(&state), opts.Shared || remoteTypes[uint32(backing.Type)]
-	f.network = isNetwork(&backing)
+	f.network, f.root.remote = isNetwork(&backing), remoteTypes[uint32(backing.Type)]
 	f.judgesCallers = f.network && unix.Geteuid() == 0
 	if opts.Shared {
 		f.hosts = sysplex{kernel: kernel, remote: remoteTypes[uint32(backing.Type)]}
@@ -121,7 +126,7 @@ func (s *Server) Serve(control vfile.Tree, ready func()) error {
 		MaxBackground: 1<<16 - 1,
 		EnableAcl:     true,
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DONT_MASK |
-			fuse.CAP_READDIRPLUS_AUTO | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		DisableReadDirPlus: !f.hosts.alone(),
 		Logger:             slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
 		PanicHandler: func(cause any) fuse.Status {

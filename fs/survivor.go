@@ -27,12 +27,12 @@ func (f *fileSystem) mayHaveSurvivors() bool { return f.hosts.alone() && !f.netw
 // setLock reports false only if a survivor may be in the way. The caller has the
 // node's mu.
 func (o *opens) setLock(how int) bool {
-	if unix.Flock(o.guard, how|unix.LOCK_NB) != unix.EWOULDBLOCK {
+	if unix.Flock(o.guard.fd, how|unix.LOCK_NB) != unix.EWOULDBLOCK {
 		o.lock = how
 		return true
 	}
 	if o.lock == unix.LOCK_SH { // a failed conversion drops the old lock
-		_ = unix.Flock(o.guard, unix.LOCK_SH|unix.LOCK_NB)
+		_ = unix.Flock(o.guard.fd, unix.LOCK_SH|unix.LOCK_NB)
 	}
 	return o.ruledOut(how)
 }

@@ -62,7 +62,7 @@ func (f *fileSystem) Tmpfile(interrupted <-chan struct{}, in *fuse.CreateIn, out
 	if err := f.descriptors.admit(in.Uid); err != nil {
 		return f.status(err)
 	}
-	return f.status(f.withNode(in.NodeId, func(_ *node, dir int, _ *unix.Stat_t) error {
+	return f.status(f.withNode(in.NodeId, func(_ *node, dir int) error {
 		file, err := f.Store.CreateTemp(op.user(), dir, umask.Apply(dir, in.Mode&0o7777, in.Umask))
 		if err != nil {
 			return err

@@ -41,7 +41,7 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 			_ = unix.Close(fd)
 			return result, err
 		}
-		if w := op.node.write.Load(); w != nil && !w.hasEnded() {
+		if w := op.node.currentWrite(); w != nil && !w.hasEnded() {
 			if op.awaited, h.write = w, w; w.closing.Load() {
 				_ = unix.Close(fd)
 				return writeIsEnding, nil

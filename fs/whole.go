@@ -28,6 +28,9 @@ const (
 	// writebackStep is how much a whole write stores before the disk is asked to
 	// start on it, so that little is left to flush at the end.
 	writebackStep = 8 << 20
+	// writeDescriptors is how many a whole write keeps besides its opens: the
+	// directory, the file and the old file.
+	writeDescriptors = 3
 )
 
 // A wholeWrite is the write to a file under a whole or upload rule, from its
@@ -62,6 +65,17 @@ type wholeWrite struct {
 	over bool
 }
 
+// currentWrite returns the write that a file is under, or that retired its node, or
+// nil. A write whose hold is lost is no longer the file's: another host undoes it.
+func (n *node) currentWrite() *wholeWrite {
+	w := n.write.Load()
+	if w != nil && w.fence() != nil && n.replacement.Load() == nil {
+		n.write.CompareAndSwap(w, nil)
+		return n.write.Load()
+	}
+	return w
+}
+
 // wholeWrites has the whole writes in progress.
 type wholeWrites struct {
 	// count spares a mount that has none the mutex.
@@ -91,14 +105,14 @@ func (t *wholeWrites) remove(w *wholeWrite) {
 	t.count.Add(-1)
 }
 
-// latestAt returns the last write to begin at a place, or nil.
+// latestAt returns the last write to begin at a place, unless its hold is lost, or nil.
 func (t *wholeWrites) latestAt(at place) *wholeWrite {
 	if t.count.Load() == 0 {
 		return nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if writes := t.byPlace[at]; len(writes) > 0 {
+	if writes := t.byPlace[at]; len(writes) > 0 && writes[len(writes)-1].fence() == nil {
 		return writes[len(writes)-1]
 	}
 	return nil
@@ -139,6 +153,7 @@ func (f *fileSystem) joinWrite(h *handle) {
 		h.write.node = h.node
 		h.node.write.Store(h.write)
 		f.writes.add(h.write)
+		f.descriptors.add(h.write.by.UID, writeDescriptors)
 		f.kernel.ExpireAttributes(h.node.id)
 	}
 	if h.write != nil {
@@ -247,7 +262,7 @@ func (f *fileSystem) emptyByReplacing(h *handle) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	n.mu.Lock()
-	alone := len(n.handles) == 1 && n.guard == h.fd && n.backing == 0 && n.replacement.Load() == nil
+	alone := len(n.handles) == 1 && n.guard.fd == h.fd && n.backing == 0 && n.replacement.Load() == nil
 	n.mu.Unlock()
 	if !alone || w.journal != nil {
 		return nil
@@ -264,11 +279,13 @@ func (f *fileSystem) emptyByReplacing(h *handle) error {
 	var st unix.Stat_t
 	if fresh >= 0 {
 		defer unix.Close(fresh)
-		if err = cmp.Or(unix.Fstat(fresh, &st), unix.Dup3(fresh, h.fd, unix.O_CLOEXEC)); err != nil {
-			w.verdict.Erred(unix.EIO)
-		}
+		err = cmp.Or(unix.Fstat(fresh, &st), unix.Dup3(fresh, h.fd, unix.O_CLOEXEC))
 	}
-	if w.verdict.Erred(err); fresh < 0 || err != nil {
+	if err != nil { // the old file may have been moved aside already
+		w.verdict.Erred(err)
+		w.verdict.Erred(unix.EIO)
+	}
+	if fresh < 0 || err != nil {
 		_ = unix.Close(original)
 		return err
 	}

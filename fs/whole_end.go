@@ -40,6 +40,7 @@ func (f *fileSystem) leaveWrite(h *handle) {
 func (f *fileSystem) endWrite(w *wholeWrite, hold *locks.Hold) {
 	defer close(w.ended)
 	defer f.writes.remove(w)
+	defer f.descriptors.add(w.by.UID, -writeDescriptors)
 	w.mu.Lock()
 	w.over = true
 	if w.verdict.Failure() == "" {
@@ -49,26 +50,25 @@ func (f *fileSystem) endWrite(w *wholeWrite, hold *locks.Hold) {
 	w.mu.Unlock()
 	if !failed {
 		if w.node.replacement.Load() == nil {
-			w.node.write.Store(nil)
+			w.node.write.CompareAndSwap(w, nil)
 		}
 		return
 	}
 	// The hold stays until the old content is back. If it is lost, or the daemon
 	// stops, the next to recover this system's journal does the rest.
-	for logged := false; ; logged = true {
+	for logged := false; w.fence() == nil; logged = true {
 		err := f.undo(w, hold, reason)
 		if err == nil {
 			return
 		} else if !logged {
 			f.Log.Error("a write could not be undone; its file stays held while that is tried again", "name", f.nodes.name(w.at), "error", err)
 		}
-		if w.fence() != nil || f.writes.stopping.Load() {
-			w.abandon()
-			f.nodes.retire(w.node)
-			return
+		if f.writes.stopping.Load() {
+			break
 		}
 		time.Sleep(undoRetry)
 	}
+	w.abandon()
 }
 
 // commit makes all that has been written durable and final. A later change begins
@@ -97,7 +97,14 @@ func (w *wholeWrite) abandon() {
 }
 
 func (f *fileSystem) undo(w *wholeWrite, hold *locks.Hold, reason string) error {
-	defer f.lockNode(namelock.Change, w.node).Unlock()
+	// Copying content back can take long, and must not stall lookups meanwhile.
+	access := namelock.Change
+	w.mu.Lock()
+	if w.journal != nil && w.journal.UndoesInPlace() {
+		access = namelock.Use
+	}
+	w.mu.Unlock()
+	defer f.lockNode(access, w.node).Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.journal == nil { // a job has replaced the file meanwhile
@@ -132,7 +139,7 @@ func (f *fileSystem) beforeNameChange(op *operation, n *node) (outcome, error) {
 	if n == nil {
 		return done, nil
 	}
-	w := n.write.Load()
+	w := n.currentWrite()
 	if w == nil || w.hasEnded() {
 		return done, nil
 	} else if w.closing.Load() {
@@ -150,7 +157,7 @@ func (f *fileSystem) beforeNameChange(op *operation, n *node) (outcome, error) {
 // yieldToJob ends the protection of a file that a job is about to replace or
 // remove, since an undo after that would take back the job's change.
 func (n *node) yieldToJob() error {
-	if w := n.write.Load(); w != nil {
+	if w := n.currentWrite(); w != nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		return w.commit()

@@ -60,7 +60,7 @@ func (f *fileSystem) unlisted(at place, tid int) bool {
 // The kernel also asks for attributes to check permissions, sometimes with the
 // inode locked. A wait there would stop the writer, so only /proc's word counts.
 func (f *fileSystem) statAfterWrite(c call, n *node, out *fuse.AttrOut) (served bool, err error) {
-	w := n.write.Load()
+	w := n.currentWrite()
 	if w == nil || c.caller.TID == 0 {
 		return false, nil
 	}

@@ -10,10 +10,13 @@ import (
 	"dsfs/dataset"
 )
 
+// capabilities is the extended attribute that gives a program privileges.
+const capabilities = "security.capability"
+
 // withPath calls use with a path that leads to a node, even if it is a
 // symbolic link, since the calls on attributes take no O_PATH descriptor.
 func (f *fileSystem) withPath(id uint64, use func(path string) error) error {
-	return f.withNode(id, func(_ *node, fd int, _ *unix.Stat_t) error { return use(dataset.FDPath(fd)) })
+	return f.withNode(id, func(_ *node, fd int) error { return use(dataset.FDPath(fd)) })
 }
 
 // withXAttr is withPath for a call on one attribute. The kernel does not check who
@@ -37,7 +40,7 @@ func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, 
 		}
 	}
 	// The kernel asks for these on its own account, in the middle of an open.
-	if (err == unix.ENOENT || err == unix.EOPNOTSUPP) && (strings.HasPrefix(key, "system.posix_acl_") || key == "security.capability") {
+	if (err == unix.ENOENT || err == unix.EOPNOTSUPP) && (strings.HasPrefix(key, "system.posix_acl_") || key == capabilities) {
 		err = unix.ENODATA
 	}
 	return uint32(max(size, 0)), f.status(err)
@@ -50,6 +53,13 @@ func (f *fileSystem) getXAttr(in *fuse.InHeader, key string, value []byte) (size
 			return 0, err
 		}
 		return copyACL(value, acl)
+	}
+	// The kernel asks this before each file's first write, and before a chown.
+	if n, _ := f.nodes.get(in.NodeId); n != nil && key == capabilities {
+		if guard := n.shareGuard(); guard != nil {
+			defer guard.close()
+			return unix.Fgetxattr(guard.fd, key, value)
+		}
 	}
 	err = f.withXAttr(in, key, func(path string) (err error) {
 		size, err = unix.Getxattr(path, key, value)

@@ -16,6 +16,7 @@ import (
 func TestFullDiskFailsOnlyTheRequestConcerned(t *testing.T) {
 	const enospc = "No space left on device"
 	rig.Options{Backing: rig.Tmpfs(t, "1m,nr_inodes=64")}.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.AllowLog("the history is losing entries")
 		m.Write("kept", "data")
 		holder := m.Hold(rig.OLD, "kept")
 		waiter := m.Queue("cat", "kept")

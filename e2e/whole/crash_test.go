@@ -93,3 +93,24 @@ func TestSysplex(t *testing.T) {
 	a.Remount()
 	assertNothingLeft(t, b)
 }
+
+// The first writer keeps its dead descriptor, so the daemon still knows its write.
+func TestWriteAfterALostLeaseIsWholeToo(t *testing.T) {
+	link := etcdtest.Options{}.Start(t).Link()
+	m := rig.New(t, "--etcd", strings.Join(link.Endpoints, ","), "--system", "a", "--lease", "3s")
+	m.AllowLog("lease", "etcd", "undone")
+	m.Run("dsfs", "rule", "add", "whole", "*.csv").OK()
+	m.Write("f.csv", "old\n")
+	first := pausedWriter(m.Shell, `exec 9>>f.csv; echo first >&9`, ":")
+	link.Cut()
+	rig.Eventually(t, "the lease to be lost", func() bool { return m.Count("leases_lost") > 0 })
+	link.Mend()
+	rig.Eventually(t, "a new lease", func() bool { return strings.HasPrefix(m.Status()["lease"], "held") })
+
+	pausedWriter(m.Shell, `exec 9>>f.csv; echo half >&9`, ":").Kill()
+	assert.Equal(t, "old\n", content(m, "f.csv"))
+	m.Sh(`echo last >>f.csv`).OK()
+	first.Kill()
+	assertNothingLeft(t, m)
+	assert.Equal(t, "old\nlast\n", content(m, "f.csv"))
+}

@@ -110,3 +110,19 @@ func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 		assert.Positive(t, seen["old"], "no kill came in the middle of a write")
 	})
 }
+
+// Making a small file whole takes longer than writing it, so most kills come within open(2).
+func TestWriterKilledWithinItsOpenLeavesNoEmptyFile(t *testing.T) {
+	modes(t, rig.Options{}, func(t *testing.T, m *rig.Mount) {
+		random := rand.New(rand.NewPCG(*roundsSeed, 0))
+		for round := range 20 {
+			writer := m.StartSh(`echo started; for ((i = 0; ; i++)); do echo whole >"$1-$i.csv"; done`, fmt.Sprint(round))
+			writer.AwaitOutput("started")
+			time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
+			writer.Kill()
+		}
+		m.AwaitIdle()
+		assert.Empty(t, m.Sh(`find . -name '*.csv' -empty`).OK())
+		assert.Contains(t, m.Log(), "a write was undone", "no kill came during a write")
+	})
+}

@@ -55,6 +55,13 @@ func (w *Write) Undo(keep bool) (Effect, error) {
 	return effect, w.forget()
 }
 
+// UndoesInPlace reports whether Undo leaves the dataset's name with the same file.
+func (w *Write) UndoesInPlace() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.intent.Created && w.saved != oldSuffix
+}
+
 // displace runs a step that takes the dataset's name from the file being written.
 func (w *Write) displace(keep bool, step func() error) error {
 	adopt := func() {}

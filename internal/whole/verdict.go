@@ -19,11 +19,14 @@ type Verdict struct {
 	fatal, failure string
 	// leftOpen is set if the latest close was that of an exit.
 	leftOpen bool
+	// used is set once a program has written or closed the file. If its opener is
+	// killed within open(2), the kernel reports only the release.
+	used bool
 }
 
 // Wrote notes that a program has gone on writing. So a script that handles a
 // command's failure succeeds.
-func (v *Verdict) Wrote() { v.failure = "" }
+func (v *Verdict) Wrote() { v.failure, v.used = "", true }
 
 // Erred notes an error from the backing filesystem.
 func (v *Verdict) Erred(err error) {
@@ -37,7 +40,7 @@ func (v *Verdict) Erred(err error) {
 // Closed notes that a process has closed a descriptor of the file. isOpener says
 // that it is the one that began the write.
 func (v *Verdict) Closed(process string, isOpener bool, ending proc.Ending) {
-	v.leftOpen = ending.Exiting
+	v.leftOpen, v.used = ending.Exiting, true
 	if !ending.Failed() {
 		return
 	}
@@ -66,6 +69,8 @@ func (v *Verdict) Failure() string {
 		return "it could not be stored: " + v.lost.Error()
 	case v.fatal != "":
 		return v.fatal
+	case !v.used:
+		return "its open did not complete"
 	case v.failure == "" && v.Upload && v.leftOpen:
 		return "its writer exited without closing it"
 	}

@@ -44,7 +44,8 @@ func TestVerdict(t *testing.T) {
 			[]event{errs(syscall.ENOSPC), writes, closes("opener", running)},
 			"it could not be stored: no space left on device", "it could not be stored: no space left on device",
 		},
-		"a call is refused": {[]event{errs(syscall.EINVAL), errs(syscall.EXDEV), closes("opener", running)}, "", ""},
+		"the opener is killed within its open": {nil, "its open did not complete", "its open did not complete"},
+		"a call is refused":                    {[]event{errs(syscall.EINVAL), errs(syscall.EXDEV), closes("opener", running)}, "", ""},
 	} {
 		for upload, want := range map[bool]string{false: c.whole, true: c.upload} {
 			v := Verdict{Upload: upload}
