@@ -20,6 +20,8 @@ type version struct {
 	modified, changed unix.Timespec
 }
 
+func versionOf(st *unix.Stat_t) version { return version{st.Size, st.Mtim, st.Ctim} }
+
 // pageCache is what is known of the kernel's cache of a file. It is guarded by
 // the node's mu.
 type pageCache struct {
@@ -57,6 +59,12 @@ func (c *pageCache) sizeInDoubt(tid int) bool {
 	return c.truncator == 0 && time.Since(c.truncated) < truncateLag
 }
 
+// servesBetter reports whether an open is to read a small file again. The kernel's
+// cache then costs less than registering the file for passthrough each time.
+func (c *pageCache) servesBetter(h *handle, st *unix.Stat_t) bool {
+	return !writes(h.flags) && h.holdsAtOpen && st.Size <= smallFile && c.kept == versionOf(st)
+}
+
 func (c *pageCache) closed(h *handle) {
 	if h.version == c.opened {
 		c.kept = c.opened
@@ -75,7 +83,7 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	if direct || !f.hosts.alone() && mapsUncached || h.appends || o.backing == 0 && o.cache.sizeInDoubt(h.opener.tid) {
 		flags |= fuse.FOPEN_DIRECT_IO
 	}
-	h.version = version{st.Size, st.Mtim, st.Ctim}
+	h.version = versionOf(st)
 	switch {
 	case o.backing != 0:
 		flags |= fuse.FOPEN_PASSTHROUGH

@@ -11,6 +11,7 @@ import (
 type Kernel interface {
 	Serve(fusedev.Handler) error
 	Yield()
+	AfterReply(chore func())
 	Idle() bool
 	Settle(patience func(*fusedev.Header) time.Duration)
 	ExpireAttributes(node uint64)

@@ -27,6 +27,7 @@ type fakeKernel struct{ handler fusedev.Handler }
 
 func (k *fakeKernel) Serve(h fusedev.Handler) error            { k.handler = h; return nil }
 func (*fakeKernel) Yield()                                     {}
+func (*fakeKernel) AfterReply(chore func())                    { chore() }
 func (*fakeKernel) Idle() bool                                 { return false }
 func (*fakeKernel) Settle(func(*fusedev.Header) time.Duration) {}
 func (*fakeKernel) ExpireAttributes(uint64)                    {}

@@ -111,7 +111,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	if f.descriptors.add(h.uid, 1); first && o.guard.fd != h.fd {
 		f.descriptors.add(h.uid, 1)
 	}
-	if first && passthrough {
+	if first && passthrough && !o.cache.servesBetter(h, st) {
 		o.backing, _ = f.kernel.OpenBacking(o.guard.fd) // or else it is served the slower way
 	}
 	o.handles = append(o.handles, h)

@@ -59,11 +59,24 @@ func (f *fileSystem) survey(targets ...*target) (locks.Request, error) {
 
 // openVictims keeps the files that a call removes open until their names are
 // unlocked, because freeing a large file's blocks is slow and happens at its last close.
-type openVictims []int
+type openVictims []victim
 
-func (v *openVictims) close() {
-	for _, fd := range *v {
-		_ = unix.Close(fd)
+type victim struct {
+	fd    int
+	small bool
+}
+
+// smallFile is the most that a file may have to be cheap to read again or to free.
+const smallFile = 64 << 10
+
+// close frees a large file now, so that its room is there when the call returns.
+func (v *openVictims) close(kernel Kernel) {
+	for _, file := range *v {
+		if file.small {
+			kernel.AfterReply(func() { _ = unix.Close(file.fd) })
+		} else {
+			_ = unix.Close(file.fd)
+		}
 	}
 }
 
@@ -84,7 +97,7 @@ func (f *fileSystem) prepare(op *operation, victims *openVictims, dir int, t *ta
 	if err != nil {
 		return done, nil //nolint:nilerr // a file need not be readable to be removed
 	}
-	*victims = append(*victims, fd)
+	*victims = append(*victims, victim{fd, t.st.Blocks*512 <= smallFile})
 	return f.checkSurvivor(n, fd, f.claim(nil, t.name, idOf(&t.st), links(&t.st), enq.Exclusive))
 }
 
@@ -116,7 +129,7 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 		return err
 	}
 	var victims openVictims
-	defer victims.close()
+	defer victims.close(f.kernel)
 	t := &target{place: at}
 	op := &operation{call: c, at: at, access: namelock.Change, waitsAt: []*node{at.dir}}
 	op.plan = func() (locks.Request, error) { return f.survey(t) }
@@ -142,7 +155,7 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 	}
 	flags := uint(in.Flags)
 	var victims openVictims
-	defer victims.close()
+	defer victims.close(f.kernel)
 	var cached bool
 	op := &operation{
 		call: f.call(interrupted, &in.InHeader), at: from.place, also: to.place,

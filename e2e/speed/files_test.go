@@ -44,9 +44,9 @@ func BenchmarkStreamingReread(b *testing.B) {
 	transfers(b, `test -e f || `+write256MiB+` conv=fsync`, `dd if=f of=/dev/null bs=128k`)
 }
 
-func BenchmarkWritesOf80Bytes(b *testing.B) {
-	transfers(b, `rm -f f`, `dd if=/dev/zero of=f ibs=800000 obs=80 count=10`)
-}
+const write80Bytes = `dd if=/dev/zero of=f ibs=800000 obs=80 count=10`
+
+func BenchmarkWritesOf80Bytes(b *testing.B) { transfers(b, `rm -f f`, write80Bytes) }
 
 const opens = 5000
 
@@ -109,4 +109,21 @@ func BenchmarkFourClients(b *testing.B) {
 			clients+=($!)
 		done
 		for client in "${clients[@]}"; do wait "$client"; done`)
+}
+
+// A request that the daemon answers without doing anything is the least that an
+// uncached write can cost. The peer makes as many writes of 80 bytes.
+func BenchmarkEmptyRoundTrips(b *testing.B) {
+	const requests = 100_000
+	c := againstBindfs(b, "off")
+	status, err := os.Open(c.ours + "/.ctl/status")
+	require.NoError(b, err)
+	defer status.Close()
+	rig.Compare(b, func() {
+		for range requests {
+			if _, err := unix.Fgetxattr(int(status.Fd()), "user.absent", nil); err != unix.ENODATA {
+				b.Fatal(err)
+			}
+		}
+	}, func() { c.In(c.theirs).Within(5 * time.Minute).Sh(write80Bytes).OK() })
 }

@@ -28,6 +28,8 @@ const (
 	slowRequest = 250 * time.Microsecond
 	// watchdogTick is how long a slow request may hold up the others.
 	watchdogTick = 2 * time.Millisecond
+	// maxChores is more than one request puts off.
+	maxChores = 8
 )
 
 // A Handler answers requests, several at a time.
@@ -59,6 +61,9 @@ type Conn struct {
 	slow     [64]atomic.Bool // by opcode
 	watching atomic.Bool
 
+	// chores has the work that AfterReply has put off.
+	chores chan func()
+
 	// mu makes taking a request from the kernel and noting it one step.
 	mu        sync.Mutex
 	unsettled map[uint64]unsettled
@@ -73,7 +78,7 @@ func newConn(fd int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{fd: fd, wake: wake, ended: make(chan error, 1), unsettled: map[uint64]unsettled{}}, nil
+	return &Conn{fd: fd, wake: wake, ended: make(chan error, 1), chores: make(chan func(), maxChores), unsettled: map[uint64]unsettled{}}, nil
 }
 
 // Serve answers requests until the filesystem is unmounted or c is closed.
@@ -97,6 +102,27 @@ func (c *Conn) Close() {
 func (c *Conn) Yield() {
 	if n := c.busy.Load(); n != 0 && c.busy.CompareAndSwap(n, 0) {
 		go c.lead()
+	}
+}
+
+// AfterReply puts off a handler's short chore until the reply is sent. It is then
+// done while the caller wakes, before the next request is read.
+func (c *Conn) AfterReply(chore func()) {
+	select {
+	case c.chores <- chore:
+	default:
+		chore()
+	}
+}
+
+func (c *Conn) doChores() {
+	for {
+		select {
+		case chore := <-c.chores:
+			chore()
+		default:
+			return
+		}
 	}
 }
 
@@ -137,6 +163,7 @@ func (c *Conn) serve(in []byte) bool {
 	if c.handler.Settles(h) {
 		c.settled(h)
 	}
+	c.doChores()
 	return c.busy.CompareAndSwap(n, 0)
 }
 
