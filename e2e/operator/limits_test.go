@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,6 +42,29 @@ print("done"); sys.stdin.read()`, ".ctl/"+name)
 			rig.Eventually(t, "the share to be free", func() bool { return alice.Run("dsfs", "locks").Status == 0 })
 		}
 	}, "--allow-other")
+}
+
+func TestLargeJobsCountTowardsTheirUsersShare(t *testing.T) {
+	m := rig.New(t, "--allow-other")
+	alice := m.As(rig.Alice)
+	dataset := strings.Repeat("x", 200)
+	m.Write(dataset, "")
+	large := slices.Concat([]string{"dsfs", "run"}, slices.Repeat([]string{"--shr", dataset}, 200), []string{"--", "true"})
+	for _, name := range []string{"job", "concat/new"} {
+		running := alice.HoldJob()
+		leaker := alice.Start("python3", "-uc", `import os, sys
+try:
+    for _ in range(1000): os.write(os.open(sys.argv[1], os.O_RDWR), b" " * 100_000)
+except OSError as e: print(e.strerror)
+print("done"); sys.stdin.read()`, ".ctl/"+name)
+		leaker.AwaitOutput("done")
+		assert.Contains(t, leaker.Stdout(), "Too many open files", name)
+		alice.Run(large...).Exits(1, "share of the daemon")
+		running.Release()
+		m.As(rig.Bob).Run(large...).OK()
+		leaker.Release()
+		rig.Eventually(t, "the share to be free", func() bool { return alice.Run(large...).Status == 0 })
+	}
 }
 
 // stuckStorage mounts a filesystem on dir, and returns what makes it stop

@@ -52,7 +52,7 @@ func TestLocksChoosesByPath(t *testing.T) {
 	m.HoldJob("--old", "jobs")
 	for path, want := range map[string][]string{
 		"d/a": {"d/a"}, "d": {"d/a", "d/ab"}, "symlink": {"d/a"}, "link": {"top"}, m.Path("top"): {"top"},
-		"jobs/not/yet": {"jobs"}, "absent": nil, ".": {"d/a", "d/ab", "top", "jobs"},
+		"jobs/not/yet": {"jobs"}, "absent": nil, ".ctl/text/symlink": {"d/a"}, ".": {"d/a", "d/ab", "top", "jobs"},
 	} {
 		assert.Equal(t, want, listed(t, m.Shell, path), path)
 	}

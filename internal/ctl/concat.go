@@ -1,18 +1,19 @@
 package ctl
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"path"
+
+	"dsfs/internal/jsonl"
 )
 
 const (
 	// ConcatDir has the concatenations: files that read as several datasets.
 	ConcatDir = "concat"
-	// ConcatNew is the file in it that defines one. The client writes a JSON array
-	// of Parts, and reads the new file's name. That lasts until the client closes.
+	// ConcatNew is the file in it that defines one. The client writes the Parts as a
+	// line of JSON, and reads the new file's name. It lasts until the client closes.
 	ConcatNew = "new"
 	// MaxParts is how many datasets one concatenation may have.
 	MaxParts = 10_000
@@ -30,16 +31,13 @@ type Part struct {
 // Concatenate makes a read-only file of parts, and returns its absolute path. The
 // file is there until definition is closed.
 func (m *Mount) Concatenate(parts []Part) (_ string, definition io.Closer, err error) {
-	list, err := json.Marshal(parts)
-	if err != nil {
-		return "", nil, err
-	}
+	list := jsonl.Line(parts)
 	if len(parts) > MaxParts || len(list) > MaxMessage {
 		return "", nil, fmt.Errorf("a concatenation may have %d datasets, with %d MiB of names; join some with cat", MaxParts, MaxMessage>>20)
 	}
 	file, err := os.OpenFile(m.Control(path.Join(ConcatDir, ConcatNew)), os.O_RDWR, 0)
 	if err != nil {
-		return "", nil, explainDead(err)
+		return "", nil, Explain(err)
 	}
 	var name []byte
 	if _, err = file.Write(list); err == nil {
@@ -47,7 +45,7 @@ func (m *Mount) Concatenate(parts []Part) (_ string, definition io.Closer, err e
 	}
 	if err != nil {
 		_ = file.Close() // err is the one to report
-		return "", nil, explainDead(err)
+		return "", nil, Explain(err)
 	}
 	return m.Control(path.Join(ConcatDir, string(name))), file, nil
 }

@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"os"
 
-	"dsfs/internal/jsonl"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/jsonl"
 )
 
 // A Job is the client's end of one job. It is not safe for concurrent use.
@@ -158,7 +158,7 @@ func (j *Job) send(m Message) error {
 		return fmt.Errorf("the job's names take more than %d MiB; hold their directory instead", MaxMessage>>20)
 	}
 	_, err := j.file.Write(line)
-	return explainDead(err)
+	return Explain(err)
 }
 
 func (j *Job) receive() (reply Reply, err error) {

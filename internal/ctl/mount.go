@@ -19,6 +19,8 @@ import (
 const (
 	// Dir is the control directory's name in the root of a mount.
 	Dir = ".ctl"
+	// TextDir, in Dir, shows each dataset as lines of text.
+	TextDir = "text"
 	// FSType is a dsfs mount's type in the mount table.
 	FSType = "fuse.dsfs"
 )
@@ -104,8 +106,17 @@ func (m *Mount) canonical(path string) (string, error) {
 }
 
 // Resolve returns the dataset name of a user's path, which need not exist.
-// The mount's root is ".".
+// The mount's root is ".". After Inspect, a text view stands for its dataset, whose
+// enqueue it takes.
 func (m *Mount) Resolve(path string) (string, error) {
+	name, err := m.resolve(path)
+	if shown, ok := Beneath(Dir+"/"+TextDir, name); ok && m.inspecting {
+		return m.resolve(m.Path(shown))
+	}
+	return name, err
+}
+
+func (m *Mount) resolve(path string) (string, error) {
 	abs, err := m.canonical(path)
 	if err != nil {
 		return "", err
@@ -124,7 +135,7 @@ func (m *Mount) Path(name string) string { return filepath.Join(m.Root, name) }
 func (m *Mount) Control(name string) string { return filepath.Join(m.Root, Dir, name) }
 
 // Beneath returns path relative to dir, if it is dir or lies under it. Both
-// must be clean and absolute.
+// must be clean, and start from the same directory.
 func Beneath(dir, path string) (string, bool) {
 	if dir == path {
 		return ".", true

@@ -155,7 +155,7 @@ func (r Rule) Pattern() string { return cmp.Or(string(r.GlobEncoded), r.Glob) }
 // Rules reads the rules in force.
 func (m *Mount) Rules() ([]Rule, error) { return readTable[Rule](m, "rules.json") }
 
-// Explain adds the remedy to an error from opening a control file.
+// Explain adds the remedy to an error from a control file.
 func Explain(err error) error {
 	if errors.Is(err, syscall.EMFILE) {
 		return fmt.Errorf("%w: this user's open files have used up its share of the daemon; close some, starting with those under %s", err, Dir)
@@ -167,7 +167,7 @@ func Explain(err error) error {
 func (m *Mount) Status() (map[string]string, error) {
 	data, err := os.ReadFile(m.Control("status"))
 	if err != nil {
-		return nil, explainDead(err)
+		return nil, Explain(err)
 	}
 	status := map[string]string{}
 	for line := range strings.Lines(string(data)) {

@@ -59,18 +59,21 @@ func New(o Options) vfile.Tree {
 		"events":          memory.stream(readOnly, eventsSize, o.events),
 		ctl.HistoryFile:   memory.stream(readWrite, historySize, o.history),
 		"command":         file{mode: writeOnly, blocks: true, open: o.command},
-		ctl.JobFile:       file{mode: readWrite, open: func(vfile.Caller) (vfile.File, error) { return o.Jobs.Open(), nil }},
+		ctl.JobFile:       messageTree{file{mode: readWrite, open: o.job}, memory},
+		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
 		ctl.StatDir:       stats{peek{o.Store}, &o.Sight.storage},
 	}
-	root[view.TextDir], root[ctl.ConcatDir] = view.Text(o.Views, root["peek"]), view.Concat(o.Views)
+	root[ctl.TextDir] = view.Text(o.Views, root["peek"])
 	if o.Log != "" {
 		root["log"] = file{mode: 0o400, open: o.log}
 	}
 	maps.Copy(root, o.Trees)
 	return root
 }
+
+func (o Options) job(vfile.Caller) (vfile.File, error) { return o.Jobs.Open(), nil }
 
 // owner is the user who mounted.
 var owner = uint32(os.Geteuid())

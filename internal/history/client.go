@@ -3,12 +3,12 @@ package history
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"os"
 	"syscall"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/jsonl"
 )
 
 // maxLine is above the size of any entry.
@@ -22,7 +22,7 @@ func Fetch(m *ctl.Mount, q Query, take func(lines []byte) error) error {
 		f, err = os.Open(m.Control(ctl.HistoryFile))
 		take = q.filter(take)
 	} else if err == nil {
-		err = json.NewEncoder(f).Encode(q)
+		err = jsonl.Write(f, q)
 	}
 	defer f.Close()
 	if err != nil {

@@ -2,7 +2,6 @@ package view
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"io/fs"
 	"os"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/vfile"
 )
 
@@ -76,7 +76,7 @@ func (*concatTree) List(vfile.Caller, []string) ([]vfile.Info, error) { return n
 
 func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
 	if path[0] == ctl.ConcatNew {
-		return &definition{tree: t}, nil
+		return &definition{tree: t, input: jsonl.Decoder[[]ctl.Part]{Limit: ctl.MaxMessage}}, nil
 	}
 	parts, err := t.find(path[0])
 	if err != nil {
@@ -87,16 +87,14 @@ func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File
 	return t.openConcatenation(call, []string{ctl.ConcatDir, path[0]}, parts, flags)
 }
 
-// A definition is an open of ctl.ConcatNew. Its first read defines a
-// concatenation of what has been written.
+// A definition is an open of ctl.ConcatNew.
 type definition struct {
 	tree *concatTree
 
 	mu    sync.Mutex
-	input []byte
-	name  string
-	// unread is what is left to read of the name.
-	unread string
+	input jsonl.Decoder[[]ctl.Part]
+	// name is empty until the parts have come. unread is what is left to read of it.
+	name, unread string
 }
 
 func (*definition) Stream() {}
@@ -104,36 +102,34 @@ func (*definition) Stream() {}
 func (d *definition) Write(_ vfile.Call, p []byte) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.name != "" {
+	return d.input.Feed(p, d.define)
+}
+
+// define makes the concatenation. The caller has d.mu.
+func (d *definition) define(parts []ctl.Part) error {
+	unnamed := func(part ctl.Part) bool { return dataset.CheckName(string(part.Name)) != nil }
+	if d.name != "" || len(parts) > ctl.MaxParts || slices.ContainsFunc(parts, unnamed) {
 		return syscall.EINVAL
-	} else if len(d.input)+len(p) > ctl.MaxMessage {
-		return syscall.EMSGSIZE
 	}
-	d.input = append(d.input, p...)
+	d.name = rand.Text()
+	d.unread = d.name
+	d.tree.mu.Lock()
+	defer d.tree.mu.Unlock()
+	d.tree.defined[d.name] = parts
 	return nil
 }
 
 func (d *definition) Read(_ vfile.Call, p []byte, _ int64) (int, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.input) > 0 {
-		var parts []ctl.Part
-		unnamed := func(part ctl.Part) bool { return dataset.CheckName(string(part.Name)) != nil }
-		if json.Unmarshal(d.input, &parts) != nil || len(parts) > ctl.MaxParts || slices.ContainsFunc(parts, unnamed) {
-			return 0, syscall.EINVAL
-		}
-		d.input, d.name = nil, rand.Text()
-		d.unread = d.name
-		d.tree.mu.Lock()
-		defer d.tree.mu.Unlock()
-		d.tree.defined[d.name] = parts
-	}
 	n := copy(p, d.unread)
 	d.unread = d.unread[n:]
 	return n, nil
 }
 
 func (d *definition) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.tree.mu.Lock()
 	defer d.tree.mu.Unlock()
 	delete(d.tree.defined, d.name)

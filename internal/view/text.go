@@ -17,9 +17,6 @@ import (
 	"dsfs/internal/vfile"
 )
 
-// TextDir is the name of the text view in .ctl/.
-const TextDir = "text"
-
 // textTree is .ctl/text/.
 type textTree struct {
 	Options
@@ -33,7 +30,7 @@ type textTree struct {
 	drafts map[fileID]*draft
 }
 
-// Text returns the tree for TextDir. It has the names of peek, the tree that
+// Text returns the tree for ctl.TextDir. It has the names of peek, the tree that
 // shows the datasets as they are.
 func Text(o Options, peek vfile.Tree) vfile.Tree {
 	return &textTree{Options: o, peek: peek, drafts: map[fileID]*draft{}}
@@ -82,7 +79,7 @@ func (t *textTree) linkTarget(dir, target string) (string, error) {
 
 func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File, error) {
 	name := path.Join(names...)
-	hold, err := t.hold(call, slices.Concat([]string{TextDir}, names), []string{name}, flags)
+	hold, err := t.hold(call, slices.Concat([]string{ctl.TextDir}, names), []string{name}, flags)
 	if err != nil {
 		return nil, err
 	}

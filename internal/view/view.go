@@ -3,7 +3,8 @@
 // file. An open of a view takes the datasets' own enqueues, and has only the
 // caller's rights to them.
 //
-// The locks are taken in this order: a draft's, then the text tree's.
+// Locks: an open file's mutex, or its draft's, comes before its tree's. A tree's
+// is never held across a call to the disk.
 package view
 
 import (
