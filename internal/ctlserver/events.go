@@ -47,8 +47,13 @@ func (s *eventStream) Close() { s.events.Close() }
 func (*eventStream) Write(vfile.Call, []byte) error { return syscall.EBADF }
 
 func (s *eventStream) Read(call vfile.Call, p []byte, _ int64) (int, error) {
+	// The viewer's groups are read from a thread, and the opener's may have gone.
+	viewer := vfile.Caller{UID: s.viewer.UID, GID: s.viewer.GID}
+	if reader := call.Caller(); reader.UID == viewer.UID {
+		viewer.TID = reader.TID
+	}
 	for {
-		if n := s.take(p); n > 0 {
+		if n := s.take(viewer, p); n > 0 {
 			return n, nil
 		}
 		if err := call.Wait(s.events.Ready); err != nil {
@@ -57,12 +62,12 @@ func (s *eventStream) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 	}
 }
 
-func (s *eventStream) take(p []byte) int {
+func (s *eventStream) take(viewer vfile.Caller, p []byte) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unread.Len() == 0 {
 		// Encoding these lines to memory cannot fail.
-		view, lines := s.service.View(s.viewer), json.NewEncoder(&s.unread)
+		view, lines := s.service.View(viewer), json.NewEncoder(&s.unread)
 		for s.unread.Len() < min(len(p), eventsSize/8) {
 			if len(s.taken) == 0 {
 				if s.taken = s.events.Take(); len(s.taken) == 0 {

@@ -16,21 +16,26 @@ type Sight struct {
 }
 
 // Now returns the test for one look at a table. It is not safe for concurrent use.
-func (s *Sight) Now(c vfile.Caller) func(name string) bool { return s.test(c, false) }
+func (s *Sight) Now(c vfile.Caller) func(name string) bool {
+	return s.test(c.UID, sync.OnceValue(c.User), false)
+}
 
 // Past is Now for the history. It also hides a name whose directory has gone,
 // since there is no telling who could list that.
-func (s *Sight) Past(c vfile.Caller) func(name string) bool { return s.test(c, true) }
+func (s *Sight) Past(c vfile.Caller) func(name string) bool {
+	user := c.User() // the test may outlast the thread whose groups these are
+	return s.test(c.UID, func() dataset.User { return user }, true)
+}
 
-func (s *Sight) test(c vfile.Caller, mustExist bool) func(name string) bool {
+func (s *Sight) test(uid uint32, user func() dataset.User, mustExist bool) func(name string) bool {
 	const maxKnown = 4096
-	user, known, stuck := sync.OnceValue(c.User), map[string]bool{}, false
+	known, stuck := map[string]bool{}, false
 	return func(name string) bool {
 		dir := path.Dir(name)
 		if may, ok := known[dir]; ok || stuck || name == "." {
 			return may || name == "."
 		}
-		may, err := ask(&s.storage, c.UID, dir, func() (bool, error) {
+		may, err := ask(&s.storage, uid, dir, func() (bool, error) {
 			if mustExist {
 				if _, err := s.Store.Stat(dir); err != nil {
 					return false, nil //nolint:nilerr // whatever the cause, the name is hidden
