@@ -9,6 +9,13 @@ package main
 /*
 #cgo LDFLAGS: -static
 #include <netdb.h>
+#include <stdlib.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+
+// Go calls malloc only to start a thread. An arena for each would slow every command's start.
+__attribute__((constructor)) static void useOneArena(void) { mallopt(M_ARENA_MAX, 1); }
+#endif
 
 // dsfs looks up no host, and glibc's own version cannot be linked statically.
 int getaddrinfo(const char *node, const char *service, const struct addrinfo *hints, struct addrinfo **res) { return EAI_FAIL; }

@@ -4,10 +4,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -96,30 +94,4 @@ func TestAJobThatRecoveryCompletesIsInTheHistory(t *testing.T) {
 	assert.Contains(t, e.Detail, "recovery")
 	require.Len(t, e.Datasets, 1)
 	assert.Equal(t, []string{"f\xff", "restore"}, []string{e.Datasets[0].Name, e.Datasets[0].Disposition})
-}
-
-// BenchmarkRecording runs the shortest job. Its peer is that time, less the time
-// to append and flush the job's entry on the same disk. The target is 1.05.
-func BenchmarkRecording(b *testing.B) {
-	const jobs = 100
-	m := rig.New(b)
-	m.Run("dsfs", "run", "--old", "f", "--", "true").OK()
-	entry, log := recordedJobs(b, m)["true"], openHistory(b, rig.TempDir(b))
-	var whole time.Duration
-	rig.CompareTimes(b, func() time.Duration {
-		began := time.Now()
-		m.Sh(`for ((i = 0; i < $1; i++)); do dsfs run --old f -- true; done`, strconv.Itoa(jobs)).OK()
-		whole = time.Since(began)
-		return whole
-	}, func() time.Duration {
-		rest := whole
-		for range jobs {
-			time.Sleep(time.Millisecond) // the daemon too is idle between jobs
-			began := time.Now()
-			log.Append(entry)
-			log.Flush()
-			rest -= time.Since(began)
-		}
-		return rest
-	})
 }

@@ -82,14 +82,14 @@ func For(c Conflict) Advice {
 	}
 	writes, held := h.Mode == "OLD", c.At.Sub(h.Since)
 	uploads, copies := slices.Contains(uploaders, a.program), slices.Contains(copiers, a.program)
-	isLog := logName.MatchString(h.Path)
+	isLog := logName().MatchString(h.Path)
 	appendsToLog := writes && isLog && h.Append
 	server, isServer := servers[a.program]
 	switch {
 	case writes && isServer && !appendsToLog:
 		return with(Database, rules.Exempt, treeGlob(dataDirectory(h.Path, server)))
-	case writes && !uploads && !copies && (a.program == "sqlite3" || embeddedDatabase.MatchString(h.Path)):
-		name := exactGlob(databaseCompanion.ReplaceAllString(h.Path, ""))
+	case writes && !uploads && !copies && (a.program == "sqlite3" || embeddedDatabase().MatchString(h.Path)):
+		name := exactGlob(databaseCompanion().ReplaceAllString(h.Path, ""))
 		return with(Database, rules.Exempt, name, name+"-{wal,shm,journal}")
 	case h.Own && !appendsToLog:
 		return with(OwnHold, rules.Process, seriesGlob(h.Path))

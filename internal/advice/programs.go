@@ -4,11 +4,19 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
 	"dsfs/internal/rules"
 )
+
+// A pattern is compiled at its first use, since every dsfs command links this package.
+type pattern func() *regexp.Regexp
+
+func lazily(expression string) pattern {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
 
 // What is known of programs, by name.
 var (
@@ -19,28 +27,28 @@ var (
 	// copiers finish by themselves, whatever the file is called.
 	copiers = []string{"cp", "mv", "dd", "scp", "rsync", "curl", "wget", "tar", "gzip", "gunzip", "unzip", "install"}
 
-	postgres = regexp.MustCompile(`(^|/)(base/[^/]+|global|pg_[a-z]+(/[^/]+)*)/[^/]+$`)
-	mysql    = regexp.MustCompile(`(^|/)(#[^/]+/[^/]+|[^/]+/[^/]+\.(ibd|frm|MYD|MYI|MAD|MAI))$`)
+	postgres = lazily(`(^|/)(base/[^/]+|global|pg_[a-z]+(/[^/]+)*)/[^/]+$`)
+	mysql    = lazily(`(^|/)(#[^/]+/[^/]+|[^/]+/[^/]+\.(ibd|frm|MYD|MYI|MAD|MAI))$`)
 	// servers are databases. The expression matches the part of a file's name that
 	// is below the data directory, where that is more than the last element.
-	servers = map[string]*regexp.Regexp{
+	servers = map[string]pattern{
 		"postgres": postgres, "postmaster": postgres, "mysqld": mysql, "mariadbd": mysql,
-		"mongod": regexp.MustCompile(`(^|/)(journal|diagnostic\.data)/[^/]+$`),
-		"etcd":   regexp.MustCompile(`(^|/)member/(wal|snap)/[^/]+$`),
+		"mongod": lazily(`(^|/)(journal|diagnostic\.data)/[^/]+$`),
+		"etcd":   lazily(`(^|/)member/(wal|snap)/[^/]+$`),
 	}
 )
 
 // What is known of files, by name.
 var (
-	logName           = regexp.MustCompile(`(\.log|(^|/)nohup\.out|(^|/)logs?/[^/]+)([.-][0-9]+)?$`)
-	rotation          = regexp.MustCompile(`(\.log)[.-][0-9]+$`)
-	embeddedDatabase  = regexp.MustCompile(`\.(db3?|sqlite3?)(-wal|-shm|-journal)?$`)
-	databaseCompanion = regexp.MustCompile(`-(wal|shm|journal)$`)
-	serial            = regexp.MustCompile(`[0-9]{4,}`)
+	logName           = lazily(`(\.log|(^|/)nohup\.out|(^|/)logs?/[^/]+)([.-][0-9]+)?$`)
+	rotation          = lazily(`(\.log)[.-][0-9]+$`)
+	embeddedDatabase  = lazily(`\.(db3?|sqlite3?)(-wal|-shm|-journal)?$`)
+	databaseCompanion = lazily(`-(wal|shm|journal)$`)
+	serial            = lazily(`[0-9]{4,}`)
 )
 
-func dataDirectory(name string, below *regexp.Regexp) string {
-	if at := below.FindStringIndex(name); at != nil {
+func dataDirectory(name string, below pattern) string {
+	if at := below().FindStringIndex(name); at != nil {
 		return path.Clean(name[:at[0]])
 	}
 	return path.Dir(name)
@@ -67,10 +75,10 @@ func treeGlob(dir string) string {
 
 // seriesGlob also matches the names that differ in a date or a random number,
 // since the next run will have another.
-func seriesGlob(name string) string { return serial.ReplaceAllString(exactGlob(name), "[0-9]*") }
+func seriesGlob(name string) string { return serial().ReplaceAllString(exactGlob(name), "[0-9]*") }
 
 // logGlobs match a log and the names that rotation gives it.
 func logGlobs(name string) []string {
-	glob := seriesGlob(rotation.ReplaceAllString(name, "$1"))
+	glob := seriesGlob(rotation().ReplaceAllString(name, "$1"))
 	return []string{glob, glob + "[-.][0-9]*"}
 }
