@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -202,4 +203,18 @@ func TestTheNightlyExampleRestarts(t *testing.T) {
 	same(t, master, m.Read("master"), "the master")
 	same(t, csv, m.Read("balances.csv"), "the balances")
 	assert.Equal(t, []string{"G0001V00", "G0002V00"}, list(t, m.Path("reports")))
+}
+
+// A restart that began in mid-restore would take the dataset for changed, and repeat LOAD.
+func TestAKilledJobReturnsOnlyOnceItsStepIsUndone(t *testing.T) {
+	m := rig.New(t)
+	m.Sh(`head -c 16M /dev/zero >f; ln f link`).OK() // with a link, the restore must copy
+	const steps = `dsfs run --name LOAD --old f -- sh -c 'echo loaded >>f'
+		dsfs run --name POST --dd F:old,keep,restore=f -- sh -c "test -e ready || { echo bad >f; kill -9 $$; sleep 600; }"; :`
+	m.Run(job(steps, "--name", "NIGHT")...).Exits(137)
+	info, err := os.Stat(filepath.Join(m.Backing, "f"))
+	require.NoError(t, err)
+	assert.EqualValues(t, 16<<20+len("loaded\n"), info.Size())
+	m.Write("ready", "")
+	m.Run(job(steps, "--name", "NIGHT", "--restart")...).Exits(0, "step LOAD is skipped")
 }

@@ -54,6 +54,9 @@ type JobSpec struct {
 	// Mark is the client's proc.Mark. If the job is closed without an End,
 	// the daemon kills the processes that bear it before releasing the holds.
 	Mark uint64 `json:"mark,omitempty"`
+	// HasChildren says that the client has children already, which the daemon
+	// must not kill with the job.
+	HasChildren bool `json:"has_children,omitempty"`
 	// Deferred gives the job no members until an Adopt. Otherwise they are
 	// the client and its descendants.
 	Deferred bool `json:"deferred,omitempty"`

@@ -49,14 +49,17 @@ func (j *job) allocate() (err error) {
 	return context.Cause(j.start)
 }
 
+// journalled reports whether the job has dispositions that recovery would complete.
+func (j *job) journalled() bool { return j.allocation != nil && len(j.allocation.Datasets()) > 0 }
+
 // dispose applies the job's dispositions. If the lease is lost it leaves them to
 // recovery, since the datasets may be another host's by now.
 func (j *job) dispose(outcome store.Outcome) error {
 	if j.hold == nil {
 		return nil
 	}
-	if j.allocation != nil && outcome == store.Abnormal && len(j.allocation.Datasets()) > 0 {
-		j.m.endSteps(j.session)
+	if outcome == store.Abnormal {
+		j.m.endSteps(j.session, j.journalled())
 	}
 	j.awaitWrites()
 	err := j.hold.Check()

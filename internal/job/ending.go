@@ -65,21 +65,29 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 		err = nil // it only repeats the cause
 	}
 	if errors.Is(err, store.ErrUnfinished) {
-		j.reply(reply, errors.Join(cause, fmt.Errorf("%w; its datasets stay held until they are", err)))
+		j.lastReply(reply, errors.Join(cause, fmt.Errorf("%w; its datasets stay held until they are", err)))
 		j.persist(how.outcome)
 		return
 	}
 	j.release()
-	j.reply(reply, errors.Join(cause, err))
+	j.lastReply(reply, errors.Join(cause, err))
 }
 
-// record puts the job in the history, unless its recovery will.
+// record puts the job in the history, unless its recovery will. The entry goes to
+// the disk in the background, so that a slow disk does not prolong the holds.
 func (j *job) record(e history.Entry) {
-	if j.hold.Check() != nil && j.allocation != nil && len(j.allocation.Datasets()) > 0 {
+	if j.hold.Check() != nil && j.journalled() {
 		return
 	}
 	j.m.History.Append(e)
-	j.m.History.Flush()
+}
+
+// lastReply answers once the job's entry has been written.
+func (j *job) lastReply(r ctl.Reply, err error) {
+	if j.recorded() {
+		j.m.History.Flush()
+	}
+	j.reply(r, err)
 }
 
 // undone returns what an abnormal end has done to the datasets.
@@ -110,7 +118,7 @@ func (j *job) skip(earlier *step) {
 	e.Exit, e.Outcome, e.Skipped, e.Datasets = earlier.Exit, history.Normal, true, nil
 	e.Detail = "skipped by the restart"
 	j.record(e)
-	j.reply(ctl.Reply{State: ctl.Skipped, Exit: earlier.Exit}, nil)
+	j.lastReply(ctl.Reply{State: ctl.Skipped, Exit: earlier.Exit}, nil)
 }
 
 func (j *job) release() {

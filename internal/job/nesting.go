@@ -13,7 +13,9 @@ import (
 type anchor struct {
 	process proc.ID
 	mark    uint64
-	// children are the process's, as of its last census.
+	// strangers are the children that the process had before its command began.
+	strangers []proc.ID
+	// children are its others, as of its last census.
 	children []proc.ID
 }
 
@@ -35,9 +37,13 @@ func (m *Manager) admit(s *session, hold *locks.Hold, process proc.ID, mark uint
 	if process.PID != 0 { // or it is in a pid namespace that the daemon cannot see
 		hold.Admit(process)
 	}
+	var strangers []proc.ID
+	if s.spec.HasChildren {
+		strangers = process.Children()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s.anchor = anchor{process: process, mark: mark}
+	s.anchor = anchor{process: process, mark: mark, strangers: strangers}
 	if _, live := m.sessions[s]; live {
 		m.anchors.Add(process, s)
 	}
@@ -46,9 +52,9 @@ func (m *Manager) admit(s *session, hold *locks.Hold, process proc.ID, mark uint
 // census notes the children of a job's anchor, while parent links still show them.
 func (m *Manager) census(s *session) {
 	m.mu.Lock()
-	process := s.anchor.process
+	a := s.anchor
 	m.mu.Unlock()
-	children := process.Children()
+	children := slices.DeleteFunc(a.process.Children(), func(child proc.ID) bool { return slices.Contains(a.strangers, child) })
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(children) == 0 { // a dying anchor shows none, though they live
@@ -83,18 +89,28 @@ func (m *Manager) nested(s *session) (inner []*session) {
 	return inner
 }
 
-// endSteps ends the jobs with DDs that are nested in s, and waits for them. A
-// step that ended later could restore what it had saved in mid-job.
-func (m *Manager) endSteps(s *session) {
+// endSteps ends steps that have DDs, inside a job that has failed, and waits for them.
+//
+// A step whose client is dead is always ended, so that a restart finds its
+// dispositions applied. A living one is ended if the job has dispositions too,
+// since later it could restore what it had saved in mid-job.
+func (m *Manager) endSteps(s *session, living bool) {
 	m.mu.Lock()
-	steps := slices.DeleteFunc(m.nested(s), func(step *session) bool { return len(step.spec.DDs) == 0 })
+	steps := m.nested(s)
 	m.mu.Unlock()
+	steps = slices.DeleteFunc(steps, func(step *session) bool { return len(step.spec.DDs) == 0 || !living && !step.clientDead() })
 	for _, step := range steps {
 		step.abandon(fault.New(syscall.ECANCELED, "the job that encloses it has failed"))
 	}
 	for _, step := range steps {
 		<-step.ended
 	}
+}
+
+// clientDead reports whether the job is known to have no one left to end it.
+func (s *session) clientDead() bool {
+	client := s.party.Process()
+	return !s.spec.Deferred && client.PID != 0 && !client.Alive()
 }
 
 // enclosing returns the jobs around s that have not ended, outermost first.
