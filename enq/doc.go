@@ -37,4 +37,9 @@
 //
 // Grants depend only on the order of calls, so managers that are fed the same
 // calls agree.
+//
+// # Locking
+//
+// One mutex guards a manager and all its enqueues. No other lock is taken under
+// it, so a caller may hold its own across any call but Obtain and Upgrade.
 package enq
