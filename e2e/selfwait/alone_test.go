@@ -28,9 +28,14 @@ var shellPrograms = map[string]program{
 	"checksums that list their own file": {`echo x >a; : >sums; md5sum a sums | sort -k2 >sums; cut -c35- sums`, "a sums"},
 	"xargs on its own output":            {`echo x >a; : >list; ls a list | xargs wc -c | tee list >/dev/null; wc -l <list`, "3"},
 	"pipeline around a job": {
-		`dsfs run --old g -- sh -c 'echo a; until [ -s out ]; do sleep .02; done; cat out' | tee out`, "a a"},
+		`dsfs run --old g -- sh -c 'echo a; until [ -s out ]; do sleep .02; done; wc -l <out' | tee out`, "a 1"},
 	"awk runs a command on its output": {
 		`awk 'BEGIN { print "row" >"f"; fflush("f"); system("exec 3>&- 4>&-; cat f") }'`, "row"},
+	"git adds the log of its own pipeline": {
+		`git init -q; { echo begin; until [ -s log ]; do sleep .02; done; git add log; git ls-files; } | tee log`, "begin log"},
+	"rsync copies the log of its own pipeline": {
+		`{ echo begin; until [ -s log ]; do sleep .02; done; rsync log $SCRATCH/; } | tee log; cat $SCRATCH/log`, "begin begin"},
+	"find searches its own results": {`echo x >a; : >found; find a found -exec grep -c x {} + | sort >found; cat found`, "a:1 found:0"},
 	"make with tee": {
 		`printf 'all:\n\t@echo built\n\t@until [ -s log ]; do sleep .02; done; grep -c built log\n' >Makefile; make | tee log`, "built 1"},
 	"sqlite3 shell copies its database": {
@@ -104,6 +109,18 @@ fs.writeSync(fs.openSync("f", "w"), "data"); console.log(require("child_process"
 		var read = new FutureTask<>(() -> Files.readString(Path.of("f"))); new Thread(read).start(); System.out.print(read.get()); }`), "data data data"},
 	"go reopens a temporary file": {golang(`"fmt"; "os"`,
 		`t, _ := os.CreateTemp(".", ""); fmt.Fprint(t, "data"); b, _ := os.ReadFile(t.Name()); fmt.Println(string(b)); t.Close()`), "data"},
+	"go reads back, and runs a command": {golang(`"fmt"; "os"; "os/exec"`, `out, _ := os.Create("f"); defer out.Close(); fmt.Fprintln(out, "data")
+		b, _ := os.ReadFile("f"); c, _ := exec.Command("cat", "f").Output(); fmt.Print(string(b), string(c))`), "data data"},
+	"c joins a thread, and reads from a command": {c(`void *show(void *in) { char line[9]; puts(fgets(line, sizeof line, in ? in : fopen("f", "re"))); return 0; }
+		int main() { FILE *out = fopen("f", "we"); fputs("data\n", out); fflush(out);
+		pthread_t reader; pthread_create(&reader, 0, show, 0); pthread_join(reader, 0); show(popen("cat f", "r")); }`), "data data"},
+	"cobol runs a command on its report": {`cat >$SCRATCH/p.cob <<'END'
+identification division. program-id. p.
+environment division. input-output section. file-control. select r assign to "f" organization line sequential.
+data division. file section. fd r. 01 row pic x(4).
+procedure division. open output r. call "SYSTEM" using "cat f 3>&- 4>&-; echo read". close r. stop run.
+END
+(cd $SCRATCH; cobc -x -free p.cob); $SCRATCH/p`, "read"},
 	"ruby runs a command on its file": {`ruby -e 'File.open("f", "w") { |f| f.puts "data"; f.flush; system("cat", "f"); puts %x(cat f) }'`, "data data"},
 	"ruby reads in a thread":          {`ruby -e 'File.open("f", "w") { |f| f.puts "data"; f.flush; puts Thread.new { File.read("f") }.value }'`, "data"},
 	"perl runs a command on its file": {`perl -e 'open F, ">f"; syswrite F, "data\n"; system "cat", "f"; print qx(cat f)'`, "data data"},

@@ -56,3 +56,11 @@ func main() { ` + body + ` }
 END
 (cd $SCRATCH; go build -o main main.go); $SCRATCH/main`
 }
+
+// c is java for a whole C program.
+func c(program string) string {
+	return `gcc -x c -include stdio.h -include pthread.h -pthread -o $SCRATCH/main - <<'END'
+` + program + `
+END
+$SCRATCH/main`
+}

@@ -105,6 +105,43 @@ func TestLockFile(t *testing.T) {
 	})
 }
 
+// The second program has the lock file open while it waits for the lock.
+func TestOwnerOfALockMayUseItsFile(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		for _, lock := range []string{"flock 8", "until flock -n 8; do sleep .05; done"} {
+			owner := m.StartSh(`exec 8>run.lock; flock 8; echo locked; read -r; echo pid >run.lock; cat run.lock; rm run.lock`)
+			owner.AwaitOutput("locked")
+			next := m.StartSh(`exec 8>run.lock; echo opened; ` + lock)
+			next.AwaitOutput("opened")
+			owner.Proceed()
+			assert.Equal(t, "locked\npid\n", owner.Wait().OK())
+			next.Wait().OK()
+		}
+	})
+}
+
+// flock(1) opens the file to read, so each that waits for the lock holds it SHR.
+func TestCommandsTakeTurnsOnTheFileThatTheyFlock(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Write("count", "0")
+		const add = `n=$(cat count); echo $((n + 1)) >count`
+		first := m.Start("flock", "count", "sh", "-c", "echo locked; read l; "+add)
+		first.AwaitOutput("locked")
+		others := []*rig.Process{first}
+		for _, flag := range []string{"--exclusive", "--timeout=600", "--close"} {
+			others = append(others, m.Start("flock", flag, "count", "sh", "-c", add))
+		}
+		m.AwaitHolders("count", len(others))
+		first.Proceed()
+		for _, p := range others {
+			p.Wait().OK()
+		}
+		assert.Equal(t, "4\n", m.Read("count"))
+	})
+}
+
 func TestLockFilePassesThoughWaitingIsForbidden(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t, "--on-contention", "fail")
@@ -146,9 +183,9 @@ out.write(b"b")`)...)
 		holder.Proceed()
 		assert.Equal(t, "ab", stranger.Wait().OK())
 
-		// The remedy for a Go program, in which a thread proves nothing.
-		assert.Equal(t, "data\n", m.Env("SCRATCH="+rig.TempDir(t)).Sh(golang(`"fmt"; "os"`,
-			`out, _ := os.Create("f"); fmt.Fprint(out, "data"); b, _ := os.ReadFile("f"); fmt.Println(string(b)); out.Close()`)).OK())
+		// The remedy for a Go program that has a timer, in which nothing can be proven.
+		assert.Equal(t, "data\n", m.Env("SCRATCH="+rig.TempDir(t)).Sh(golang(`"fmt"; "os"; "time"`,
+			`go time.Sleep(time.Hour); out, _ := os.Create("f"); fmt.Fprint(out, "data"); b, _ := os.ReadFile("f"); fmt.Println(string(b)); out.Close()`)).OK())
 		assert.Zero(t, selfWaits(t, m, ""))
 	})
 }

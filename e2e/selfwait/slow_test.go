@@ -59,6 +59,12 @@ os.write(fd, b"b"); os.close(fd)'`,
 	"goroutine on the opening thread": golang(`"fmt"; "os"; "runtime"; "time"`, `runtime.LockOSThread(); out, _ := os.Create("f"); fmt.Fprint(out, "a")
 		go func() { for _, err := os.Stat(os.Getenv("GATE")); err != nil; _, err = os.Stat(os.Getenv("GATE")) { time.Sleep(time.Second) }; fmt.Fprint(out, "b"); out.Close() }()
 		b, _ := os.ReadFile("f"); fmt.Println(string(b))`),
+	// The gate's signal comes from a stranger, so only the timer shows that it can move.
+	"goroutine with a distant timer": golang(`"fmt"; "os"; "os/exec"; "os/signal"; "syscall"; "time"`, `out, _ := os.Create("f"); fmt.Fprint(out, "a")
+		gate := make(chan os.Signal, 1); signal.Notify(gate, syscall.SIGUSR1)
+		exec.Command("sh", "-c", "(until [ -e $GATE ]; do sleep .2; done; kill -USR1 $PPID) &").Run()
+		go func() { select { case <-gate: case <-time.After(time.Hour): }; fmt.Fprint(out, "b"); out.Close() }()
+		b, _ := os.ReadFile("f"); fmt.Println(string(b))`),
 	"java thread that sleeps": java(`var read = new FutureTask<>(() -> Files.readString(Path.of("f")));
 		try (var out = new PrintStream("f")) { out.print("a"); new Thread(read).start();
 		while (!new File(System.getenv("GATE")).exists()) Thread.sleep(500); out.print("b"); } System.out.print(read.get());`),

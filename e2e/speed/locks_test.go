@@ -3,7 +3,6 @@ package speed_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"sync"
 	"testing"
 	"time"
@@ -13,31 +12,6 @@ import (
 
 	"dsfs/e2e/internal/rig"
 )
-
-// repeat returns work that runs the commands in turn, 100 times.
-func repeat(b *testing.B, commands ...[]string) func() {
-	b.Helper()
-	return func() {
-		for range 100 {
-			for _, argv := range commands {
-				require.NoError(b, exec.Command(argv[0], argv[1:]...).Run())
-			}
-		}
-	}
-}
-
-func BenchmarkRunVsFlock(b *testing.B) {
-	m, dsfs := rig.New(b), rig.Binary("dsfs")
-	m.Write("f", "")
-	flock := []string{"flock", rig.TempDir(b) + "/f", "true"}
-	b.Run("job", func(b *testing.B) {
-		rig.Compare(b, repeat(b, []string{dsfs, "run", "--old", m.Path("f"), "--", "true"}), repeat(b, flock))
-	})
-	// The least that a job can cost: its two programs start, and nothing is locked.
-	b.Run("start-up", func(b *testing.B) {
-		rig.Compare(b, repeat(b, []string{dsfs, "--version"}, []string{"true"}), repeat(b, flock))
-	})
-}
 
 // BenchmarkHandOffVsFlock times one release, to the return of the waiter's call.
 func BenchmarkHandOffVsFlock(b *testing.B) {

@@ -15,7 +15,7 @@ import (
 // for the other holders, ahead of the queue. mayWrite says whether the caller
 // could hold a dataset exclusively.
 func (s *Service) Change(call vfile.Call, token enq.Token, mode enq.Mode, mayWrite func(name string) error) error {
-	s.settle(token)
+	s.awaitCloses(token)
 	h := s.find(token)
 	switch {
 	case h == nil:

@@ -27,7 +27,7 @@ func (h *Hold) contend() error {
 		}
 	}
 	obstacles := s.graph.Obstacles(h.Token())
-	if s.settle(obstacles...); h.granted() {
+	if s.awaitCloses(obstacles...); h.granted() {
 		return nil
 	}
 	a.AddOpens(true)
@@ -39,8 +39,10 @@ func (h *Hold) contend() error {
 	if err := h.judge(a); err != nil || h.granted() {
 		return err
 	}
-	if h.enterOwnHolds(a); !h.entry.Held() && h.mayLock() && s.isEmptyFile(obstacles) {
-		h.passLockFile(s.inspector.Look())
+	h.enterOwnHolds(a)
+	h.passLockFilePeers()
+	if h.queued() && h.opensToWrite() && h.isLockFile(obstacles, s.inspector.Look()) {
+		h.joinLockFile()
 	}
 	switch {
 	case h.granted():
@@ -61,8 +63,8 @@ func (h *Hold) contend() error {
 	return h.beginWait(a)
 }
 
-// settle waits for the release of those of the holds whose files have been closed.
-func (s *Service) settle(holds ...enq.Token) {
+// awaitCloses waits for the release of those of the holds whose files have been closed.
+func (s *Service) awaitCloses(holds ...enq.Token) {
 	var inodes []uint64
 	for _, token := range holds {
 		if _, state := s.graph.Find(token); state.File.Inode != 0 {
@@ -81,8 +83,8 @@ func (h *Hold) relate(r enq.Relations) {
 	h.sendRelations()
 }
 
-// admit puts a waiter inside more holds, and reports whether any was new.
-func (h *Hold) admit(holds []enq.Token) bool { return h.extend(&h.admitted, holds) }
+// letInside puts a waiter inside more holds, and reports whether any was new.
+func (h *Hold) letInside(holds []enq.Token) bool { return h.extend(&h.admitted, holds) }
 
 func (h *Hold) extend(list *[]enq.Token, holds []enq.Token) bool {
 	h.relating.Lock()

@@ -46,7 +46,7 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 		}
 	}
 	for i, other := range members {
-		if other.doomed && !other.entry.Held() {
+		if other.isVictim && !other.entry.Held() {
 			return cycle, other, false
 		}
 		if !other.examined && !members[(i+1)%len(members)].pins(other.Token()) {
@@ -63,7 +63,7 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 		}
 		victim = behind
 	}
-	victim.doomed = true
+	victim.isVictim = true
 	return cycle, victim, true
 }
 

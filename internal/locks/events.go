@@ -35,14 +35,15 @@ const (
 func (s *Service) Subscribe() *Subscription { return s.events.Subscribe() }
 
 // Announce publishes EventJobStart, EventJobEnd or EventUndone for a hold that is
-// yet to be released. A job's event has one row, which names no resource.
+// yet to be released. A job's event has one row, which names no resource. Only its
+// end has an exit status.
 func (h *Hold) Announce(event Event, outcome string, exit int) {
 	if !h.s.events.Wanted() {
 		return
 	}
 	n := h.notice(event)
-	if event != EventJobStart {
-		n.Outcome, n.Exit = outcome, &exit
+	if n.Outcome = outcome; event == EventJobEnd {
+		n.Exit = &exit
 	}
 	if event != EventUndone {
 		n.Rows = []enq.Row{{Token: h.Token(), Held: true, Since: time.Now()}}

@@ -55,8 +55,8 @@ type Hold struct {
 	unlinked  bool
 
 	// examined is set once the table knows all that the request is inside, and
-	// doomed once it is the victim of a deadlock. They are guarded by s.judging.
-	examined, doomed bool
+	// isVictim once it is to fail to end a deadlock. They are guarded by s.judging.
+	examined, isVictim bool
 
 	// The rest is guarded by s.mu.
 	state state
@@ -95,6 +95,16 @@ func (h *Hold) Waiting() bool {
 	h.s.mu.Lock()
 	defer h.s.mu.Unlock()
 	return h.state == waiting
+}
+
+// queued reports whether the table has yet to grant or withdraw the request.
+func (h *Hold) queued() bool {
+	select {
+	case <-h.entry.Done():
+		return false
+	default:
+		return true
+	}
 }
 
 func (h *Hold) owner() enq.Owner {
@@ -164,16 +174,27 @@ func (h *Hold) Watch(file Stater) {
 	h.file = file
 }
 
-// stat asks the backing directory, so the caller must hold no mutex.
-func (h *Hold) stat() (size int64, changed time.Time, ok bool) {
-	h.s.mu.Lock()
-	file := h.file
-	h.s.mu.Unlock()
-	if file == nil {
-		return 0, changed, false
+// A fileVersion differs once a file has changed.
+type fileVersion struct{ size, changed int64 }
+
+// stat describes the file of the first of some holds that is still open. It asks
+// the backing directory, so the caller must hold no mutex.
+func (s *Service) stat(holds []enq.Token) (fileVersion, bool) {
+	for _, token := range holds {
+		var file Stater
+		s.mu.Lock()
+		if h := s.holds[token]; h != nil {
+			file = h.file
+		}
+		s.mu.Unlock()
+		if file == nil {
+			continue
+		}
+		if size, changed, err := file.Stat(); err == nil {
+			return fileVersion{size, changed.UnixNano()}, true
+		}
 	}
-	size, changed, err := file.Stat()
-	return size, changed, err == nil
+	return fileVersion{}, false
 }
 
 // Opened records that the hold is that of an open file, which makes it follow

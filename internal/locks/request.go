@@ -65,6 +65,12 @@ func (s *Service) Obtain(w Waiter, r Request) (*Hold, error) {
 
 // submit queues a request that, if parent is set, will add to that hold.
 func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
+	if !r.Party.described() {
+		if h := s.obtainUndescribed(r, parent); h != nil {
+			return h, nil
+		}
+		r.Party = s.Describe(r.Party.Caller)
+	}
 	h, err := s.register(r, parent)
 	if err != nil {
 		return nil, err
@@ -129,14 +135,29 @@ func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
 	return h, nil
 }
 
+// obtainUndescribed grants a request without reading /proc, or returns nil. Events
+// and other hosts must be told who made it, so with either it does not try.
+func (s *Service) obtainUndescribed(r Request, parent *Hold) *Hold {
+	if s.opts.Table != nil || s.events.Wanted() {
+		return nil
+	}
+	h, _ := s.obtainAtOnce(r, parent, s.table.Manager().TryObtain) // submit will meet any error again
+	return h
+}
+
 // Impose records the hold of a process that the daemon did not admit.
 func (s *Service) Impose(claims []enq.Claim, description string) (*Hold, error) {
-	h, err := s.register(Request{Claims: claims, Command: description, Writes: true, imposed: true}, nil)
+	return s.obtainAtOnce(Request{Claims: claims, Command: description, Writes: true, imposed: true}, nil, s.table.Manager().Impose)
+}
+
+// obtainAtOnce enters a request in this host's manager alone, by a call that grants it or fails.
+func (s *Service) obtainAtOnce(r Request, parent *Hold, obtain func(enq.Request) (*enq.Enqueue, error)) (*Hold, error) {
+	h, err := s.register(r, parent)
 	if err != nil {
 		return nil, err
 	}
 	defer close(h.judged)
-	entry, err := s.table.Manager().Impose(enq.Request{Claims: claims, Owner: h.owner(), Token: h.Token()})
+	entry, err := obtain(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token()})
 	if err != nil {
 		h.Release()
 		return nil, err

@@ -6,7 +6,6 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/lockview"
-	"dsfs/internal/proc"
 	"dsfs/internal/rules"
 	"dsfs/internal/waitgraph"
 )
@@ -32,15 +31,11 @@ func (h *Hold) enterOwnHolds(a *waitgraph.Analysis) {
 // awaitIdleFile ends the wait of a thread for holds that it opened itself, once
 // their file has stopped changing.
 func (h *Hold) awaitIdleFile(own []*waitgraph.Request) {
-	s := h.s
-	holder := s.find(own[0].Token)
-	if holder == nil {
-		return
-	}
-	size, changed, ok := holder.stat()
+	s, holds := h.s, tokensOf(own)
+	file, open := s.stat(holds)
 	since, ticker := time.Now(), time.NewTicker(idleFile/10)
 	defer ticker.Stop()
-	for first := true; ok && time.Since(since) < idleFile; first = false {
+	for first := true; open && time.Since(since) < idleFile; first = false {
 		select {
 		case <-h.entry.Done():
 			return
@@ -49,30 +44,39 @@ func (h *Hold) awaitIdleFile(own []*waitgraph.Request) {
 		if first && waitgraph.SharesThread(s.inspector.Look(), h.node.Thread) {
 			return
 		}
-		sizeBefore, changedBefore := size, changed
-		if size, changed, ok = holder.stat(); size != sizeBefore || !changed.Equal(changedBefore) {
+		before := file
+		if file, open = s.stat(holds); file != before {
 			since = time.Now()
 		}
 	}
 	s.mu.Lock()
 	h.wait.probing = false
 	s.mu.Unlock()
-	if ok && !holder.graphState().Closing {
+	if open {
 		h.endSelfWait(lockview.Probable, own)
 	}
+}
+
+func tokensOf(requests []*waitgraph.Request) []enq.Token {
+	tokens := make([]enq.Token, len(requests))
+	for i, r := range requests {
+		tokens[i] = r.Token
+	}
+	return tokens
 }
 
 // endSelfWait admits a waiter into holds of its own program, or fails it, as the
 // settings say.
 func (h *Hold) endSelfWait(evidence lockview.Evidence, holds []*waitgraph.Request) {
 	s, inside := h.s, h.graphState().Inside
-	var tokens []enq.Token
-	for _, own := range holds {
-		if !slices.Contains(inside, own.Token) {
-			tokens = append(tokens, own.Token)
-		}
-	}
-	if len(tokens) == 0 || h.entry.Held() || !h.endsSelfWaits() {
+	// Whatever a hold that is closing has left to do, such as to undo a whole write,
+	// the waiter must come after it.
+	holds = slices.DeleteFunc(slices.Clone(holds), func(own *waitgraph.Request) bool {
+		state := s.graph.State(own)
+		return !state.Held || state.Closing || slices.Contains(inside, own.Token)
+	})
+	tokens := tokensOf(holds)
+	if len(tokens) == 0 || !h.queued() || !h.endsSelfWaits() {
 		return
 	}
 	if s.Settings().SelfWait == rules.SelfWaitFail {
@@ -100,7 +104,7 @@ func (h *Hold) endSelfWait(evidence lockview.Evidence, holds []*waitgraph.Reques
 		h.wait.report = nil // the history has this wait now
 	}
 	s.mu.Unlock()
-	h.admit(tokens)
+	h.letInside(tokens)
 }
 
 // endProvenDeadlock fails a waiter in a cycle that no pin showed to be certain.
@@ -112,47 +116,3 @@ func (h *Hold) endProvenDeadlock() {
 		return v.Obstacle(h.Token(), "is busy") + ", which in turn waits for this process", lockview.DeclareRemedy
 	})
 }
-
-// mayLock reports whether the request is an open for writing, which passes the
-// holders of a lock file.
-func (h *Hold) mayLock() bool { return h.isCall() && h.request.Kind == Open && h.request.Writes }
-
-// isEmptyFile reports whether the first open among some holds is of an empty file.
-func (s *Service) isEmptyFile(holds []enq.Token) bool {
-	for _, token := range holds {
-		if holder := s.find(token); holder != nil {
-			if size, _, ok := holder.stat(); ok {
-				return size == 0
-			}
-		}
-	}
-	return false
-}
-
-// passLockFile lets a writer past the holders of an empty file that one of them
-// has flocked. flock(2) then orders them, as in '( flock -n 9 || exit ) 9>lock'.
-func (h *Hold) passLockFile(look waitgraph.Look) bool {
-	return h.admit(h.s.graph.LockFileHolds(&h.node, look))
-}
-
-// sharesWithFamily reports whether a process rule applies to the request.
-func (h *Hold) sharesWithFamily() bool {
-	set := h.s.Rules()
-	return set.Has(rules.Process) && h.isCall() && slices.ContainsFunc(h.request.Claims, h.isProcessClaim)
-}
-
-func (h *Hold) isProcessClaim(c enq.Claim) bool {
-	name := nameOf(c)
-	return name != "" && h.s.Rules().Match(rules.Process, name)
-}
-
-// family returns the holds that the request shares under a process rule.
-func (h *Hold) family(lineage []proc.ID) []enq.Token {
-	if !h.sharesWithFamily() {
-		return nil
-	}
-	ruled := slices.DeleteFunc(slices.Clone(h.request.Claims), func(c enq.Claim) bool { return !h.isProcessClaim(c) })
-	return h.s.graph.Family(ruled, lineage)
-}
-
-func (h *Hold) addFamily(a *waitgraph.Analysis) { a.Inside = append(a.Inside, h.family(a.Lineage)...) }

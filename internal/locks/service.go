@@ -125,7 +125,7 @@ func New(opts Options) *Service {
 	s.settings.Store(new(rules.Settings))
 	s.inspector.Device = func() uint64 { return s.mount.Device() }
 	s.graph = waitgraph.New(&s.inspector, s.table.Manager())
-	s.views = lockview.Table{Manager: s.table.Manager(), Graph: s.graph, Inspector: &s.inspector, Prepare: s.prepareView, MaySee: opts.MaySee}
+	s.views = lockview.Table{Manager: s.table.Manager(), Graph: s.graph, Inspector: &s.inspector, Prepare: s.prepareView, MaySee: opts.MaySee, Describe: s.threads.Describe}
 	return s
 }
 
@@ -157,11 +157,15 @@ func (s *Service) Describe(c vfile.Caller) Party {
 	return Party{Caller: c, thread: s.threads.Describe(c.TID)}
 }
 
-// A Party is the maker of a request.
+// A Party is the maker of a request. It comes from Describe, if the hold may outlast
+// the call: by the time that anyone asks, the opener may have exited or called exec.
+// Otherwise Caller is enough, and the thread is described only if need be.
 type Party struct {
 	vfile.Caller
 	thread proc.Thread
 }
+
+func (p Party) described() bool { return p.thread.TID == p.TID }
 
 // Process returns the party's process. Its PID is 0 if that is not known.
 func (p Party) Process() proc.ID { return p.thread.Process }

@@ -91,6 +91,9 @@ func (h *Hold) review() {
 	a := h.s.graph.Analyze(&h.node)
 	a.AddOpens(time.Since(h.wait.start) < secondReadDelay)
 	h.addFamily(a)
+	if !h.queued() {
+		return // its thread has gone on, so the analysis may be of what that did next
+	}
 	if err := h.judge(a); err != nil {
 		return // judge has left the reason for Wait
 	}

@@ -74,13 +74,13 @@ func (w *watcher) add(h *Hold) {
 		w.queues[q.resource] = q
 	}
 	h.wait.queue, h.wait.place = q, q.waiters.PushBack(h)
-	if h.mayLock() {
+	if h.opensToWrite() {
 		q.writers++
 	}
 	if eager {
 		q.eager = time.Now().Add(firstLook)
 	}
-	q.stir()
+	q.noteChange()
 }
 
 func (w *watcher) remove(h *Hold) {
@@ -91,11 +91,11 @@ func (w *watcher) remove(h *Hold) {
 		return
 	}
 	h.wait.queue = nil
-	if q.waiters.Remove(h.wait.place); h.mayLock() {
+	if q.waiters.Remove(h.wait.place); h.opensToWrite() {
 		q.writers--
 	}
 	if q.waiters.Len() > 0 {
-		q.stir()
+		q.noteChange()
 		return
 	}
 	q.timer.Stop()
@@ -104,8 +104,8 @@ func (w *watcher) remove(h *Hold) {
 	}
 }
 
-// stir brings the next look forward, since the queue has changed.
-func (q *watchedQueue) stir() {
+// noteChange brings the next look forward, since the queue has changed.
+func (q *watchedQueue) noteChange() {
 	q.changed = time.Now()
 	pause := firstLook
 	if q.changed.Before(q.eager) {
@@ -180,14 +180,18 @@ func (w *watcher) waitersOf(q *watchedQueue) (all []*Hold) {
 func (w *watcher) examine(s *Service, q *watchedQueue, ends []*Hold, writers bool) (acted bool) {
 	if s.Rules().Match(rules.Process, q.resource.RName) || ends[0].sharesWithFamily() {
 		for _, h := range w.waitersOf(q) {
-			acted = h.admit(h.family(h.wait.lineage)) || acted
+			acted = h.letInside(h.family(h.wait.lineage)) || acted
 		}
 	}
-	look := s.inspector.Look()
-	if writers && s.isEmptyFile(s.graph.Obstacles(ends[0].Token())) && len(s.graph.LockFileHolds(&ends[0].node, look)) > 0 {
+	look, obstacles := s.inspector.Look(), s.graph.Obstacles(ends[0].Token())
+	if s.shareLockFile(obstacles) {
 		for _, h := range w.waitersOf(q) {
-			acted = h.mayLock() && h.passLockFile(look) || acted
+			acted = h.passLockFilePeers() || acted
 		}
+	}
+	// One writer at a time, since after that the file may no longer be empty.
+	if !acted && writers && ends[0].isLockFile(obstacles, look) {
+		acted = slices.ContainsFunc(w.waitersOf(q), func(h *Hold) bool { return h.opensToWrite() && h.joinLockFile() })
 	}
 	if acted || s.Settings().SelfWait == rules.SelfWaitWait {
 		return acted

@@ -16,9 +16,10 @@ type Event string
 type Detail struct {
 	// Evidence is that of a self-wait.
 	Evidence string `json:"evidence,omitempty"`
-	// Outcome and Exit say how a job or an undone write ended.
+	// Outcome says how a job or an undone write ended.
 	Outcome string `json:"outcome,omitempty"`
-	Exit    *int   `json:"exit,omitempty"`
+	// Exit is a job's exit status.
+	Exit *int `json:"exit,omitempty"`
 }
 
 // backlog is how many events a subscriber may fall behind by.

@@ -30,10 +30,15 @@ func (v *View) Owner(token enq.Token, recorded enq.Owner) Owner {
 	if r == nil {
 		return o
 	}
+	thread := r.Thread
+	if thread.TID != o.TID {
+		thread = v.t.Describe(o.TID)
+		o.PID, o.Command = thread.Process.PID, cmp.Or(o.Command, thread.Name)
+	}
 	if o.appends, o.declared = state.Appends, r.Kind.IsJob() || r.Named; o.PID == 0 {
 		return o
 	}
-	p := v.process(r.Thread.Process)
+	p := v.process(thread.Process)
 	if p.exited && state.File.Inode != 0 {
 		if next := v.inheritor(r, state); next.PID != 0 {
 			o.PID, o.TID, o.Command, p = next.PID, next.PID, next.Name, v.process(next.ID)

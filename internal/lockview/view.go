@@ -1,8 +1,8 @@
 // Package lockview describes the lock table to its users: the tables of .ctl,
 // events, metrics, and the sentences of errors and of the log.
 //
-// It never changes the table. It holds no mutex while it reads /proc, and gives
-// up on a read that is stuck.
+// It never changes the table, and gives up on a read of /proc that is stuck. It
+// takes no lock and reads nothing while it has one of its own two mutexes.
 package lockview
 
 import (
@@ -33,6 +33,8 @@ type Table struct {
 	// MaySee returns the test of whether a caller may know of a dataset. The
 	// test must not block for long.
 	MaySee func(vfile.Caller) func(name string) bool
+	// Describe identifies the maker of a request that was granted without that.
+	Describe func(tid int) proc.Thread
 
 	stuck stuckReads
 }

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"bytes"
 	"os"
 	"slices"
 	"strconv"
@@ -22,7 +23,12 @@ const (
 	Memory
 	// MountFile is a regular file of the mount.
 	MountFile
+	// Flock is the flock(2) lock of a file of the mount. Its users have the lock.
+	Flock
 )
+
+// onMount reports whether the channel is found among the mount's open files.
+func (k ChannelKind) onMount() bool { return k == MountFile || k == Flock }
 
 // A Channel is something through which its users could wake a thread.
 type Channel struct {
@@ -33,6 +39,14 @@ type Channel struct {
 	Access int
 }
 
+// listed returns the key under which a census has the channel's descriptors.
+func (c Channel) listed() Channel {
+	if c.Access = 0; c.Kind == Flock {
+		c.Kind = MountFile
+	}
+	return c
+}
+
 // Channel returns the channel whose users have the file open.
 func (f File) Channel() Channel { return Channel{Kind: MountFile, ID: f.Inode, Access: f.Access} }
 
@@ -41,7 +55,7 @@ type descriptor struct{ pid, fd int }
 // A census lists every process's descriptors, since Linux cannot say who has a
 // pipe open. It does not change once it is taken.
 type census struct {
-	// users is keyed by channels with no Access.
+	// users is keyed by Channel.listed.
 	users map[Channel][]descriptor
 	// closed has the processes whose descriptors may not be read.
 	closed []int
@@ -112,9 +126,12 @@ func identify(d descriptor, target string, dev uint64, files bool) (Channel, boo
 
 // leadsTo reports whether a descriptor is a use of a channel now.
 func (d descriptor) leadsTo(channel Channel, dev uint64) bool {
-	found, ok := identify(d, link(d.pid, d.fd), dev, channel.Kind == MountFile)
-	if found.Access = channel.Access; !ok || found != channel {
+	found, ok := identify(d, link(d.pid, d.fd), dev, channel.Kind.onMount())
+	if !ok || found != channel.listed() {
 		return false
+	}
+	if channel.Kind == Flock {
+		return d.isFlocked()
 	}
 	if channel.Kind != Pipe && channel.Kind != MountFile {
 		return true
@@ -123,12 +140,14 @@ func (d descriptor) leadsTo(channel Channel, dev uint64) bool {
 	return mode == channel.Access || channel.Kind == Pipe && mode == unix.O_RDWR
 }
 
+// isFlocked reads fdinfo, which unlike /proc/locks holds up no one's locking.
+func (d descriptor) isFlocked() bool { return bytes.Contains(fdinfo(d.pid, d.fd), []byte(" FLOCK ")) }
+
 // usersOf returns those who used a channel at the census and still do. It adds
 // the processes that cannot be read but may have inherited it, such as the sudo
 // in a pipeline: the children and siblings of the users of either end.
 func (c *census) usersOf(channel Channel, dev uint64) (pids []int) {
-	either := channel
-	either.Access = 0
+	either := channel.listed()
 	for _, d := range c.users[either] {
 		if (len(pids) == 0 || pids[len(pids)-1] != d.pid) && d.leadsTo(channel, dev) {
 			pids = append(pids, d.pid)

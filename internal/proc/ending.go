@@ -45,6 +45,12 @@ func ReadEnding(tid int) Ending {
 	case ending := <-answer:
 		return ending
 	case <-time.After(patience):
+	}
+	// If the whole daemon was paused, the time is up though the read has not had its turn.
+	select {
+	case ending := <-answer:
+		return ending
+	case <-time.After(patience / 10):
 		return Ending{}
 	}
 }

@@ -1,12 +1,10 @@
 package proc
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,23 +16,6 @@ func KernelBefore(major, minor int) bool {
 	_ = unix.Uname(&name) // it fails only on a bad address
 	_, err := fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &gotMajor, &gotMinor)
 	return err == nil && (gotMajor < major || gotMajor == major && gotMinor < minor)
-}
-
-// SubmitsToIOURing reports whether a thread, which is waiting for a FUSE request,
-// is submitting work to an io_uring, and is not one of the kernel's workers.
-func SubmitsToIOURing(tid int) bool {
-	if name := NameOf(tid); strings.HasPrefix(name, "iou-") {
-		return strings.HasPrefix(name, "iou-sqp-")
-	}
-	// The request can be read before the thread has gone to sleep.
-	for pause := 20 * time.Microsecond; pause < time.Second; pause *= 2 {
-		data, err := read(tid, "syscall", nil)
-		if call, _, asleep := bytes.Cut(data, []byte(" ")); asleep || err != nil {
-			return number(call, 10) == unix.SYS_IO_URING_ENTER
-		}
-		time.Sleep(pause)
-	}
-	return false
 }
 
 // FreezingCgroup returns the cgroup, at or above a thread's own, that has been

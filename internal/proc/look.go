@@ -1,7 +1,7 @@
 package proc
 
 import (
-	"bytes"
+	"maps"
 	"slices"
 	"sync"
 )
@@ -61,9 +61,11 @@ type Look struct {
 	users     map[Channel][]int
 	// own has the censuses that this look took, keyed as Inspector.latest.
 	own map[bool]*census
-	// partial is set once an earlier census has been used, and complete once
-	// none may be.
-	partial, complete bool
+	// answered is set once descriptors have been read for Has or Users. outdated is
+	// set if a thread that the look has seen may have run since they were.
+	answered, outdated bool
+	// refreshed is set once an earlier look's census may no longer be used.
+	refreshed bool
 }
 
 // Look begins a look.
@@ -109,7 +111,10 @@ func (*Look) Getenv(pid int, name string) string { return getenv(pid, name) }
 
 // Sleep says what a thread waits for.
 func (l *Look) Sleep(tid int) Sleep {
-	return once(l.sleeps, tid, func() Sleep { return readSleep(tid) })
+	return once(l.sleeps, tid, func() Sleep {
+		l.outdated = l.outdated || l.answered
+		return readSleep(tid, l.in.Device())
+	})
 }
 
 // StillAsleep reports whether a thread has slept ever since Sleep saw it, and its
@@ -149,7 +154,10 @@ func childrenOf(p Program) []int {
 // Has reports whether a process has a file of the mount open or mapped.
 func (l *Look) Has(pid int, file File) bool {
 	o := opening{pid, file}
-	return once(l.has, o, func() bool { return l.in.find(o) || l.in.Mapped(pid)[file.Inode] })
+	return once(l.has, o, func() bool {
+		l.answered = true
+		return l.in.find(o) || l.in.Mapped(pid)[file.Inode]
+	})
 }
 
 func (in *Inspector) find(o opening) bool {
@@ -186,29 +194,29 @@ func (in *Inspector) find(o opening) bool {
 }
 
 // Flocked reports whether a process has a file open with a flock(2) lock, through
-// one of its first descriptors. Unlike /proc/locks, fdinfo holds up no one's locking.
+// one of its first descriptors.
 func (l *Look) Flocked(pid int, file File) bool {
 	const searched = 1024
 	return slices.ContainsFunc(numbered(path(pid, "fd"), searched), func(fd int) bool {
 		st, on := statOn(l.in.Device(), fdPath(pid, fd))
-		return on && st.Ino == file.Inode && bytes.Contains(fdinfo(pid, fd), []byte(" FLOCK "))
+		return on && st.Ino == file.Inode && descriptor{pid, fd}.isFlocked()
 	})
 }
 
-// Users returns the processes that have a channel. Until Complete is called it
+// Users returns the processes that have a channel. Until Refresh is called it
 // may go by an earlier census, and so leave some out.
 func (l *Look) Users(channel Channel) []int {
 	return once(l.users, channel, func() []int {
-		if channel.Kind == Memory {
+		if l.answered = true; channel.Kind == Memory {
 			return slices.DeleteFunc(All(), func(pid int) bool { return !Mapped(pid, channel.Device)[channel.ID] })
 		}
-		in, dev, files := l.in, l.in.Device(), channel.Kind == MountFile
+		in, dev, files := l.in, l.in.Device(), channel.Kind.onMount()
 		in.mu.Lock()
 		earlier := in.latest[files]
 		in.mu.Unlock()
-		if earlier != nil && l.own[files] == nil && !l.complete {
+		if earlier != nil && l.own[files] == nil && !l.refreshed {
 			if pids := earlier.usersOf(channel, dev); len(pids) > 0 {
-				l.partial = true
+				l.outdated = true
 				return pids
 			}
 		}
@@ -223,11 +231,16 @@ func (l *Look) Users(channel Channel) []int {
 	})
 }
 
-// Complete makes Users leave no one out from now on, and reports whether it may have.
-func (l *Look) Complete() (changed bool) {
-	changed, l.partial, l.complete = l.partial, false, true
-	if changed {
+// Refresh reports whether a thread may have closed a file or forked between the
+// reading of the descriptors and that of its sleep. If so, Has and Users will read
+// them again.
+func (l *Look) Refresh() (outdated bool) {
+	outdated, l.refreshed = l.outdated, true
+	if outdated {
+		l.answered, l.outdated = false, false
+		maps.DeleteFunc(l.has, func(_ opening, has bool) bool { return has })
 		clear(l.users)
+		clear(l.own)
 	}
-	return changed
+	return outdated
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,6 +39,10 @@ type Sleep struct {
 	Processes []int
 	// Channels are those whose users could wake it.
 	Channels []Channel
+	// Timeout is that of a wait on a futex, if it was given as a length of time.
+	Timeout time.Duration
+	// Flock is the inode of the file on the mount that it waits to lock with flock(2).
+	Flock uint64
 
 	// switches counts the times that the thread has left the processor.
 	switches uint64
@@ -66,14 +71,16 @@ func readSleepState(tid int) Sleep {
 type sleeper struct {
 	Sleep
 	tid int
+	// mount is the mount's device number.
+	mount uint64
 }
 
-func readSleep(tid int) Sleep {
-	s := sleeper{readSleepState(tid), tid}
+func readSleep(tid int, mount uint64) Sleep {
+	s := sleeper{readSleepState(tid), tid, mount}
 	if s.Kind != InOtherCall {
 		return s.Sleep
 	}
-	if call, err := readSyscall(tid); err == nil {
+	if call, err := readSystemCall(tid); err == nil {
 		s.MayWake = !s.decode(call)
 	} else {
 		s.MayWake = !s.infer()
@@ -83,10 +90,10 @@ func readSleep(tid int) Sleep {
 
 // decode reports whether it has listed all that could end the call. So do the
 // methods that it calls.
-func (s *sleeper) decode(call Syscall) bool {
-	arg := call.Args
+func (s *sleeper) decode(call systemCall) bool {
+	arg := call.args
 	forever := func(milliseconds uint64) bool { return int32(milliseconds) < 0 }
-	switch call.Number {
+	switch call.number {
 	case unix.SYS_FUTEX:
 		s.Kind = OnFutex
 		return s.futex(arg[0], arg[1], arg[3])
@@ -108,13 +115,18 @@ func (s *sleeper) decode(call Syscall) bool {
 	case unix.SYS_READ, unix.SYS_READV, unix.SYS_WRITE, unix.SYS_WRITEV:
 		// A socket can have a timeout that the call does not show.
 		return !strings.HasPrefix(link(s.tid, int(arg[0])), "socket:") && s.descriptor(int(arg[0]), 0)
+	case unix.SYS_FLOCK:
+		if st, on := statOn(s.mount, fdPath(s.tid, int(arg[0]))); on {
+			s.Flock = st.Ino
+		}
+		return false
 	case unix.SYS_SPLICE:
 		return s.transfer(int(arg[0]), int(arg[2]))
 	case unix.SYS_SENDFILE, unix.SYS_TEE:
 		return s.transfer(int(arg[0]), int(arg[1]))
 	case sysPoll, unix.SYS_PPOLL:
 		s.Kind = Polling
-		return (call.Number == sysPoll && forever(arg[2]) || call.Number != sysPoll && arg[2] == 0) && s.poll(arg[0], arg[1])
+		return (call.number == sysPoll && forever(arg[2]) || call.number != sysPoll && arg[2] == 0) && s.poll(arg[0], arg[1])
 	case sysSelect, unix.SYS_PSELECT6:
 		s.Kind = Polling
 		return arg[4] == 0 && s.selected(arg[0], arg[1:4])
@@ -166,7 +178,14 @@ func (s *sleeper) child(pid int) {
 
 func (s *sleeper) futex(address, op, timeout uint64) bool {
 	const wait, waitBitset, private, realtime = 0, 9, 128, 256
-	if command := uint32(op) &^ (private | realtime); timeout != 0 || command != wait && command != waitBitset {
+	command := uint32(op) &^ (private | realtime)
+	if command == wait && timeout != 0 {
+		const size = 16 // of a struct timespec
+		if spec, ok := s.memory(timeout, size); ok {
+			s.Timeout = time.Duration(binary.NativeEndian.Uint64(spec))*time.Second + time.Duration(binary.NativeEndian.Uint64(spec[8:]))
+		}
+	}
+	if timeout != 0 || command != wait && command != waitBitset {
 		return false
 	}
 	if op&private != 0 {
@@ -267,6 +286,11 @@ func (s *sleeper) descriptor(fd, depth int) bool {
 			}
 		}
 		return watched > 0
+	case depth > 0:
+		// Go puts every file of a FUSE mount in its epoll set. A dataset is always
+		// ready, so it has no news to give.
+		st, on := statOn(s.mount, fdPath(s.tid, fd))
+		return on && st.Mode&unix.S_IFMT == unix.S_IFREG
 	}
 	return false
 }

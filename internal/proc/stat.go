@@ -1,5 +1,7 @@
 // Package proc reads what dsfs needs to know of processes from /proc, and
 // ends trees of them. Nothing here calls into a mount.
+//
+// No function takes one of the package's mutexes while it has another.
 package proc
 
 import (
@@ -41,6 +43,12 @@ func ReadStat(pid int) (Stat, error) {
 		return Stat{}, err
 	}
 	return parseStat(pid, data)
+}
+
+// NameOf returns a thread's short name, or "" if it has gone.
+func NameOf(tid int) string {
+	st, _ := ReadStat(tid)
+	return st.Name
 }
 
 // statPath is the thread's file, since the process's adds up the times of all

@@ -3,31 +3,67 @@ package proc
 import (
 	"bytes"
 	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// A Syscall is the call in which a thread is blocked.
-type Syscall struct {
-	Number int
-	Args   [6]uint64
+// A systemCall is the call in which a thread is blocked. Its number is noCall if
+// the thread runs, or is blocked outside any call.
+type systemCall struct {
+	number  int
+	args    [6]uint64
+	running bool
 }
 
-// ReadSyscall fails if the thread runs, is in no call, or may not be traced.
-func ReadSyscall(tid int) (Syscall, bool) {
-	call, err := readSyscall(tid)
-	return call, err == nil && call.Number >= 0
-}
+const noCall = -1
 
-// readSyscall returns a Number of -1 for a thread that is in no call.
-func readSyscall(tid int) (Syscall, error) {
+// readSystemCall fails if the thread has gone, or may not be traced.
+func readSystemCall(tid int) (systemCall, error) {
 	var buf [256]byte
 	data, err := read(tid, "syscall", buf[:0])
-	call, fields := Syscall{Number: -1}, bytes.Fields(data)
-	if err != nil || len(fields) <= len(call.Args) {
+	fields := bytes.Fields(data)
+	call := systemCall{number: noCall, running: len(fields) == 1}
+	if err != nil || len(fields) <= len(call.args) {
 		return call, err
 	}
-	for i := range call.Args {
-		call.Args[i] = number(bytes.TrimPrefix(fields[i+1], []byte("0x")), 16)
+	for i := range call.args {
+		call.args[i] = number(bytes.TrimPrefix(fields[i+1], []byte("0x")), 16)
 	}
-	call.Number, err = strconv.Atoi(string(fields[0]))
+	call.number, err = strconv.Atoi(string(fields[0]))
 	return call, err
+}
+
+// requestingCall returns the call of a thread that is waiting for a FUSE request.
+// The request can be read before the thread has gone to sleep, so it waits for that.
+func requestingCall(tid int) systemCall {
+	for pause := 20 * time.Microsecond; ; pause *= 2 {
+		if call, _ := readSystemCall(tid); !call.running || pause > time.Second { // what cannot be read is noCall
+			return call
+		}
+		time.Sleep(pause)
+	}
+}
+
+// StatsByName reports whether a thread, which is waiting for a FUSE request, is
+// seen to be in stat(2) or one of its kin, with a path and not a descriptor.
+func StatsByName(tid int) bool {
+	switch call := requestingCall(tid); call.number {
+	case unix.SYS_STATX:
+		return call.args[2]&unix.AT_EMPTY_PATH == 0
+	case sysFstatat:
+		return call.args[3]&unix.AT_EMPTY_PATH == 0
+	default:
+		return call.number == sysStat || call.number == sysLstat
+	}
+}
+
+// SubmitsToIOURing reports whether a thread, which is waiting for a FUSE request,
+// is submitting work to an io_uring, and is not one of the kernel's workers.
+func SubmitsToIOURing(tid int) bool {
+	if name := NameOf(tid); strings.HasPrefix(name, "iou-") {
+		return strings.HasPrefix(name, "iou-sqp-")
+	}
+	return requestingCall(tid).number == unix.SYS_IO_URING_ENTER
 }

@@ -36,12 +36,12 @@ func (id ID) Children() (children []ID) {
 	return children
 }
 
-// KillDescendants kills every descendant of a process, and returns when none
-// that it may signal is running. The process must be an anchor, or orphans
-// escape.
-func KillDescendants(pid int) {
+// KillDescendants kills every descendant of a process, but for the children in spare
+// and theirs, and returns when none that it may signal is running. The process must
+// be an anchor, or orphans escape.
+func KillDescendants(pid int, spare ...ID) {
 	killAll(func(all []Stat) []Stat {
-		return descendants(all, func(st Stat) bool { return st.Parent == pid })
+		return descendants(all, func(st Stat) bool { return st.Parent == pid && !slices.Contains(spare, st.ID) })
 	})
 }
 

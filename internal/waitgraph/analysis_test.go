@@ -110,7 +110,14 @@ func TestAnalysis(t *testing.T) {
 			w.ask(90, Job, "d", old)
 			return w.ask(11, Open, "d/b", old)
 		}},
-		"hold around the inherited one": {threads: 1, inside: set{"1", "2"}, certain: set{"2"}, unsure: true, request: func(w *world) *Request {
+		"single thread that has linked its unnamed file": {threads: 1, inside: set{"1"}, certain: set{"1"}, request: func(w *world) *Request {
+			link := w.ask(10, FileCall, "f", old)
+			w.Update(link, func(s *State) { s.File = proc.File{Inode: 1} })
+			w.give(10, 9, link)
+			return w.ask(10, Open, "f", shr)
+		}},
+		// The one descriptor could be either hold's, so neither pin is certain.
+		"hold around the inherited one": {threads: 1, inside: set{"1", "2"}, unsure: true, request: func(w *world) *Request {
 			w.open(20, 1, "f", old, w.open(10, 1, "f", old).Token)
 			return w.ask(20, Open, "f", old)
 		}},

@@ -62,26 +62,3 @@ func (g *Graph) descriptors(tid int, file proc.File) []proc.Open {
 	opens := g.processes.Opens(tid, Inheritable, func(inode uint64) bool { return inode == file.Inode })
 	return slices.DeleteFunc(opens, func(o proc.Open) bool { return o.File != file })
 }
-
-// LockFileHolds returns every open that a request is up against, if the file of
-// one of them is flocked by a process that has it open.
-func (g *Graph) LockFileHolds(r *Request, look Look) []enq.Token {
-	g.lockIndexed()
-	some := slices.Collect(g.holdsOn(r, key{}, maxSuspects))
-	g.mu.Unlock()
-	if !slices.ContainsFunc(some, func(h *Request) bool {
-		state := g.State(h)
-		return state.isOpen() && slices.ContainsFunc(users(look, h, state.File), func(pid int) bool { return look.Flocked(pid, state.File) })
-	}) {
-		return nil
-	}
-	g.lockIndexed()
-	defer g.mu.Unlock()
-	var tokens []enq.Token
-	for h := range g.holdsOn(r, key{}, all) {
-		if !h.Named {
-			tokens = append(tokens, h.Token)
-		}
-	}
-	return tokens
-}

@@ -78,6 +78,8 @@ type State struct {
 	Reentered bool
 	// SelfWaited is set once the hold has been part of a self-wait.
 	SelfWaited bool
+	// LockFile is set once the hold has been shared as that of a lock file.
+	LockFile bool
 	// Inheritor has the file open, now that the opener has exited.
 	Inheritor proc.Stat
 
@@ -111,7 +113,7 @@ type Graph struct {
 	// read. So an open that meets no contention is never indexed.
 	unindexed map[*Request]struct{}
 	byToken   map[enq.Token]*Request
-	// opens has the granted Open requests under several keys each.
+	// opens has the holds of opens under several keys each.
 	opens map[key]*list.List
 	jobs  proc.Anchors[*Request]
 	// waitingThreads has the waiting calls by thread, and waitingJobs the waiting
@@ -175,7 +177,8 @@ func (g *Graph) Update(r *Request, change func(*State)) {
 	if change(&r.state); r.state.Waiting != waited {
 		g.noteWaiting(r)
 	}
-	if r.Kind == Open && r.state.Held {
+	// The link of an unnamed file leaves its hold to the file's open.
+	if r.state.Held && (r.Kind == Open || r.state.File.Inode != 0) {
 		g.unindexed[r] = struct{}{}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -13,16 +14,18 @@ import (
 // A Runtime is what dsfs knows of how a language's programs use threads.
 type Runtime struct {
 	Name string
-	// A process runs on the runtime if its executable's name begins with program,
-	// or it catches signal. A runtime with neither is known by its threads' names.
-	program string
-	signal  unix.Signal
+	// A process runs on the runtime if its executable, less any version, is one of
+	// programs, or it catches signal. A runtime with neither is known by its threads' names.
+	programs []string
+	signal   unix.Signal
 	// sharesAll is set if any thread may run any task, and sharesPool if any but the
 	// main thread may. Otherwise only the threads named in shared do.
 	sharesAll, sharesPool bool
 	shared                []string
 	// housekeeping has the threads whose timeouts never wake the program's own code.
 	housekeeping []string
+	// idleTimeout is the timeout by which such a thread is known, if it has no name.
+	idleTimeout time.Duration
 	// catchesAlarm is set if the runtime catches SIGALRM, or keeps a POSIX timer,
 	// whether or not the program sets an alarm.
 	catchesAlarm bool
@@ -31,24 +34,31 @@ type Runtime struct {
 // runtimes is all that dsfs knows of particular languages. The names of threads
 // are prefixes, of at most the 15 bytes that Linux keeps.
 var runtimes = []Runtime{
-	// Go preempts goroutines with SIGURG, which next to nothing else catches.
-	{Name: "go", signal: unix.SIGURG, sharesAll: true},
-	{Name: "node", program: "node", sharesPool: true},
-	{Name: "java", program: "java", shared: []string{"ForkJoinPool"}, housekeeping: []string{
+	// Go preempts goroutines with SIGURG, which next to nothing else catches. Its monitor
+	// thread sleeps for a minute when idle. A program's own timers wait in epoll.
+	{Name: "go", signal: unix.SIGURG, sharesAll: true, idleTimeout: time.Minute},
+	{Name: "node", programs: []string{"node", "nodejs"}, sharesPool: true},
+	{Name: "java", programs: []string{"java"}, shared: []string{"ForkJoinPool"}, housekeeping: []string{
 		"VM ", "G1 ", "GC ", "C1 Compiler", "C2 Compiler", "Sweeper thread", "Monitor Deflati",
 		"Service Thread", "Common-Cleaner", "process reaper",
 	}},
-	{Name: "ruby", program: "ruby", catchesAlarm: true},
-	{Name: "erlang", program: "beam", sharesAll: true},
+	{Name: "ruby", programs: []string{"ruby"}, catchesAlarm: true},
+	{Name: "erlang", programs: []string{"beam", "beam.smp"}, sharesAll: true},
 	{shared: []string{"ForkJoinPool", "tokio-r", ".NET TP Worker", ".NET ThreadPool", "libuv-worker", "Bun Pool", "ghc_worker"}},
 }
 
 // RuntimeOf returns a program's runtime. Its Name is empty if that is not known.
 func RuntimeOf(p proc.Program) *Runtime {
+	program := strings.TrimRight(strings.TrimSuffix(p.Executable, " (deleted)"), "0123456789.-")
 	i := slices.IndexFunc(runtimes, func(r Runtime) bool {
-		return r.Name == "" || r.program != "" && strings.HasPrefix(p.Executable, r.program) || r.signal != 0 && p.Catches(r.signal) && len(p.Threads) > 1
+		return r.Name == "" || slices.Contains(r.programs, program) || r.signal != 0 && p.Catches(r.signal) && len(p.Threads) > 1
 	})
 	return &runtimes[i]
+}
+
+// isHousekeeping reports whether a thread is one of the runtime's own, and is at rest.
+func (r *Runtime) isHousekeeping(s proc.Sleep) bool {
+	return s.Kind == proc.OnFutex && (hasPrefix(s.Name, r.housekeeping) || r.idleTimeout != 0 && s.Timeout == r.idleTimeout)
 }
 
 func hasPrefix(name string, prefixes []string) bool {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -38,6 +39,12 @@ func TestExamine(t *testing.T) {
 			p.Threads, w.sleeps[11+i] = append(p.Threads, 11+i), s
 		}
 	}
+	golang := func(w *world, monitorSleeps time.Duration) {
+		threads(w, "", proc.Sleep{Kind: proc.OnFutex, MayWake: true, Timeout: monitorSleeps})
+		w.of(10).Caught = catching(unix.SIGURG)
+	}
+	onFlock := func(inode uint64) proc.Sleep { return proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Flock: inode} }
+	flock := func(inode uint64) []proc.Channel { return []proc.Channel{{Kind: proc.Flock, ID: inode}} }
 	for name, c := range map[string]struct {
 		holder proc.Sleep
 		more   func(*world)
@@ -63,7 +70,14 @@ func TestExamine(t *testing.T) {
 		"is a JVM at rest": {onChild(20), func(w *world) {
 			threads(w, "java", proc.Sleep{Name: "VM Periodic Tas", Kind: proc.OnFutex, MayWake: true})
 		}, admitted},
-		"is a JVM that collects": {onChild(20), func(w *world) { threads(w, "java", proc.Sleep{Name: "GC Thread#0", MayWake: true}) }, waits},
+		"is a JVM that collects":         {onChild(20), func(w *world) { threads(w, "java", proc.Sleep{Name: "GC Thread#0", MayWake: true}) }, waits},
+		"is Go at rest":                  {onFutex, func(w *world) { golang(w, time.Minute) }, waits},
+		"is Go, and waits for the child": {onChild(20), func(w *world) { golang(w, time.Minute) }, admitted},
+		"is Go with a timer":             {onChild(20), func(w *world) { golang(w, time.Second) }, waits},
+		"sleeps a minute, and is not Go": {onChild(20), func(w *world) { golang(w, time.Minute); w.of(10).Caught = 0 }, waits},
+		"wants the child's flock":        {onFlock(1), func(w *world) { w.of(20).channels = flock(1) }, admitted},
+		"wants a stranger's flock":       {onFlock(1), func(w *world) { w.of(90).channels = flock(1) }, waits},
+		"wants another file's flock":     {onFlock(2), func(w *world) { w.of(20).channels = flock(2) }, waits},
 		"waits for the child's file": {running, func(w *world) {
 			w.open(20, 9, "g", old)
 			w.ask(10, Open, "g", old)
@@ -108,6 +122,43 @@ func TestNodeIsStalledByItsMainThreadOrItsWholePool(t *testing.T) {
 			waiter = w.ask(tid, Open, "f", shr)
 		}
 		assert.Equal(t, c.stalled, w.Examine(w, waiter).Waiter != nil, name)
+	}
+}
+
+// A look that reads a process's descriptors, and only then sees it asleep.
+type lateLook struct {
+	*world
+	meanwhile func()
+}
+
+func (l *lateLook) Refresh() bool {
+	outdated := l.meanwhile != nil
+	if outdated {
+		l.meanwhile()
+	}
+	l.meanwhile = nil
+	return outdated
+}
+
+func TestProofAllowsForWhatWasDoneJustBeforeTheSleep(t *testing.T) {
+	for name, meanwhile := range map[string]func(*world){
+		"the holder closes the file": func(w *world) { w.of(10).opens = nil },
+		"the pipe gets a new writer": func(w *world) { w.spawn(30, 0, 1).channels = w.of(20).channels },
+	} {
+		w := family(1)
+		w.open(10, 9, "f", old)
+		w.sleeps[10], w.of(20).channels = onPipes(1), onPipes(1).Channels
+		waiter := w.ask(20, Open, "f", shr)
+		require.NotNil(t, w.Examine(w, waiter).Waiter)
+		assert.Nil(t, w.Examine(&lateLook{w, func() { meanwhile(w) }}, waiter).Waiter, name)
+	}
+}
+
+func TestRuntimeIsKnownByItsWholeName(t *testing.T) {
+	for executable, want := range map[string]string{
+		"node": "node", "node-22": "node", "node (deleted)": "node", "ruby3.1": "ruby", "beam.smp": "erlang", "node_agent": "", "javelin": "",
+	} {
+		assert.Equal(t, want, RuntimeOf(proc.Program{Executable: executable}).Name, executable)
 	}
 }
 

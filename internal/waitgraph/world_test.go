@@ -130,7 +130,7 @@ func (w *world) Alive(id proc.ID) bool          { return w.processes[id.PID] != 
 func (w *world) Getenv(int, string) string      { return "" }
 func (w *world) Sleep(tid int) proc.Sleep       { return w.sleeps[tid] }
 func (w *world) StillAsleep(tid int) bool       { return !w.restless[tid] }
-func (w *world) Complete() bool                 { return false }
+func (w *world) Refresh() bool                  { return false }
 
 func (w *world) Program(pid int) (proc.Program, bool) {
 	if p := w.processes[pid]; p != nil {
