@@ -126,6 +126,11 @@ os.closerange(3, 99); print("ready", flush=True); input()'`)
 	sh.Run("dsfs", "unmount", "data").OK()
 }
 
+// ssh and a shell's $(...) wait until no thread of the daemon has their pipe open.
+func TestMountLetsGoOfItsCallersPipes(t *testing.T) {
+	workbench(t).Sh(`dsfs mount data 2>&1 5>&1 | cat; dsfs unmount data`).OK()
+}
+
 // The sysctl is the whole machine's, so the test shows the daemon a copy.
 func TestMountWarnsOfARequestTimeout(t *testing.T) {
 	sh := workbench(t)

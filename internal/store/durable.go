@@ -51,7 +51,7 @@ func (st *state) list(dir string) ([]string, error) {
 		defer f.Close()
 		names, err = f.Readdirnames(0)
 	}
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ESTALE) {
+	if gone(err) || errors.Is(err, unix.ENOTDIR) {
 		return nil, nil
 	}
 	for i, name := range names {
@@ -59,6 +59,10 @@ func (st *state) list(dir string) ([]string, error) {
 	}
 	return names, err
 }
+
+// gone reports whether an error means that a file has been removed. NFS gives ESTALE
+// if another host removes it, or its directory, while this one has that open.
+func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESTALE) }
 
 // anyFile returns a descriptor that is open on the store's filesystem.
 func (st *state) anyFile() int { return int(st.locks[0].Fd()) }

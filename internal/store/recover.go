@@ -113,7 +113,7 @@ func (s *Store) readAllocation(dir string) (*Allocation, error) {
 			return nil, err
 		}
 		data, err := s.state.dir.ReadFile(name)
-		if errors.Is(err, fs.ErrNotExist) {
+		if gone(err) {
 			continue // it has just been renamed or removed
 		} else if err != nil {
 			return nil, err
