@@ -42,6 +42,9 @@ type readAhead struct {
 // A job that is refused fails with EAGAIN or EDEADLK, and holds nothing.
 func (m *Mount) Submit(spec JobSpec) (*Job, error) {
 	path := m.Control(JobFile)
+	if spec.Batch {
+		path = m.Control(BatchFile)
+	}
 	// os.OpenFile would spend a round trip offering the file to the poller.
 	fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -115,14 +118,13 @@ func (j *Job) Adopt(mark uint64) error { return j.send(Message{Adopt: &Adopt{Mar
 // Publish makes temp, which was opened with O_TMPFILE in the dataset's
 // directory, the dataset called name. The job must hold that OLD.
 func (j *Job) Publish(temp *os.File, name string, inPlace bool) error {
-	var st unix.Statx_t
-	if err := unix.Statx(int(temp.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st); err != nil {
-		return fmt.Errorf("publish %s: %w", Quote(name), err)
+	p, err := NewPublish(temp, name, inPlace)
+	if err == nil {
+		err = j.send(Message{Publish: &p})
 	}
-	if err := j.send(Message{Publish: &Publish{Inode: st.Ino, Name: Text(name), InPlace: inPlace}}); err != nil {
-		return err
+	if err == nil {
+		_, err = j.receive()
 	}
-	_, err := j.receive()
 	return err
 }
 

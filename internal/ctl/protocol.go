@@ -23,6 +23,16 @@ type Message struct {
 	// Census asks the daemon to note the present children of the job's anchor,
 	// which it kills if the job is closed without an End. It has no Reply.
 	Census bool `json:"census,omitempty"`
+	// Next and Dismiss have no Reply: a refusal is the write's errno. Next and
+	// Aside are only for BatchFile. The methods of Job describe them.
+	Next    *JobSpec `json:"next,omitempty"`
+	Dismiss bool     `json:"dismiss,omitempty"`
+	Aside   *Aside   `json:"aside,omitempty"`
+}
+
+// Aside is the message of Job.PublishAside.
+type Aside struct {
+	Outputs []Publish `json:"outputs,omitempty"`
 }
 
 // A JobSpec is what a job holds, and how long it will wait.
@@ -60,6 +70,8 @@ type JobSpec struct {
 	// Deferred gives the job no members until an Adopt. Otherwise they are
 	// the client and its descendants.
 	Deferred bool `json:"deferred,omitempty"`
+	// Batch submits a Deferred job through BatchFile.
+	Batch bool `json:"-"`
 }
 
 // Named is a named enqueue.
@@ -124,6 +136,8 @@ type Reply struct {
 	// Datasets has the name that each of the job's DDs has come to mean.
 	Datasets []Text       `json:"datasets,omitempty"`
 	Error    *fault.Error `json:"error,omitempty"`
+	// Errors answers an Aside, with an error or nil for each output.
+	Errors []*fault.Error `json:"errors,omitempty"`
 	// Exit is the status that a Skipped step had.
 	Exit int `json:"exit,omitempty"`
 	// Notes are sentences for the job's user.

@@ -122,6 +122,7 @@ func (j *job) skip(earlier *step) {
 }
 
 func (j *job) release() {
+	j.batch.release()
 	if j.hold != nil {
 		j.hold.Release()
 	}

@@ -80,10 +80,11 @@ func (j *job) run() {
 // serve looks after a granted job until it has ended.
 func (j *job) serve() {
 	lease, stepped := j.hold.Lease(), j.stepped
+	j.batch.lend(j)
 	for {
 		select {
 		case m := <-j.inbox:
-			if j.handle(m) {
+			if j.batch.takeBack(); j.handle(m) {
 				return
 			}
 		case <-stepped:
@@ -96,10 +97,11 @@ func (j *job) serve() {
 				_ = store.NoteMembers(j.allocation, j.m.members(j.session).Known)
 			}
 		case <-lease.Done():
+			j.batch.takeBack()
 			j.lose(j.hold.Check())
 			return
 		case <-j.life.Done():
-			if len(j.inbox) == 0 { // a client need not wait for the answer to its End
+			if j.batch.takeBack(); len(j.inbox) == 0 { // a client need not wait for the answer to its End
 				j.lose(context.Cause(j.life))
 				return
 			}
@@ -193,7 +195,9 @@ func (j *job) handle(m ctl.Message) bool {
 		j.end(endingOf(m.End), ctl.Ended, nil)
 		return true
 	}
-	if err := j.publish(m.Publish); err != nil {
+	if m.Aside != nil {
+		j.publishAside(m.Aside.Outputs)
+	} else if err := j.publish(j.hold, m.Publish); err != nil {
 		j.reply(ctl.Reply{State: ctl.Failed}, fmt.Errorf("publish %s: %w", ctl.Quote(string(m.Publish.Name)), err))
 	} else {
 		j.reply(ctl.Reply{State: ctl.Done}, nil)
@@ -201,13 +205,13 @@ func (j *job) handle(m ctl.Message) bool {
 	return false
 }
 
-func (j *job) publish(p *ctl.Publish) error {
+func (j *job) publish(hold *locks.Hold, p *ctl.Publish) error {
 	name := string(p.Name)
 	if err := store.CheckName(name); err != nil {
 		return err
 	}
-	if !j.hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
+	if !hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
 		return fault.New(syscall.EPERM, "the job does not hold it OLD")
 	}
-	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, j.hold.Check)
+	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, hold.Check)
 }

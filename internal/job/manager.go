@@ -2,7 +2,8 @@
 // request, through its holds, to its end. It runs no command.
 //
 // Lock order: session.mu, then Manager.mu. Neither is held across a call to the
-// store. restartable.mu is, and is never held together with them.
+// store. restartable.mu is, and is never held together with them. The exception is
+// a batch, which holds its own session.mu, and then batch.mu, as it takes a hold.
 package job
 
 import (
@@ -56,7 +57,9 @@ type Manager struct {
 var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
 
 // Open starts the session of one job.
-func (m *Manager) Open() vfile.Stream {
+func (m *Manager) Open() vfile.Stream { return m.newSession() }
+
+func (m *Manager) newSession() *session {
 	s := &session{
 		m: m, id: newID(), inbox: make(chan ctl.Message, 1), stepped: make(chan struct{}), ended: make(chan struct{}),
 		news: make(chan struct{}, 1), censusDue: make(chan struct{}, 1), counted: make(chan struct{}, 1),

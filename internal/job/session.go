@@ -38,6 +38,8 @@ type session struct {
 	views map[string]view
 	// spec is set by the first message, and never changes.
 	spec *ctl.JobSpec
+	// batch is set for an open of ctl.BatchFile.
+	batch *batch
 	// id names this run in the history.
 	id string
 	// running is the run of a named job, for its steps. stepped is closed at the first.
@@ -57,6 +59,8 @@ type session struct {
 	party   locks.Party
 	// adoptable is the hold of a granted job that has no members yet.
 	adoptable *locks.Hold
+	// adopted is that hold once it has them.
+	adopted *locks.Hold
 }
 
 var errClosed = errors.New("its 'dsfs run' was killed, or gave up waiting")
@@ -87,10 +91,15 @@ func (s *session) accept(c vfile.Caller, m ctl.Message) error {
 		return syscall.EINVAL
 	case m.Adopt != nil:
 		return s.adopt(c, m.Adopt.Mark)
+	case m.Next != nil:
+		return s.next(m.Next)
+	case m.Dismiss:
+		s.dismiss()
+		return nil
 	case m.Census:
 		signal(s.censusDue) // reading /proc can wait for an exec, which can wait for the mount
 		return nil
-	case m.End == nil && m.Publish == nil, len(s.output) > ctl.MaxMessage:
+	case m.End == nil && m.Publish == nil && m.Aside == nil, len(s.output) > ctl.MaxMessage:
 		return syscall.EINVAL
 	}
 	select {
@@ -113,7 +122,7 @@ func (s *session) adopt(c vfile.Caller, mark uint64) error {
 		return syscall.EPERM
 	}
 	s.m.admit(s, s.adoptable, lineage[0], mark)
-	s.adoptable = nil
+	s.adoptable, s.adopted = nil, s.adoptable
 	return nil
 }
 

@@ -3,7 +3,7 @@ package mapper
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
+	"strconv"
 	"strings"
 
 	"dsfs/internal/cli"
@@ -35,16 +35,28 @@ type locator struct {
 	mount *ctl.Mount
 }
 
-var generationSuffix = regexp.MustCompile(`\([+-]?\d+\)$`)
+// cutGeneration removes a suffix such as (+1), and reports whether there was one.
+func cutGeneration(path string) (group string, found bool) {
+	open := strings.LastIndexByte(path, '(')
+	if open < 0 || !strings.HasSuffix(path, ")") {
+		return path, false
+	}
+	if _, err := strconv.Atoi(path[open+1 : len(path)-1]); err != nil {
+		return path, false
+	}
+	return path[:open], true
+}
 
 // locate returns the place of a file, and if that is a relative generation also
 // the path that it has now.
 func (l *locator) locate(path string) (at place, now string, err error) {
-	if at.path, err = l.paths.Canonical(path); err != nil || !strings.HasSuffix(path, ")") || !generationSuffix.MatchString(path) {
+	at.path, err = l.paths.Canonical(path)
+	if _, relative := cutGeneration(path); err != nil || !relative {
 		return at, "", err
 	}
 	if l.mount == nil || !strings.HasPrefix(at.path, l.mount.Root+"/") {
-		if l.mount, _ = ctl.Find("", generationSuffix.ReplaceAllString(at.path, "")); l.mount == nil {
+		group, _ := cutGeneration(at.path)
+		if l.mount, _ = ctl.Find("", group); l.mount == nil {
 			return at, "", nil // outside a mount, it is only a name
 		}
 	}
@@ -60,7 +72,8 @@ func (l *locator) locate(path string) (at place, now string, err error) {
 func (l *locator) input(path string) (string, place, error) {
 	at, now, err := l.locate(path)
 	if at.generation != nil {
-		path, at.path = generationSuffix.ReplaceAllString(path, "")+"/"+filepath.Base(now), now
+		group, _ := cutGeneration(path)
+		path, at.path = group+"/"+filepath.Base(now), now
 	}
 	return path, at, err
 }

@@ -40,7 +40,7 @@ func (p *Plan) planWatch() error {
 	if err := p.findMount(examples); err != nil {
 		return err
 	}
-	if p.Out != "" && !template.Has(p.Out) && !generationSuffix.MatchString(p.Out) {
+	if _, relative := cutGeneration(p.Out); p.Out != "" && !template.Has(p.Out) && !relative {
 		return cli.Usagef("every file would have the output %s; put {}, {/} or {/.} in --out", ctl.Quote(p.Out))
 	}
 	for _, g := range p.globs {

@@ -46,6 +46,7 @@ type Job interface {
 type Worker interface {
 	Run(context.Context, worker.Task, worker.Listener) (worker.Result, worker.Output, error)
 	Flush()
+	Recall()
 	Lend(lane int)
 	Close()
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"dsfs/internal/ctl"
@@ -46,7 +45,8 @@ func (q *Queue) hasWork() bool {
 
 // admit returns the next item if it can start. If not, the item is left to
 // wait for its datasets.
-func (q *Queue) admit() *item {
+func (s *slot) admit() *item {
+	q := s.q
 	c := &q.claims
 	var it *item
 	switch {
@@ -68,7 +68,10 @@ func (q *Queue) admit() *item {
 	}
 	// Submit does not wait, and the lock keeps the items in their order.
 	began := time.Now()
-	job, err := q.backend.Submit(q.jobSpec(it))
+	spec := it.JobSpecIn(q.config.Name, it.recipe)
+	spec.Batch = q.canBatch(it) && s.room() > 0
+	job, err := q.backend.Submit(spec)
+	it.batched = spec.Batch
 	switch {
 	case err != nil:
 		q.end(it, wire.Failed, worker.Ending(err))
@@ -93,14 +96,6 @@ func (q *Queue) admit() *item {
 	q.move(it, wire.Waiting)
 	q.scheduleReview()
 	return nil
-}
-
-func (q *Queue) jobSpec(it *item) ctl.JobSpec {
-	const longest = 200
-	command := strings.Join(it.args(), " ")
-	spec := it.JobSpec()
-	spec.Name, spec.Command = ctl.Text(wire.ItemName(q.config.Name, it.Number)), ctl.Text(command[:min(len(command), longest)])
-	return spec
 }
 
 func (it *item) args() []string {
@@ -136,7 +131,8 @@ func (q *Queue) watch(it *item) {
 // withdraw gives up every claim, and puts the items back at the head of the queue.
 func (q *Queue) withdraw() {
 	c := &q.claims
-	items := slices.Concat(slices.Collect(maps.Keys(c.waiting)), c.granted.values, c.overflow.values)
+	q.recall()
+	items := slices.Concat(slices.Collect(maps.Keys(c.waiting)), c.granted.values(), c.overflow.values())
 	c.waiting, c.granted, c.overflow = nil, fifo[*item]{}, fifo[*item]{}
 	q.requeue(items)
 }
@@ -169,7 +165,7 @@ func (q *Queue) review() {
 	// The datasets of an item with no place in their queues may be free by now.
 	// Asking again takes at most a tenth of the time.
 	if c.overflowCost = max(c.overflowCost-reviewInterval/10, 0); c.overflowCost == 0 && q.queued.len() == 0 {
-		q.requeue(c.overflow.values)
+		q.requeue(c.overflow.values())
 		c.overflow = fifo[*item]{}
 	}
 	// A running item may open a dataset that is granted to an item which
@@ -198,8 +194,7 @@ func (q *Queue) yieldToRunning() {
 		return
 	}
 	var yielding []*item
-	c := &q.claims
-	c.granted.values = slices.DeleteFunc(c.granted.values, func(it *item) bool {
+	q.claims.granted.remove(func(it *item) bool {
 		if inTheWay[it.job.Token()] {
 			yielding = append(yielding, it)
 		}
@@ -213,6 +208,6 @@ func (q *Queue) isRunning(row ctl.Lock) bool {
 	self := os.Getpid()
 	// Pids mean nothing if the daemon is in another namespace, and names
 	// nothing if the item holds no dataset.
-	return q.anySlot(func(s *slot) bool { return s.item != nil && row.Job == string(q.jobSpec(s.item).Name) }) ||
+	return q.anySlot(func(s *slot) bool { return s.item != nil && row.Job == wire.ItemName(q.config.Name, s.item.Number) }) ||
 		row.PID != self && slices.ContainsFunc(proc.Lineage(row.PID), func(id proc.ID) bool { return id.PID == self })
 }

@@ -160,6 +160,7 @@ func (w fakeWorker) Run(ctx context.Context, task worker.Task, _ worker.Listener
 }
 
 func (fakeWorker) Flush()   {}
+func (fakeWorker) Recall()  {}
 func (fakeWorker) Lend(int) {}
 
 func (w fakeWorker) Close() {

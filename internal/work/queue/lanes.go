@@ -7,14 +7,14 @@ import "slices"
 type lanes struct {
 	// borrowers[i] runs a piece in lane i+1, unless it is nil.
 	borrowers []*slot
-	askers    fifo[*slot]
+	askers    []*slot
 }
 
 // Borrow implements worker.Listener.
 func (s *slot) Borrow() {
 	s.q.mu.Lock()
 	defer s.q.mu.Unlock()
-	s.q.lanes.askers.push(s)
+	s.q.lanes.askers = append(s.q.lanes.askers, s)
 	s.q.lend()
 }
 
@@ -36,12 +36,12 @@ const maxBacklog = 32 << 20
 func (q *Queue) lend() {
 	l := &q.lanes
 	for {
-		free, next := slices.Index(l.borrowers, nil), slices.IndexFunc(l.askers.values, q.mayBorrow)
+		free, next := slices.Index(l.borrowers, nil), slices.IndexFunc(l.askers, q.mayBorrow)
 		if free < 0 || next < 0 {
 			return
 		}
-		l.borrowers[free] = l.askers.values[next]
-		l.askers.values = slices.Delete(l.askers.values, next, next+1)
+		l.borrowers[free] = l.askers[next]
+		l.askers = slices.Delete(l.askers, next, next+1)
 		l.borrowers[free].process.Lend(free + 1)
 	}
 }
@@ -55,7 +55,7 @@ func (q *Queue) mayBorrow(s *slot) bool {
 // reclaim takes back what a slot has borrowed or asked for.
 func (q *Queue) reclaim(s *slot) {
 	l := &q.lanes
-	l.askers.values = slices.DeleteFunc(l.askers.values, func(asker *slot) bool { return asker == s })
+	l.askers = slices.DeleteFunc(l.askers, func(asker *slot) bool { return asker == s })
 	for i, borrower := range l.borrowers {
 		if borrower == s {
 			l.borrowers[i] = nil

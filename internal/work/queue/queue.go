@@ -69,6 +69,10 @@ type item struct {
 	turn int
 	// job is set from when it is submitted until the item ends.
 	job Job
+	// batched says that other items may follow it under that job. Such an item has
+	// no job of its own, but a token if it runs for long.
+	batched bool
+	token   string
 	// started is zero unless it has been given to a worker.
 	started time.Time
 	ending  wire.Ending
@@ -158,7 +162,7 @@ func (q *Queue) counter(state wire.State) *int {
 // end moves an item to its last state.
 func (q *Queue) end(it *item, state wire.State, ending wire.Ending) {
 	q.move(it, state)
-	it.ending, it.job = ending, nil
+	it.ending, it.job, it.token = ending, nil, ""
 	if state == wire.Failed && !it.filtered {
 		q.backend.Failed(it.failure())
 	}
@@ -198,7 +202,7 @@ func (q *Queue) endPending(state wire.State, ending wire.Ending) {
 	q.withdraw()
 	pending := q.queued
 	q.queued = fifo[*item]{}
-	for it := range pending.all() {
+	for _, it := range pending.values() {
 		q.end(it, state, ending)
 	}
 }

@@ -37,6 +37,9 @@ type slot struct {
 	// The queue's lock guards these.
 	process Worker
 	item    *item
+	// ahead are the items that the worker may start next, if it has a batch.
+	ahead   []*item
+	pace    pace
 	flushes int
 	// retired is set by a clear, and gone when the teardown has run.
 	retired, gone bool
@@ -108,6 +111,7 @@ func (s *slot) perform(it *item) {
 			return
 		}
 	}
+	job, began, before := it.job, time.Now(), s.pace.items
 	result, output, err := s.run(it, granted)
 	if errors.Is(err, worker.ErrIdleDeath) {
 		q.mu.Lock()
@@ -115,8 +119,8 @@ func (s *slot) perform(it *item) {
 		q.mu.Unlock()
 		result, output, err = s.run(it, granted)
 	}
-	if it.job != nil {
-		it.job.Close()
+	if job != nil {
+		job.Close()
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -124,8 +128,18 @@ func (s *slot) perform(it *item) {
 		s.process = nil
 		result = worker.Result{Ending: worker.Ending(err), Stopped: s.ctx.Err() != nil}
 	}
-	it.output.Add(output)
+	last := s.item
 	s.vacate()
+	s.giveBack()
+	s.conclude(last, result, output)
+	s.pace.each = time.Since(began) / time.Duration(s.pace.items-before)
+}
+
+// conclude ends an item that has run, once any output of it has been published.
+func (s *slot) conclude(it *item, result worker.Result, output worker.Output) {
+	q := s.q
+	s.pace.items++
+	it.output.Add(output)
 	if result.Published == nil {
 		q.endWith(it, result)
 		return
@@ -182,9 +196,9 @@ func (s *slot) next() *item {
 			q.work.Wait()
 			continue
 		}
-		if s.item = q.admit(); s.item != nil {
-			q.move(s.item, wire.Running)
-			s.item.started = time.Now()
+		if it := s.admit(); it != nil {
+			s.start(it)
+			s.takeAhead()
 			if q.hasWork() {
 				q.work.Signal()
 			}
@@ -197,6 +211,11 @@ func (s *slot) next() *item {
 	}
 	q.permits.releaseSpare()
 	return nil
+}
+
+func (s *slot) start(it *item) {
+	s.item, it.started = it, time.Now()
+	s.q.move(it, wire.Running)
 }
 
 func (s *slot) run(it *item, granted wire.Item) (worker.Result, worker.Output, error) {
@@ -214,6 +233,7 @@ func (s *slot) run(it *item, granted wire.Item) (worker.Result, worker.Output, e
 	task := worker.Task{
 		Recipe:        it.recipe,
 		Item:          granted,
+		Queue:         q.config.Name,
 		Worker:        s.number,
 		Workers:       q.config.Workers,
 		Env:           s.env,
@@ -221,6 +241,9 @@ func (s *slot) run(it *item, granted wire.Item) (worker.Result, worker.Output, e
 	}
 	if it.job != nil {
 		task.Job = it.job.File()
+	}
+	for _, next := range s.ahead {
+		task.More = append(task.More, next.Item)
 	}
 	if it.Stdin {
 		task.Stream = os.Stdin
@@ -261,6 +284,13 @@ func (s *slot) Flushed(output worker.Output) {
 func (q *Queue) Flush(ctx context.Context, number int) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	// The queue knows which item a worker runs only once its batch is over.
+	q.recall()
+	q.await(ctx, func() bool {
+		return !q.anySlot(func(s *slot) bool {
+			return len(s.ahead) > 0 && (s.item.Number == number || slices.ContainsFunc(s.ahead, func(it *item) bool { return it.Number == number }))
+		})
+	})
 	for _, s := range q.slots {
 		if it := s.item; it != nil && it.Number == number && s.process != nil {
 			before := s.flushes

@@ -53,7 +53,7 @@ func (q *Queue) snapshot() (seen []itemView) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	see := func(it *item, worker int, collected bool) {
-		s := itemView{item: it, state: it.state, worker: worker, collected: collected}
+		s := itemView{item: it, state: it.state, token: it.token, worker: worker, collected: collected}
 		if it.job != nil {
 			s.token = it.job.Token()
 		}
@@ -61,8 +61,8 @@ func (q *Queue) snapshot() (seen []itemView) {
 	}
 	c, d := &q.claims, &q.done
 	for _, group := range [][]*item{
-		q.queued.values, slices.Collect(maps.Keys(c.waiting)), c.granted.values, c.overflow.values,
-		d.ready.values, slices.Collect(maps.Values(d.early)), slices.Collect(maps.Keys(d.delivering)),
+		q.queued.values(), slices.Collect(maps.Keys(c.waiting)), c.granted.values(), c.overflow.values(),
+		d.ready.values(), slices.Collect(maps.Values(d.early)), slices.Collect(maps.Keys(d.delivering)),
 	} {
 		for _, it := range group {
 			see(it, 0, false)
@@ -72,11 +72,14 @@ func (q *Queue) snapshot() (seen []itemView) {
 		if s.item != nil {
 			see(s.item, s.number, false)
 		}
+		for _, it := range s.ahead {
+			see(it, 0, false)
+		}
 	}
 	for it, s := range q.publishing {
 		see(it, s.number, false)
 	}
-	for it := range d.history.all() {
+	for _, it := range d.history.values() {
 		see(it, 0, it.state != wire.Cleared)
 	}
 	return seen

@@ -3,8 +3,10 @@ package registry
 import (
 	"io/fs"
 	"slices"
+	"strings"
 	"syscall"
 
+	"dsfs/internal/ctl"
 	"dsfs/internal/vfile"
 	"dsfs/internal/work/journal"
 	"dsfs/internal/work/wire"
@@ -17,6 +19,12 @@ var queueFiles = []vfile.Info{
 	{Name: "status", Mode: 0o400},
 	{Name: "status.json", Mode: 0o400},
 }
+
+var (
+	batchFile = strings.TrimPrefix(ctl.BatchFile, wire.Dir+"/")
+	// hiddenFiles are those that dsfs's own commands use. They are not listed.
+	hiddenFiles = []string{wire.Socket, wire.StateFile, journal.File, batchFile}
+)
 
 // lookup is find, with the registry locked and another user's queue unseen.
 func (r *registry) lookup(c vfile.Caller, name string) (*queue, error) {
@@ -33,7 +41,7 @@ func (r *registry) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 	if len(path) == 0 {
 		return vfile.Info{Name: wire.Dir, Mode: fs.ModeDir | 0o555}, nil
 	}
-	if len(path) == 1 && (path[0] == wire.Socket || path[0] == journal.File || path[0] == wire.StateFile) {
+	if len(path) == 1 && slices.Contains(hiddenFiles, path[0]) {
 		return vfile.Info{Name: path[0], Mode: 0o666}, nil
 	}
 	q, err := r.lookup(c, path[0])
@@ -78,6 +86,8 @@ func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, 
 		return nil, syscall.EISDIR
 	case info.Name == wire.Socket:
 		return newSocket(r, user), nil
+	case info.Name == batchFile:
+		return r.OpenBatch(), nil
 	case info.Name == wire.StateFile:
 		return newStateFile(r, user), nil
 	case info.Name == journal.File && access == syscall.O_RDONLY:

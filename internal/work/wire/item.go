@@ -3,9 +3,11 @@ package wire
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"dsfs/dataset"
 	"dsfs/internal/ctl"
+	"dsfs/internal/work/template"
 )
 
 // An Item is what sets one item of a Batch apart.
@@ -51,6 +53,15 @@ func (i Item) JobSpec() ctl.JobSpec {
 	if i.Claim != "" {
 		spec.Enqueue = &ctl.Named{Scope: "systems", QName: claimQName, RName: ctl.Text(i.Claim)}
 	}
+	return spec
+}
+
+// JobSpecIn is JobSpec with the name and the command that the lock table shows.
+func (i Item) JobSpecIn(queue string, recipe *Recipe) ctl.JobSpec {
+	const longest = 200
+	command := strings.Join(recipe.Args(template.Values{Input: string(i.Input), Number: i.Number}), " ")
+	spec := i.JobSpec()
+	spec.Name, spec.Command = ctl.Text(ItemName(queue, i.Number)), ctl.Text(command[:min(len(command), longest)])
 	return spec
 }
 

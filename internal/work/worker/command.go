@@ -103,11 +103,24 @@ func (c *command) start() error {
 		c.worker.pipes = c.pipes
 		c.mu.Unlock()
 	}
-	path, err := launch.LookPath(c.argv[0], attr.Dir, c.env)
+	path, err := c.lookPath()
 	if err == nil {
 		c.child, err = c.children.start(path, c.argv, attr)
 	}
 	return err
+}
+
+// lookPath finds the program. The items of a batch look for it only once.
+func (c *command) lookPath() (string, error) {
+	b := c.batch
+	if b != nil && b.path != "" && b.name == c.argv[0] {
+		return b.path, nil
+	}
+	path, err := launch.LookPath(c.argv[0], string(c.Recipe.Dir), c.env)
+	if b != nil {
+		b.name, b.path = c.argv[0], path
+	}
+	return path, err
 }
 
 // follow passes output on until the command has exited and its pipes have

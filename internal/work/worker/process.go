@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/proc"
 	"dsfs/internal/work/spool"
 	"dsfs/internal/work/wire"
@@ -28,6 +30,7 @@ var ErrIdleDeath = errors.New("before it was given the task")
 type Process struct {
 	cmd            *exec.Cmd
 	link           *link[event, order]
+	notes          *os.File
 	events         chan event
 	mark           uint64
 	dir            string
@@ -44,6 +47,12 @@ type Listener interface {
 	// Borrow asks for a call of Lend, and Return undoes one.
 	Borrow()
 	Return(lane int, bytesDone int64)
+	// Next says that an item of a batch has ended, and that the next has begun.
+	Next(Result, Output)
+	// Recalled says that no more will begin, and Holding then names the hold of
+	// the one that still runs.
+	Recalled()
+	Holding(token string)
 }
 
 // Start starts a worker, which keeps its files in dir.
@@ -56,18 +65,24 @@ func Start(m *ctl.Mount, dir string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{dir: dir, stdout: &spool.File{File: stdout}, stderr: &spool.File{File: stderr}}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("start a worker: %w", err)
+	}
+	theirNotes := os.NewFile(uintptr(pair[1]), "notes")
+	defer theirNotes.Close()
+	p := &Process{dir: dir, notes: os.NewFile(uintptr(pair[0]), "notes"), stdout: &spool.File{File: stdout}, stderr: &spool.File{File: stderr}}
 	if err := p.spawn(); err != nil {
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
 	var ready event
-	if err = p.link.send(order{Start: &start{Mount: ctl.Text(m.Root), Dir: ctl.Text(dir)}, Files: 2}, stdout, stderr); err == nil {
+	if err = p.link.send(order{Start: &start{Mount: ctl.Text(m.Root), Dir: ctl.Text(dir)}, Files: 3}, stdout, stderr, theirNotes); err == nil {
 		ready, err = p.link.receive()
 	}
 	if err != nil {
 		return nil, p.reapDead()
 	}
-	p.mark, p.events = ready.Mark, make(chan event, 1)
+	p.mark, p.events = ready.Mark, make(chan event, maxNotes)
 	go p.listen()
 	return p, nil
 }
@@ -109,14 +124,8 @@ func Rename() {
 func (p *Process) listen() {
 	defer close(p.events)
 	publishing := map[int]chan Result{}
-	for {
-		e, err := p.link.receive()
+	for e := range p.receive {
 		switch {
-		case err != nil:
-			for _, result := range publishing {
-				result <- Result{Ending: Ending(fmt.Errorf("its worker (pid %d) died while publishing its output", p.cmd.Process.Pid))}
-			}
-			return
 		case e.Published != nil:
 			publishing[e.Publishing] <- *e.Published
 			delete(publishing, e.Publishing)
@@ -127,8 +136,32 @@ func (p *Process) listen() {
 		}
 		// The answer to a Flush may come after the task has ended, when no one listens.
 		if p.busy.Load() {
-			p.busy.Store(e.Done == nil)
+			p.busy.Store(e.Done == nil || e.Next)
 			p.events <- e
+		}
+	}
+	for _, result := range publishing {
+		result <- Result{Ending: Ending(fmt.Errorf("its worker (pid %d) died while publishing its output", p.cmd.Process.Pid))}
+	}
+}
+
+// receive yields the worker's events and notes in their order. If the worker dies,
+// its last notes show which item it had reached.
+func (p *Process) receive(yield func(event) bool) {
+	notes := bufio.NewReader(p.notes)
+	for {
+		e, dead := p.link.receive()
+		if dead != nil {
+			// A child that it was starting may still have the other end.
+			_ = unix.Shutdown(int(p.notes.Fd()), unix.SHUT_RD)
+		}
+		for ; e.Notes > 0 || dead != nil; e.Notes-- {
+			if note, err := jsonl.Read[event](notes); err != nil || !yield(note) {
+				return
+			}
+		}
+		if !yield(e) {
+			return
 		}
 	}
 }
@@ -156,6 +189,8 @@ func (p *Process) Run(ctx context.Context, task Task, listener Listener) (Result
 	for e := range p.events {
 		output := Output{Stdout: p.stdout.Text(e.Stdout), Result: p.stdout.Text(e.Result), Stderr: p.stderr.Text(e.Stderr)}
 		switch {
+		case e.Next:
+			listener.Next(*e.Done, output)
 		case e.Done != nil:
 			return *e.Done, output, nil
 		case listener == nil:
@@ -163,7 +198,11 @@ func (p *Process) Run(ctx context.Context, task Task, listener Listener) (Result
 			listener.Flushed(output)
 		case e.Borrow:
 			listener.Borrow()
-		default:
+		case e.Recalled:
+			listener.Recalled()
+		case e.Token != "":
+			listener.Holding(e.Token)
+		case e.Return != 0:
 			listener.Return(e.Return, e.Bytes)
 		}
 	}
@@ -192,6 +231,9 @@ func (p *Process) tell(o order) { _ = p.link.send(o) }
 // Flush asks for a call of Listener.Flushed.
 func (p *Process) Flush() { p.tell(order{Flush: true}) }
 
+// Recall has the worker start no more items of its batch.
+func (p *Process) Recall() { p.tell(order{Recall: true}) }
+
 // Lend lets the task run one piece, as the worker with this number.
 func (p *Process) Lend(lane int) { p.tell(order{Lane: lane}) }
 
@@ -208,7 +250,7 @@ func (p *Process) Close() {
 	for open := p.events != nil; open; {
 		_, open = <-p.events // until the worker exits, so that no result is missed
 	}
-	_ = p.link.file.Close()
+	_ = errors.Join(p.link.file.Close(), p.notes.Close()) // the worker has gone
 	if p.cmd.Wait() != nil {
 		proc.KillMarked(p.mark, uint32(os.Getuid()))
 	}

@@ -3,7 +3,7 @@
 // everything that the item starts. Serve is that process, and Process is the
 // runner's handle on it.
 //
-// Lock order: worker.mu, then children.mu or link.sending.
+// Lock order: batch.mu or worker.mu, then children.mu or worker.telling, then link.sending.
 package worker
 
 import (
@@ -24,6 +24,9 @@ type Task struct {
 	Recipe *wire.Recipe `json:"recipe,omitempty"`
 	// Item has its Number set, unless it is a hook's.
 	Item wire.Item `json:"item"`
+	// More are the items that may follow it as a batch, in the queue called Queue.
+	More  []wire.Item `json:"more,omitempty"`
+	Queue string      `json:"queue,omitempty"`
 	// Worker is this worker's number, out of Workers.
 	Worker  int `json:"worker,omitempty"`
 	Workers int `json:"workers,omitempty"`
@@ -43,6 +46,9 @@ type Task struct {
 	// Commit, if set, is a pipe that gives one byte if Stream was whole. A stream's
 	// end does not show that, since its writer may have been killed.
 	Commit *os.File `json:"-"`
+
+	// environ is the environment that the task's items share, once one has needed it.
+	environ []string
 }
 
 // files returns the fields that are sent as descriptors.
@@ -58,13 +64,16 @@ func (t *Task) closeStreams() {
 
 // An order goes from the runner to the worker. One that is empty dismisses it.
 type order struct {
-	// Start comes first, with the spool files for output and for errors.
+	// Start comes first, with the spool files for output and for errors, and the
+	// socket for notes.
 	Start *start `json:"start,omitempty"`
 	// Task comes with those of its files that Has marks.
 	Task  *Task   `json:"task,omitempty"`
 	Has   [3]bool `json:"has,omitzero"`
 	Stop  bool    `json:"stop,omitempty"`
 	Flush bool    `json:"flush,omitempty"`
+	// Recall ends the batch in progress, or the one that is on its way.
+	Recall bool `json:"recall,omitempty"`
 	// Lane answers event.Borrow with the number of a free worker.
 	Lane int `json:"lane,omitempty"`
 
@@ -79,6 +88,9 @@ type start struct {
 
 // An event goes from the worker to the runner.
 type event struct {
+	// Notes is how many events come before this one, on the socket for notes. The
+	// runner reads that only when told to, so writing to it wakes no one.
+	Notes int `json:"notes,omitempty"`
 	// Mark answers Start.
 	Mark uint64 `json:"mark,omitempty"`
 	// Borrow asks for a lane in which to run a piece, and Return gives one
@@ -92,6 +104,11 @@ type event struct {
 	Stdout  spool.Span `json:"stdout,omitzero"`
 	Stderr  spool.Span `json:"stderr,omitzero"`
 	Result  spool.Span `json:"result,omitzero"`
+	// Next comes with Done if the next item of the batch has begun. Recalled says
+	// that no more will, and Token then names the hold of the one that still runs.
+	Next     bool   `json:"next,omitempty"`
+	Recalled bool   `json:"recalled,omitempty"`
+	Token    string `json:"token,omitempty"`
 	// Publishing comes with Done if the task's output has yet to be published.
 	// A later event then has the same number, and the task's real result.
 	Publishing int     `json:"publishing,omitempty"`

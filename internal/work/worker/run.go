@@ -27,13 +27,15 @@ const maxResult = 16 << 20
 const resultFile = "/result"
 
 // maxPublishing is how many of a queue's outputs may be on their way to the disk.
-const maxPublishing = 64
+const maxPublishing = 192
 
 // A run is one task in progress.
 type run struct {
 	*worker
 	*Task
-	job      *ctl.Job
+	job *ctl.Job
+	// batch is nil unless the task has more than one item.
+	batch    *batch
 	attempts int
 
 	// The rest is for the item of a map.
@@ -42,37 +44,56 @@ type run struct {
 	partial           *partial
 	entry             *journal.Entry
 	journalled        bool
+	// postponed is its event.Publishing.
+	postponed int
 }
 
 // perform runs the task under its job, and tells the runner how it ended.
 func (r *run) perform(ctx context.Context) {
+	var e event
 	var err error
 	if r.job != nil && !r.Adopted {
 		err = r.job.Adopt(r.mark)
 	}
-	if err == nil && r.Recipe.Transform != nil {
-		err = r.transform(ctx)
-	} else if err == nil {
-		err = r.guarded(ctx, func(ctx context.Context) error {
-			return r.retry(ctx, func() error { return r.command(r.null, r.spooled(&r.stdout)).execute(ctx) })
-		})
+	switch {
+	case err != nil:
+	case r.batch != nil:
+		r, e, err = r.runBatch(ctx)
+	default:
+		e, err = r.execute(ctx)
 	}
 	r.closeStreams()
-	e, err := r.takeOutput(err)
-	if err != nil || !r.mayPublishLater() {
+	// The next item must not be inside this one's holds.
+	if err != nil || !r.mayPublishLater() || r.job.Dismiss() != nil {
 		e.Done = r.finish(ctx, err)
 		r.tell(e)
 		return
 	}
-	r.published++
-	e.Done, e.Publishing = &Result{}, r.published
+	r.postpone(&e)
 	r.tell(e)
-	r.publishing.Add(1)
 	r.running.Go(func() {
 		result := r.finish(ctx, nil)
 		r.publishing.Add(-1)
-		r.tell(event{Publishing: e.Publishing, Published: result})
+		r.tell(event{Publishing: r.postponed, Published: result})
 	})
+}
+
+// execute runs the item's command, and returns the event that hands over its output.
+func (r *run) execute(ctx context.Context) (event, error) {
+	if r.Recipe.Transform != nil {
+		return r.takeOutput(r.transform(ctx))
+	}
+	return r.takeOutput(r.guarded(ctx, func(ctx context.Context) error {
+		return r.retry(ctx, func() error { return r.command(r.null, r.spooled(&r.stdout)).execute(ctx) })
+	}))
+}
+
+// postpone makes e say that the item's result will come when its output is published.
+func (r *run) postpone(e *event) {
+	r.published++
+	r.publishing.Add(1)
+	r.postponed = r.published
+	e.Done, e.Publishing = &Result{}, r.published
 }
 
 // mayPublishLater reports whether the next task may start before this one's output
@@ -85,17 +106,16 @@ func (r *run) mayPublishLater() bool {
 // finish publishes the task's output unless err is set, and ends its job.
 func (r *run) finish(ctx context.Context, err error) *Result {
 	defer r.output.close()
+	if r.batch != nil && len(r.batch.aside) > 0 {
+		err = cmp.Or(err, r.publishAside())
+	}
 	if err == nil && r.output != nil {
 		err = r.publish()
 	}
 	if err != nil && r.Item.Claim != "" {
 		err = r.recordFailure(ctx, err)
 	}
-	_, hopeless := errors.AsType[incurable](err)
-	if _, unstarted := errors.AsType[*launch.Error](err); unstarted {
-		hopeless = true
-	}
-	if r.partial != nil && (err == nil || hopeless || isDiskFull(err)) {
+	if r.partial != nil && (err == nil || isIncurable(err) || isDiskFull(err)) {
 		r.partial.drop()
 	}
 	if r.job != nil {
@@ -103,11 +123,21 @@ func (r *run) finish(ctx context.Context, err error) *Result {
 			err = endErr
 		}
 	}
-	result := &Result{Ending: Ending(err), Stopped: errors.Is(err, errStopped), Incurable: hopeless, Partial: r.partial != nil && r.partial.kept}
+	return r.result(err)
+}
+
+func (r *run) result(err error) *Result {
+	result := &Result{Ending: Ending(err), Stopped: errors.Is(err, errStopped), Incurable: isIncurable(err), Partial: r.partial != nil && r.partial.kept}
 	if result.Attempts = r.attempts; err == nil {
 		result.Entry, result.Journalled = r.entry, r.journalled
 	}
 	return result
+}
+
+func isIncurable(err error) bool {
+	_, marked := errors.AsType[incurable](err)
+	_, unstarted := errors.AsType[*launch.Error](err)
+	return marked || unstarted
 }
 
 func isDiskFull(err error) bool {
@@ -116,7 +146,7 @@ func isDiskFull(err error) bool {
 
 // guarded calls work with a context that ends if the job's holds are lost.
 func (r *run) guarded(ctx context.Context, work func(context.Context) error) error {
-	if r.job == nil {
+	if r.job == nil || r.batch != nil { // a batch has one guard for all its items
 		return work(ctx)
 	}
 	ctx, stop := r.job.Guard(ctx)
@@ -150,7 +180,10 @@ func (r *run) spooled(w *spool.Writer) io.Writer {
 func (r *run) resultPath() string { return r.dir + resultFile }
 
 func (r *run) command(stdin *os.File, stdout io.Writer) *command {
-	settings := wire.Strings(r.Env)
+	if r.environ == nil {
+		r.environ = launch.Override(environ(r.Recipe), wire.Strings(r.Env)...)
+	}
+	var settings []string
 	if r.Item.Number != 0 {
 		settings = append(settings, EnvItem+"="+strconv.Itoa(r.Item.Number), EnvResult+"="+r.resultPath())
 	}
@@ -160,7 +193,7 @@ func (r *run) command(stdin *os.File, stdout io.Writer) *command {
 	return &command{
 		run:    r,
 		argv:   r.Recipe.Args(template.Values{Input: string(r.Item.Input), Number: r.Item.Number, Worker: r.Worker}),
-		env:    launch.Override(environ(r.Recipe), settings...),
+		env:    launch.Override(r.environ, settings...),
 		stdin:  stdin,
 		stdout: stdout,
 		stderr: r.spooled(&r.stderr),

@@ -11,10 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/ctl"
+	"dsfs/internal/jsonl"
 	"dsfs/internal/proc"
 	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 	"dsfs/internal/work/wire"
+)
+
+// These keep unread notes within a socket's buffer, so that no write of one waits.
+const (
+	maxNotes    = 64
+	maxNoteSize = 400
 )
 
 var errStopped = errors.New("it was stopped")
@@ -38,6 +45,15 @@ type worker struct {
 	// lanes has the answers to event.Borrow.
 	lanes chan int
 
+	// endBatch ends the latest batch. recalled says that the next is to have one item.
+	endBatch func()
+	recalled bool
+
+	// telling orders events and notes. unread counts the notes since the last event.
+	telling sync.Mutex
+	notes   *os.File
+	unread  int
+
 	// mu guards the spools, and the pipes that lead to them.
 	mu             sync.Mutex
 	stdout, stderr spool.Writer
@@ -48,7 +64,7 @@ type worker struct {
 // this worker or dies.
 func Serve() error {
 	Rename()
-	w := &worker{lanes: make(chan int, wire.MaxWorkers), outputBuffer: bufio.NewWriterSize(nil, bufferSize)}
+	w := &worker{endBatch: func() {}, lanes: make(chan int, wire.MaxWorkers), outputBuffer: bufio.NewWriterSize(nil, bufferSize)}
 	if err := w.start(); err != nil {
 		return err
 	}
@@ -90,6 +106,9 @@ func Serve() error {
 			stop = w.begin(tasks, o.Task)
 		case o.Stop:
 			stop(errStopped)
+		case o.Recall:
+			w.recalled = true // it may have overtaken its task
+			w.endBatch()
 		case o.Flush:
 			w.flush()
 		default:
@@ -110,11 +129,11 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
-	spools, err := w.link.take(2)
+	files, err := w.link.take(3)
 	if err != nil {
 		return err
 	}
-	w.stdout.File, w.stderr.File = spools[0], spools[1]
+	w.stdout.File, w.stderr.File, w.notes = files[0], files[1], files[2]
 	w.mount, w.dir = &ctl.Mount{Root: string(first.Start.Mount)}, string(first.Start.Dir)
 	w.journal.Mount, w.state.Mount = w.mount, w.mount
 	if w.null, err = os.Open(os.DevNull); err != nil {
@@ -146,12 +165,39 @@ func (w *worker) begin(tasks chan<- func(), t *Task) context.CancelCauseFunc {
 	if t.Job != nil {
 		r.job = ctl.AttachJob(t.Job)
 	}
+	if w.endBatch(); len(t.More) > 0 {
+		r.batch = &batch{}
+		if r.batch.open, w.endBatch = context.WithTimeout(context.Background(), BatchTime); w.recalled {
+			w.endBatch()
+		}
+	}
+	w.recalled = false
 	tasks <- func() { r.perform(ctx) }
 	return stop
 }
 
 // tell sends an event. If the runner has died, Serve will see that.
-func (w *worker) tell(e event) { _ = w.link.send(e) }
+func (w *worker) tell(e event) {
+	w.telling.Lock()
+	defer w.telling.Unlock()
+	e.Notes, w.unread = w.unread, 0
+	_ = w.link.send(e)
+}
+
+// note is tell for an event that can wait for the next.
+func (w *worker) note(e event) {
+	line := jsonl.Line(e)
+	w.telling.Lock()
+	fits := w.unread < maxNotes && len(line) <= maxNoteSize
+	if fits {
+		w.unread++
+		_, _ = w.notes.Write(line)
+	}
+	w.telling.Unlock()
+	if !fits {
+		w.tell(e)
+	}
+}
 
 // flush hands over all that has been printed, though it is still in a pipe.
 func (w *worker) flush() {

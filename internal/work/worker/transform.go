@@ -116,12 +116,8 @@ func (r *run) recordPrinted() error {
 // publish gives the output its name. It may run while the worker's next task does.
 func (r *run) publish() error {
 	t := r.Recipe.Transform
-	if !t.NoResume {
-		r.entry, r.journalled = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, r.outStamp)), true
-		// To run an item again is harmless, unless it would be on its own output.
-		if err := r.journal.Add(t.InPlace, *r.entry); err != nil && t.InPlace {
-			return fmt.Errorf("cannot record it for --resume, so it was left as it was: %w", err)
-		}
+	if err := r.record(r.entries()); err != nil {
+		return err
 	}
 	if t.Share != "" {
 		if err := r.recordInShare(); err != nil {
@@ -135,6 +131,27 @@ func (r *run) publish() error {
 		// This entry still matches when the generation is no longer the newest.
 		r.entry = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, journal.Stamp{}))
 		_ = r.journal.Add(true, *r.entry) // the first entry serves until then
+	}
+	return nil
+}
+
+// entries returns what the journal needs of an output that is about to be published.
+func (r *run) entries() []journal.Entry {
+	if r.Recipe.Transform.NoResume {
+		return nil
+	}
+	r.entry, r.journalled = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, r.outStamp)), true
+	return []journal.Entry{*r.entry}
+}
+
+func (r *run) record(entries []journal.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	// To run an item again is harmless, unless it would be on its own output.
+	inPlace := r.Recipe.Transform.InPlace
+	if err := r.journal.Add(inPlace, entries...); err != nil && inPlace {
+		return fmt.Errorf("cannot record it for --resume, so it was left as it was: %w", err)
 	}
 	return nil
 }
