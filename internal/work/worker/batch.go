@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -44,7 +45,8 @@ func (r *run) runBatch(ctx context.Context) (last *run, e event, err error) {
 			<-over
 		}
 	}()
-	for last = r; ; {
+	last = r
+	for yielded := time.Now(); ; {
 		if e, err = last.execute(ctx); err != nil || len(last.More) == 0 || ctx.Err() != nil {
 			return last, e, err
 		}
@@ -53,6 +55,12 @@ func (r *run) runBatch(ctx context.Context) (last *run, e event, err error) {
 			return last, e, nil
 		}
 		last = next
+		// The runtime takes a goroutine that has run for 10 ms to be hogging, and its
+		// monitor then wakes every 20 µs for a while. That costs more than this does.
+		if time.Since(yielded) > 3*time.Millisecond {
+			runtime.Gosched()
+			yielded = time.Now()
+		}
 	}
 }
 
