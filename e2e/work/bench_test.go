@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -17,7 +18,6 @@ import (
 )
 
 // benchMount returns a mount whose shell has the number of processors as $J.
-// The peers run on it too.
 func benchMount(b *testing.B) *rig.Mount {
 	b.Helper()
 	m := rig.New(b)
@@ -25,47 +25,56 @@ func benchMount(b *testing.B) *rig.Mount {
 	return m
 }
 
-func script(m *rig.Mount, text string) func() { return func() { m.Sh(text).OK() } }
+// plainCopy returns a shell for a peer, in a plain directory that has a copy of the
+// mount's file or directory.
+func plainCopy(b *testing.B, m *rig.Mount, name string) rig.Shell {
+	b.Helper()
+	sh := m.In(rig.TempDir(b))
+	sh.Run("cp", "-r", filepath.Join(m.Backing, name), ".").OK()
+	return sh
+}
 
-func smallFiles(b *testing.B) *rig.Mount {
+func script(sh rig.Shell, text string) func() { return func() { sh.Sh(text).OK() } }
+
+func smallFiles(b *testing.B) (mount, plain rig.Shell) {
 	b.Helper()
 	m := benchMount(b)
 	for i := range 2000 {
 		m.Write(fmt.Sprintf("in/%04d", i), strings.Repeat(fmt.Sprintln("a line of file", i), 50))
 	}
-	return m
+	return m.Shell, plainCopy(b, m, "in")
 }
 
-// The target is 1.5.
+const xargs = `printf '%s\0' in/* | xargs -0 -P $J -n 1 wc -l >/dev/null`
+
+// The target is 1.3.
 func BenchmarkMapBesideXargs(b *testing.B) {
-	m := smallFiles(b)
-	rig.Compare(b,
-		script(m, `dsfs map -j $J in/* -- wc -l >/dev/null`),
-		script(m, `printf '%s\0' in/* | xargs -0 -P $J -n 1 wc -l >/dev/null`))
+	mount, plain := smallFiles(b)
+	rig.Compare(b, script(mount, `dsfs map -j $J in/* -- wc -l >/dev/null`), script(plain, xargs))
 }
 
-// The target is 1.5.
+// This is the floor of BenchmarkMapBesideXargs: each file is opened through the
+// mount, and nothing else is done for it.
+func BenchmarkXargsOnTheMountBesideXargs(b *testing.B) {
+	mount, plain := smallFiles(b)
+	rig.Compare(b, script(mount, xargs), script(plain, xargs))
+}
+
 func BenchmarkQueueBesideXargs(b *testing.B) {
-	m := smallFiles(b)
+	mount, plain := smallFiles(b)
 	rig.Compare(b,
-		script(m, `q=$(dsfs work new -j $J); printf '%s\0' in/* | dsfs work queue $q --from - -0 -- wc -l; dsfs work sync $q >/dev/null`),
-		script(m, `printf '%s\0' in/* | xargs -0 -P $J -n 1 wc -l >/dev/null`))
+		script(mount, `q=$(dsfs work new -j $J); printf '%s\0' in/* | dsfs work queue $q --from - -0 -- wc -l; dsfs work sync $q >/dev/null`),
+		script(plain, xargs))
 }
 
-// The target is a third.
+// The target is 0.33.
 func BenchmarkMapOutputsBesideParallel(b *testing.B) {
-	m := smallFiles(b)
-	fresh := func(text string) func() time.Duration {
-		return func() time.Duration {
-			m.Sh(`rm -rf out; mkdir out`).OK()
-			began := time.Now()
-			m.Sh(text).OK()
-			return time.Since(began)
-		}
-	}
-	rig.CompareTimes(b,
-		fresh(`dsfs map -j $J --out out/{/} in/* -- wc -l`),
-		fresh(`parallel --will-cite -j $J 'wc -l <{} >out/{/}' ::: in/*`))
+	mount, plain := smallFiles(b)
+	// The old outputs are kept, since ext4 with no journal is slow to make files just after others were removed.
+	const fresh = `[ ! -d out ] || mv out "$(mktemp -d old.XXXXXX)"; mkdir out`
+	rig.ComparePrepared(b,
+		rig.Work{Prepare: script(mount, fresh), Run: script(mount, `dsfs map -j $J --out out/{/} in/* -- wc -l`)},
+		rig.Work{Prepare: script(plain, fresh), Run: script(plain, `parallel --will-cite -j $J 'wc -l <{} >out/{/}' ::: in/*`)})
 }
 
 // writeText writes a dataset of lines that compress as a log does.
@@ -91,8 +100,8 @@ func BenchmarkSplitBesidePipepart(b *testing.B) {
 	m := benchMount(b)
 	writeText(b, m, "big", 64)
 	rig.Compare(b,
-		script(m, `rm -f big.gz; dsfs map -j $J --split 1M --out big.gz big -- gzip`),
-		script(m, `rm -f big.gz; parallel --will-cite -j $J -k --pipepart --block 1M -a big gzip >big.gz`))
+		script(m.Shell, `rm -f big.gz; dsfs map -j $J --split 1M --out big.gz big -- gzip`),
+		script(plainCopy(b, m, "big"), `rm -f big.gz; parallel --will-cite -j $J -k --pipepart --block 1M -a big gzip >big.gz`))
 }
 
 // peakWithChildren samples the peak memory of a process and its children, which
@@ -160,6 +169,6 @@ func BenchmarkSplitStdinBesidePipe(b *testing.B) {
 	m := benchMount(b)
 	writeText(b, m, "big", 64)
 	rig.Compare(b,
-		script(m, `rm -f big.gz; cat big | dsfs map -j $J --split 1M --out big.gz - -- gzip`),
-		script(m, `rm -f big.gz; cat big | parallel --will-cite -j $J -k --pipe --block 1M gzip >big.gz`))
+		script(m.Shell, `rm -f big.gz; cat big | dsfs map -j $J --split 1M --out big.gz - -- gzip`),
+		script(plainCopy(b, m, "big"), `rm -f big.gz; cat big | parallel --will-cite -j $J -k --pipe --block 1M gzip >big.gz`))
 }

@@ -1,10 +1,9 @@
 package ctl
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"syscall"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,23 +32,22 @@ func NewPublish(temp *os.File, name string, inPlace bool) (Publish, error) {
 }
 
 // PublishAside publishes outputs of the items that Next has set aside, and releases
-// all those items' datasets. It returns each output's error, unless the job itself
-// has failed. It updates Token, and Next cannot be called again.
+// all those items' datasets. It returns an error or nil for each output, and the
+// job's own error. It updates Token, and Next cannot be called again.
 func (j *Job) PublishAside(outputs []Publish) ([]error, error) {
-	if err := j.send(Message{Aside: &Aside{Outputs: outputs}}); err != nil {
-		return nil, err
+	var reply Reply
+	err := j.send(Message{Aside: &Aside{Outputs: outputs}})
+	if err == nil {
+		reply, err = j.receive()
 	}
-	reply, err := j.receive()
+	errs := slices.Repeat([]error{err}, len(outputs))
 	if err != nil {
-		return nil, err
-	} else if len(reply.Errors) != len(outputs) {
-		return nil, errors.Join(syscall.EPROTO, errors.New("the daemon did not answer for every output"))
+		return errs, err
 	}
 	j.Token = reply.Token
-	errs := make([]error, len(outputs))
-	for i, err := range reply.Errors {
-		if err != nil {
-			errs[i] = err
+	for i, failure := range reply.Errors {
+		if failure != nil {
+			errs[i] = failure
 		}
 	}
 	return errs, nil

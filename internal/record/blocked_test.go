@@ -42,10 +42,10 @@ func TestPiecesAreWholeBlocks(t *testing.T) {
 
 func TestAHeaderMustEndItsBlock(t *testing.T) {
 	in := bytes.NewReader(slices.Concat(blockOf("a", "b"), blockOf("c")))
-	end, err := HeaderEnd(in, in.Size(), inBlocks, 2)
+	end, err := Syntax{Format: inBlocks}.HeaderEnd(in, in.Size(), 2)
 	require.NoError(t, err)
 	assert.EqualValues(t, 14, end)
-	_, err = HeaderEnd(in, in.Size(), inBlocks, 1)
+	_, err = Syntax{Format: inBlocks}.HeaderEnd(in, in.Size(), 1)
 	require.ErrorContains(t, err, "record 1 is not the last of its block")
 }
 

@@ -101,7 +101,7 @@ func TestCountAndHeaderEnd(t *testing.T) {
 		require.EqualValues(t, len(records), count)
 
 		n := rapid.IntRange(0, 50).Draw(t, "n")
-		end, err := HeaderEnd(in, in.Size(), f, int64(n))
+		end, err := Syntax{Format: f}.HeaderEnd(in, in.Size(), int64(n))
 		require.NoError(t, err)
 		require.EqualValues(t, len(slices.Concat(records[:min(n, len(records))]...)), end)
 	})
@@ -123,7 +123,7 @@ func TestCSVRows(t *testing.T) {
 
 func TestEmptyLinesAreNotCSVRows(t *testing.T) {
 	in := strings.NewReader(byteOrderMark + "\r\n\nname\n\nann\n\n")
-	end, err := HeaderEnd(in, in.Size(), Format{RecFM: CSV}, 1)
+	end, err := Syntax{Format: Format{RecFM: CSV}}.HeaderEnd(in, in.Size(), 1)
 	require.NoError(t, err)
 	assert.EqualValues(t, len(byteOrderMark+"\r\n\nname\n"), end)
 	count, err := Count(in, in.Size(), Format{RecFM: CSV})

@@ -104,11 +104,6 @@ func (s *Splitter) advance(end int64, err error) (Range, error) {
 
 // HeaderEnd returns the offset just past the first n records of r, or size if
 // it has no more than that.
-func HeaderEnd(r io.ReaderAt, size int64, f Format, n int64) (int64, error) {
-	return Syntax{Format: f}.HeaderEnd(r, size, n)
-}
-
-// HeaderEnd is the function of that name, for any Syntax.
 func (x Syntax) HeaderEnd(r io.ReaderAt, size, n int64) (int64, error) {
 	s, err := x.NewSplitter(r, size)
 	if err != nil {

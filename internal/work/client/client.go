@@ -54,7 +54,7 @@ func (q Queue) receive(conn *wire.Conn) (wire.Reply, error) {
 // explain replaces the error of a broken connection with why the queue has gone.
 func (q Queue) explain(err error) error {
 	if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EPIPE) {
-		return wire.Explain(err)
+		return ctl.Explain(err)
 	}
 	// The daemon hears of a dead runner's descriptors one by one.
 	for range 100 {
@@ -142,7 +142,7 @@ func (q Queue) Status() (status wire.Status, err error) {
 func List(m *ctl.Mount) ([]wire.Status, error) {
 	entries, err := os.ReadDir(m.Control(wire.Dir))
 	if err != nil {
-		return nil, wire.Explain(err)
+		return nil, ctl.Explain(err)
 	}
 	queues := []wire.Status{}
 	for _, entry := range entries {

@@ -167,7 +167,7 @@ func (w *Writer) write(message []byte) (err error) {
 		}
 	}
 	_, err = w.file.Write(message)
-	return wire.Explain(err)
+	return ctl.Explain(err)
 }
 
 // Read passes each entry in the caller's journal to visit.
@@ -183,7 +183,7 @@ func Read(m *ctl.Mount, visit func(Entry)) error {
 		if _, err := io.ReadFull(r, entry[:]); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("read what earlier runs finished: %w", wire.Explain(err))
+			return fmt.Errorf("read what earlier runs finished: %w", ctl.Explain(err))
 		}
 		visit(entry)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -289,8 +288,8 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 	}
 	defer n.file.Close()
 	defer context.AfterFunc(ctx, func() { _ = n.file.Close() })()
-	status, err := os.ReadFile(w.mount.Control("status"))
-	sysplex := bytes.Contains(status, []byte("\nsysplex: "))
+	status, err := w.mount.Status()
+	_, sysplex := status["sysplex"]
 	var nextScan time.Time
 	for seen := (news{lost: true}); err == nil; seen, err = n.read(nextScan) {
 		if err := w.refreshJournal(); err != nil {

@@ -4,7 +4,6 @@ package wire
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -59,28 +58,18 @@ func OpenControl(m *ctl.Mount, name string, flags int) (*os.File, error) {
 	path := m.Control(Dir + "/" + name)
 	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, Explain(&fs.PathError{Op: "open", Path: path, Err: err})
+		return nil, ctl.Explain(&fs.PathError{Op: "open", Path: path, Err: err})
 	}
 	return os.NewFile(uintptr(fd), path), nil
 }
 
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.file.Write(p)
-	return n, Explain(err)
+	return n, ctl.Explain(err)
 }
 
 // Close ends the connection. The peer still reads what has been sent.
 func (c *Conn) Close() { _ = c.file.Close() }
-
-// Explain adds the remedy to the error that a mount with no daemon gives.
-func Explain(err error) error {
-	for _, errno := range []syscall.Errno{syscall.ENOTCONN, syscall.ECONNABORTED} {
-		if errors.Is(err, errno) {
-			return fmt.Errorf("the dsfs daemon has stopped; run 'dsfs mount' again: %w", errno)
-		}
-	}
-	return err
-}
 
 // Errorf returns an error that keeps its errno on the way to another process.
 func Errorf(errno syscall.Errno, format string, args ...any) *fault.Error {
@@ -98,5 +87,5 @@ func Send[M Message](c *Conn, m M) error { return jsonl.Write(c, m) }
 // Receive reads one message.
 func Receive[M Message](r *bufio.Reader) (M, error) {
 	m, err := jsonl.Read[M](r)
-	return m, Explain(err)
+	return m, ctl.Explain(err)
 }

@@ -94,12 +94,12 @@ func (c *StateClient) Stream(request StateRequest, read func(StateReply, io.Read
 	}
 	c.replies.Reset(c.file) // the last reply need not have been read to its end
 	if err := jsonl.Write(c.file, request); err != nil {
-		return Explain(err)
+		return ctl.Explain(err)
 	}
 	reply, err := jsonl.Read[StateReply](c.replies)
 	switch {
 	case err != nil:
-		return Explain(err)
+		return ctl.Explain(err)
 	case reply.Error != nil:
 		return reply.Error
 	}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -115,10 +116,7 @@ func (r *run) publishAside() error {
 	var ready []*run
 	for _, item := range aside {
 		output, err := ctl.NewPublish(item.output.file, item.output.name, r.Recipe.Transform.InPlace)
-		if unrecorded != nil {
-			err = unrecorded
-		}
-		if err != nil {
+		if err = cmp.Or(unrecorded, err); err != nil {
 			item.endAside(err)
 		} else {
 			outputs, ready = append(outputs, output), append(ready, item)
@@ -126,11 +124,7 @@ func (r *run) publishAside() error {
 	}
 	errs, err := r.job.PublishAside(outputs)
 	for i, item := range ready {
-		if err != nil {
-			item.endAside(err)
-		} else {
-			item.endAside(errs[i])
-		}
+		item.endAside(errs[i])
 	}
 	return err
 }
