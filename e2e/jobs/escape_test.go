@@ -87,3 +87,26 @@ func TestOrphanIsMarkedThoughFileLocksAreLimited(t *testing.T) {
 	m.AwaitIdle()
 	assert.False(t, rig.Alive(printedPID(t, p)))
 }
+
+// A shell that becomes dsfs run hands it its children, as bash does for 2> >(tee log).
+func TestChildrenFromBeforeTheJobAreSpared(t *testing.T) {
+	m := rig.New(t)
+	m.Sh(`dsfs run --dd F:new=f -- sh -c 'exit 4' 2> >(cat)`).Exits(4)
+	for name, end := range map[string]func(*rig.Process){
+		"failure": func(p *rig.Process) { p.Proceed(); p.Wait().Exits(4, "f was deleted") },
+		"kill":    func(p *rig.Process) { p.Kill() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := m.For(t)
+			script := `setsid -f sh -c '` + member + `' >&2; read -r; exit 4`
+			p := held(m.In("/"), slices.Concat([]string{"bash", "-c", `sleep 600 & echo $!; exec "$@"`, "-"}, job("--dd F:new="+m.Path("f"), script))...)
+			orphaned, err := strconv.Atoi(strings.Fields(p.Stderr())[0])
+			require.NoError(t, err)
+			awaitCensus(t, m, orphaned, true)
+			end(p)
+			m.AwaitIdle()
+			assert.False(t, rig.Alive(orphaned))
+			assert.True(t, rig.Alive(printedPID(t, p)))
+		})
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/launch"
+	"dsfs/internal/proc"
 )
 
 func start(m *ctl.Mount, argv, settings []string, signals *relay) (pid int, err error) {
@@ -59,3 +60,19 @@ func reap(command int) syscall.WaitStatus {
 		}
 	}
 }
+
+// strangers are the children that this process had before its command began, and
+// so are no part of the job. In "dsfs run ... 2> >(tee log)", bash makes tee one.
+type strangers []proc.ID
+
+func findStrangers() strangers {
+	// Mostly there are none, which this tells far sooner than /proc.
+	if unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == unix.ECHILD {
+		return nil
+	}
+	self, _ := proc.ReadStat(os.Getpid()) // without /proc nothing is killed either
+	return self.Children()
+}
+
+// killOthers kills all that the command has started.
+func (s strangers) killOthers() { proc.KillDescendants(os.Getpid(), s...) }

@@ -12,7 +12,6 @@ import (
 	"dsfs/internal/cli"
 	"dsfs/internal/ctl"
 	"dsfs/internal/launch"
-	"dsfs/internal/proc"
 	"dsfs/internal/store"
 )
 
@@ -29,7 +28,7 @@ const (
 
 // limitTime ends the command once it has run for limit, unless that is 0. stop
 // reports whether it had to.
-func limitTime(limit time.Duration, signals *relay) (stop func() (timedOut bool)) {
+func limitTime(limit time.Duration, signals *relay, strangers strangers) (stop func() (timedOut bool)) {
 	if limit == 0 {
 		return func() bool { return false }
 	}
@@ -38,7 +37,7 @@ func limitTime(limit time.Duration, signals *relay) (stop func() (timedOut bool)
 		expired.Store(true)
 		signals.pass(syscall.SIGTERM)
 	})
-	kill := time.AfterFunc(max(limit, limit+killDelay), func() { proc.KillDescendants(os.Getpid()) })
+	kill := time.AfterFunc(max(limit, limit+killDelay), strangers.killOthers)
 	return func() bool {
 		term.Stop()
 		kill.Stop()
@@ -47,7 +46,7 @@ func limitTime(limit time.Duration, signals *relay) (stop func() (timedOut bool)
 }
 
 // finish ends a job whose command has, and returns the error that carries its status.
-func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, status syscall.WaitStatus, timedOut bool, opts Options) error {
+func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, strangers strangers, status syscall.WaitStatus, timedOut bool, opts Options) error {
 	code := launch.Status(status)
 	killed := status.Signaled() || timedOut
 	end := ctl.End{Abnormal: killed || code > opts.MaxRC, Exit: &code}
@@ -63,7 +62,7 @@ func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, status syscall.W
 	// What a killed command leaves running is not a daemon, but work half done.
 	// Nor may anything go on writing to a dataset that is restored or deleted.
 	if killed || end.Abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != store.Keep }) {
-		proc.KillDescendants(os.Getpid())
+		strangers.killOthers()
 	}
 	err := job.EndWith(end)
 	announce(job, spec)

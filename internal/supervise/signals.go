@@ -15,6 +15,8 @@ import (
 type relay struct {
 	mu      sync.Mutex
 	command int
+	// ended is set once the command has been reaped, and its pid may be another's.
+	ended bool
 }
 
 // newRelay returns at once. signal.Notify is slow, so it runs in the background
@@ -42,10 +44,18 @@ func (r *relay) direct(start func() (pid int)) {
 	r.command = start()
 }
 
+// end drops all further signals, so that the job's dispositions are seen through.
+func (r *relay) end() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
+}
+
 func (r *relay) pass(sig syscall.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
+	case r.ended:
 	case r.command == 0:
 		die(sig) // with the lock, so that no command starts
 	case (sig == unix.SIGINT || sig == unix.SIGQUIT) && inForeground(r.command):

@@ -43,7 +43,8 @@ type Options struct {
 
 // Run runs argv as a job. The error carries the command's status, unless that is 0.
 func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opts Options) error {
-	signals := newRelay()
+	signals, strangers := newRelay(), findStrangers()
+	spec.HasChildren = len(strangers) > 0
 	var err error
 	if spec.Mark, err = proc.Mark(); err != nil {
 		return err
@@ -87,18 +88,19 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 	}
 	job.Census()
 	guarded, stopGuard := job.Guard(context.Background())
-	spare := context.AfterFunc(guarded, func() { proc.KillDescendants(os.Getpid()) })
-	stopClock := limitTime(opts.TimeLimit, signals)
+	spare := context.AfterFunc(guarded, strangers.killOthers)
+	stopClock := limitTime(opts.TimeLimit, signals, strangers)
 	status := reap(pid)
+	signals.end()
 	timedOut := stopClock()
 	spare()
 	if lost := stopGuard(); lost {
-		proc.KillDescendants(os.Getpid()) // the command is dead, but perhaps not yet all the rest
+		strangers.killOthers() // the command is dead, but perhaps not yet all the rest
 		err := job.End(true)
 		announce(job, spec)
 		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", err))
 	}
-	return finish(job, spec, step, status, timedOut, opts)
+	return finish(job, spec, step, strangers, status, timedOut, opts)
 }
 
 // say writes a line of dsfs's own among the command's errors.
