@@ -29,6 +29,8 @@ type pageCache struct {
 	// that the pages are known to be of. The kernel drops older pages only as an
 	// open returns, so that is known once such a reader has closed.
 	opened, kept version
+	// reread is set if more than one open has found that version.
+	reread bool
 	// truncated is when truncate(2) was last called, and truncator by whom, if
 	// no other thread has come since.
 	truncated time.Time
@@ -59,15 +61,15 @@ func (c *pageCache) sizeInDoubt(tid int) bool {
 	return c.truncator == 0 && time.Since(c.truncated) < truncateLag
 }
 
-// servesBetter reports whether an open is to read a small file again. The kernel's
-// cache then costs less than registering the file for passthrough each time.
+// servesBetter reports whether an open is to read a small file that is read again and
+// again. The kernel's cache costs a request to fill, and then less than passthrough.
 func (c *pageCache) servesBetter(h *handle, st *unix.Stat_t) bool {
-	return !writes(h.flags) && h.holdsAtOpen && st.Size <= smallFile && c.kept == versionOf(st)
+	return !writes(h.flags) && h.holdsAtOpen && st.Size <= smallFile && c.reread && c.kept == versionOf(st)
 }
 
 func (c *pageCache) closed(h *handle) {
 	if h.version == c.opened {
-		c.kept = c.opened
+		c.kept, c.reread = c.opened, c.kept == c.opened
 	}
 }
 

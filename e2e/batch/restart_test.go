@@ -105,6 +105,21 @@ func TestRestartKeepsAChangedDatasetThatAStepWouldCreate(t *testing.T) {
 	assert.Equal(t, "A B C", steps(n.restart()))
 }
 
+func TestARestartThatFailsEarlyForgetsNothing(t *testing.T) {
+	for name, failure := range map[string]string{"between steps": "between", "by a refusal": "refused"} {
+		t.Run(name, func(t *testing.T) {
+			n := newNight(t, `step A 'echo a >>$DD_L' --dd L:mod=master
+				[ "$FAIL" != between ]; [ "$FAIL" != refused ] || mv in gone
+				step B 'echo b >>$DD_L' --dd L:mod=master --dd I:shr=in`)
+			assert.Equal(t, "A B", n.fail("B"))
+			assert.Empty(t, n.fail(failure, "--restart"))
+			n.Write("in", "")
+			assert.Equal(t, "B", steps(n.restart()))
+			assert.Equal(t, "a\nb\nb\n", n.Read("master"))
+		})
+	}
+}
+
 func TestASkippedStepHasItsRecordedStatus(t *testing.T) {
 	n := newNight(t, `step A 'exit 4' --max-rc 4 || echo $?; step B :`)
 	assert.Equal(t, "A 4 B", n.fail("B"))

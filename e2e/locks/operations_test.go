@@ -268,3 +268,16 @@ func TestWaiterOutlastsAReplacementByABusyLink(t *testing.T) {
 		}
 	})
 }
+
+func TestRenameOfADirectoryPassesAnOpenThatWasAheadOfIt(t *testing.T) {
+	m := rig.New(t)
+	m.Write("d/f", "data")
+	job := m.HoldJob("--old", "d/f")
+	reader := m.StartSh(`exec 9<d/f; read -r; cat <&9`)
+	m.AwaitWaiters("d/f", 1)
+	rename := m.Queue("mv", "d", "e")
+	job.Release()
+	rename.Wait().OK()
+	reader.Proceed()
+	assert.Equal(t, "data", reader.Wait().OK())
+}

@@ -34,6 +34,9 @@ signal.signal(signal.SIGALRM, ring); ring(); subprocess.run(["cat", "f"])'`,
 		wait -n; printf b >&7; exec 7>&-; wait`,
 	"sibling that shares the descriptor": `exec 7>f; printf a >&7; { until [ -e $GATE ]; do sleep .2; done; printf b >&7; } &
 		python3 -c 'import subprocess; subprocess.run(["cat", "f"])'`,
+	"child that was given the descriptor": `python3 -c 'import subprocess
+with open("f", "w") as out: subprocess.Popen("printf a; until [ -e $GATE ]; do sleep .2; done; printf b", shell=True, stdout=out)
+print(open("f").read())'`,
 	"pipe with a second writer": `{ printf a; { until [ -e $GATE ]; do sleep .2; done; printf b; } &
 		until [ -s f ]; do sleep .02; done; cat f >&3; } | cat >f`,
 	"thread that reads a pipe from outside": `{ until [ -e $GATE ]; do sleep .2; done; printf b; } | python3 -c 'import shutil, sys, threading

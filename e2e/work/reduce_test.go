@@ -68,6 +68,24 @@ func TestAKilledMapDoesNotPassHalfItsInputForAll(t *testing.T) {
 	}
 }
 
+func TestClearStopsAReducer(t *testing.T) {
+	for _, stage := range []string{"waiting", "running"} {
+		t.Run(stage, func(t *testing.T) {
+			s := newSite(t)
+			s.Sh(`echo a >a; echo old >all`).OK()
+			reader := s.Hold(rig.SHR, "all")
+			run := s.Start("dsfs", "map", "--reduce", `cat; gate reducer`, "--out", "all", "a", "--", "cat")
+			if s.AwaitWaiters("all", 1); stage == "running" {
+				reader.Release()
+				s.awaitStarted("reducer")
+			}
+			s.Run("dsfs", "work", "clear", s.onlyQueue().name).OK()
+			run.Wait().Exits(1, "the map was cleared")
+			assert.Equal(t, "old\n", s.Read("all"))
+		})
+	}
+}
+
 func TestAResumedReductionIsRunWholeOrNotAtAll(t *testing.T) {
 	s := newSite(t)
 	const reduce = `dsfs map --resume --reduce cat --out all a b -- tee -a "$GATES/ran"; `

@@ -136,6 +136,7 @@ func TestAWatcherReportsAFailureAndGoesOn(t *testing.T) {
 	s.Write("b/x", "good too\n")
 	q.await("the clash", func(st status) bool { return st.Failed == 2 && st.Uncollected == 0 })
 	assert.Contains(t, s.stop(run).Stderr, "a/x has the same output")
+	s.Sh(`dsfs map --watch --halt --out out/{/} '{a,b}/*' -- grep good`).Exits(1, "a/x has the same output")
 	assert.Equal(t, "good\n", s.Read("out/x"))
 
 	s.Sh(`dsfs map --watch --halt 'a/*' -- false`).Exits(1, "1 of 1 item failed")

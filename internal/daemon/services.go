@@ -118,7 +118,7 @@ func (d *daemon) controlTree() vfile.Tree {
 			"failed": d.writes.Failed,
 			wire.Dir: registry.NewTree(registry.Options{
 				ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
-				History: d.history, JobOf: d.jobs.JobOf, OpenBatch: d.jobs.OpenBatch,
+				History: d.history, JobOf: d.jobs.JobOf, OpenBatch: d.jobs.OpenBatch, CheckHold: d.locks.CheckHold,
 			}),
 		},
 	})

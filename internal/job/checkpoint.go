@@ -19,6 +19,8 @@ type progress struct {
 	Views views `json:"views,omitempty"`
 	// Steps are the job's named steps, in the order that they began.
 	Steps []*step `json:"steps,omitempty"`
+	// Due has the steps of an earlier run that this one, its restart, had yet to repeat.
+	Due []*step `json:"due,omitempty"`
 	// Made has the datasets that the run created, as it last left each.
 	Made stamps `json:"made,omitempty"`
 }
@@ -97,16 +99,25 @@ func (p *progress) plan(stamp func(name string) string) *plan {
 	for ; ; done = done[:len(done)-1] {
 		result.skip = done
 		result.rerun = slices.DeleteFunc(slices.Clone(p.Steps), func(s *step) bool { return s.Ended > 0 && s.Ended <= len(done) })
+		result.rerun = append(result.rerun, p.Due...)
 		changed := firstChanged(checkpoint(done), result.rerun, stamp)
 		if changed == "" {
 			break
 		}
 		result.changed = changed
 	}
-	for _, s := range p.Steps {
+	for _, s := range slices.Concat(p.Steps, p.Due) {
 		_, result.repeated[s.Name] = result.repeated[s.Name]
 	}
 	return result
+}
+
+// due returns what the next restart must know of the steps that are yet to be repeated.
+func (p *plan) due() (steps []*step) {
+	for _, s := range p.rerun[:min(len(p.rerun), maxSteps)] {
+		steps = append(steps, &step{Name: s.Name, Declared: s.Declared, Command: s.Command, Views: s.Views, Appends: s.Appends})
+	}
+	return steps
 }
 
 // firstChanged returns a dataset that is not as it was, or "". One that a later

@@ -88,7 +88,7 @@ func (j *job) beginRun() error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	case err != nil || slices.Contains(failed.Steps, nil):
+	case err != nil || slices.Contains(slices.Concat(failed.Steps, failed.Due), nil):
 		return fault.New(syscall.EIO, fmt.Sprintf("cannot read the record of the failed run, %s/%s; leave out --restart to run every step", store.StateDir, r.file))
 	case !j.spec.Restart && failed.Parent != r.Parent: // a step of the same name, in another job
 		return nil
@@ -225,6 +225,9 @@ func (r *restartable) noteMade(j *job, stamp func(name string) string) {
 func (r *restartable) save() {
 	if r.over {
 		return
+	}
+	if r.plan != nil {
+		r.Due = r.plan.due()
 	}
 	s := r.m.Store
 	data, err := json.Marshal(r.progress)

@@ -35,6 +35,8 @@ func (j *job) beginStep() (skipped *step) {
 		if j.previous = p.take(&p.rerun, s); j.previous == nil {
 			r.drop(p.skip)
 			p.skip, p.rerun = nil, append(p.skip, p.rerun...)
+		} else { // in case it is refused
+			s.Views, s.Appends = j.previous.Views, j.previous.Appends
 		}
 	}
 	if len(r.Steps) < maxSteps {
@@ -65,7 +67,7 @@ func (j *job) startStep() {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	j.step.Views = j.groupStates()
+	j.step.Views, j.step.Appends = j.groupStates(), nil
 	for i, dd := range j.spec.DDs {
 		if dd.Status == store.Mod {
 			j.step.Appends = append(j.step.Appends, encode(j.datasets[i]))

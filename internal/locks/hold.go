@@ -262,6 +262,14 @@ func (h *Hold) Release() {
 	}
 }
 
+// CheckHold is Check for the hold that has a token, and also fails if there is none.
+func (s *Service) CheckHold(token string) error {
+	if h := s.find(enq.Token(token)); h != nil {
+		return h.Check()
+	}
+	return fault.New(syscall.EIO, "its enqueues have been released")
+}
+
 // Check fails with EIO once the hold may have been lost. A nil hold is that of
 // an exempt dataset.
 func (h *Hold) Check() error {

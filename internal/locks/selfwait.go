@@ -53,7 +53,11 @@ func (h *Hold) awaitIdleFile(own []*waitgraph.Request) {
 	h.wait.probing = false
 	s.mu.Unlock()
 	if open {
-		h.endSelfWait(lockview.Probable, own)
+		// A file that it has handed to a child, and closed, is no longer its own.
+		look := s.inspector.Look()
+		h.endSelfWait(lockview.Probable, slices.DeleteFunc(slices.Clone(own), func(r *waitgraph.Request) bool {
+			return !look.Has(r.Thread.Process.PID, s.graph.State(r).File)
+		}))
 	}
 }
 

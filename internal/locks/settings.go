@@ -28,7 +28,8 @@ func (s *Service) SetRules(set *rules.Set) {
 		// An open of an exempt file has no hold, so one that is open loses its own.
 		for _, h := range holds {
 			state := h.graphState()
-			if h.isCall() && state.File.Inode != 0 && slices.ContainsFunc(datasets(state.Claims), s.Exempt) {
+			names := datasets(state.Claims)
+			if h.isCall() && state.File.Inode != 0 && len(names) > 0 && len(slices.DeleteFunc(names, s.Exempt)) == 0 {
 				go h.Release() // in a sysplex this waits for etcd
 			}
 		}

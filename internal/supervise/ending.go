@@ -50,6 +50,9 @@ func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, strangers strang
 	code := launch.Status(status)
 	killed := status.Signaled() || timedOut
 	end := ctl.End{Abnormal: killed || code > opts.MaxRC, Exit: &code}
+	if killed { // what it leaves running is not a daemon, but work half done
+		strangers.killOthers()
+	}
 	var failure error
 	if misfit := step.Verify(end.Abnormal); misfit != nil {
 		code, failure = cli.StatusFailed, fmt.Errorf("the job ended abnormally, since --check found: %w", misfit)
@@ -59,9 +62,8 @@ func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, strangers strang
 	if failure != nil {
 		end.Abnormal, end.Why = true, ctl.Text(failure.Error())
 	}
-	// What a killed command leaves running is not a daemon, but work half done.
-	// Nor may anything go on writing to a dataset that is restored or deleted.
-	if killed || end.Abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != store.Keep }) {
+	// Nothing may go on writing to a dataset that is restored or deleted.
+	if !killed && end.Abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != store.Keep }) {
 		strangers.killOthers()
 	}
 	err := job.EndWith(end)

@@ -91,7 +91,7 @@ func (s *session) appendMessage(of kind, message []byte) error {
 	if err != nil {
 		return err
 	}
-	return s.await(revision)
+	return s.await(&s.logged, revision)
 }
 
 // appendEntry returns the revision of the entry.
@@ -115,14 +115,14 @@ func (s *session) appendEntry(of kind, value []byte) (int64, error) {
 	return 0, errExpired
 }
 
-// await waits until the table has reached a revision at which it changed. If
-// that is slow, the watch may be on an etcd member that has stopped.
-func (s *session) await(revision int64) error {
+// await waits until s.applied or s.logged has reached a revision at which the table
+// changed. If that is slow, the watch may be on an etcd member that has stopped.
+func (s *session) await(progress *int64, revision int64) error {
 	for patience := min(s.lease.ttl/4, time.Second); ; {
 		s.mu.Lock()
-		applied, advanced := s.applied, s.advanced
+		reached, advanced := *progress, s.advanced
 		s.mu.Unlock()
-		if applied >= revision {
+		if reached >= revision {
 			return nil
 		}
 		select {

@@ -58,7 +58,7 @@ func (s *session) checkpointIfDue() error {
 		s.mu.Unlock()
 		return err
 	}
-	c, live := checkpoint{s.applied, s.replica.Save()}, map[string]bool{}
+	c, live := checkpoint{s.logged, s.replica.Save()}, map[string]bool{}
 	for _, holder := range s.members {
 		live[s.keys.writer(holder.lease)] = true
 	}

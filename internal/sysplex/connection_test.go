@@ -79,6 +79,23 @@ func TestDroppedAppendGrantsNothingTwice(t *testing.T) {
 	require.True(t, granted(t, waiter))
 }
 
+// Only an append shows that an earlier one is missing.
+func TestDroppedAppendIsNotHiddenByAnotherEvent(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	a := join(t, etcd, "a")
+	b, watch := joinTapped(t, options{}, etcd, "b")
+	watch.drop.Store(true)
+	held := a.hold(old("f"))
+	eventually(t, "the event to be dropped", func() bool { return watch.dropped.Load() > 0 })
+	watch.drop.Store(false)
+	join(t, etcd, "c")
+
+	waiter := b.queue(old("f"))
+	a.Release(held)
+	require.True(t, granted(t, waiter))
+}
+
 func TestDroppedLastEventsAreNoticed(t *testing.T) {
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)

@@ -98,7 +98,7 @@ func (x *executor) recoverOther(system string) bool {
 	}
 	x.log.Info("released the enqueues of a dead system", "system", system)
 	reply, err := x.txn(x.ownsMembership(system), clientv3.OpDelete(x.keys.member(system)))
-	return err == nil && (!reply.Succeeded || x.await(reply.Header.Revision) == nil)
+	return err == nil && (!reply.Succeeded || x.await(&x.applied, reply.Header.Revision) == nil)
 }
 
 // recoverSystem completes the jobs of a system whose member key this host owns,

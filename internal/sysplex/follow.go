@@ -128,7 +128,7 @@ func (s *session) observe(parts assembler, event *clientv3.Event) (err error) {
 		s.members[system], err = parseMembership(event.Kv)
 		s.changed.raise()
 	case string(event.Kv.Key) == s.keys.counter():
-		s.appends = event.Kv.Version
+		s.appends, s.logged = event.Kv.Version, event.Kv.ModRevision
 	case !deleted:
 		if m, whole := parts.add(event.Kv); whole {
 			s.backlog.add(m)
@@ -179,8 +179,9 @@ func (s *session) load() (assembler, error) {
 	}
 	defer s.changed.raise()
 	return parts, s.advance(reply.Header.Revision, func() error {
-		s.members, s.appends = members, appends
-		return s.replay(messages)
+		err := s.replay(messages)
+		s.members, s.appends, s.logged = members, appends, reply.Header.Revision
+		return err
 	})
 }
 
@@ -190,13 +191,13 @@ func (s *session) replay(messages []message) error {
 	if err != nil {
 		return err
 	}
-	if latest.Revision > s.applied {
+	if latest.Revision > s.logged {
 		s.replica.Restore(latest.Requests)
 	}
 	s.backlog = backlog{}
 	for _, m := range messages {
 		s.backlog.add(m)
-		if m.last.ModRevision <= max(s.applied, latest.Revision) {
+		if m.last.ModRevision <= max(s.logged, latest.Revision) {
 			continue
 		}
 		if err := s.apply(m); err != nil {

@@ -28,8 +28,10 @@ type session struct {
 	// is closed and replaced as it grows.
 	applied  int64
 	advanced chan struct{}
-	// appends is the version of the append counter at that revision.
-	appends int64
+	// appends is the version of the append counter as last seen. logged is a revision
+	// up to which no append is missing. It lags behind applied, since any other
+	// event may come after an append that the watch has dropped.
+	appends, logged int64
 	// expected is what the watch should have shown by the next renewal.
 	expected summary
 	backlog  backlog

@@ -21,9 +21,11 @@ import (
 type draft struct {
 	tree   *textTree
 	format record.Format
-	// id and opens are guarded by the tree's mu.
-	id    fileID
-	opens int
+	// ids has its file, and any that this has replaced. The tree's mu guards it, opens
+	// and replacing, which is set while the name may lead to a file not yet in ids.
+	ids       []fileID
+	opens     int
+	replacing bool
 
 	mu sync.Mutex
 	target
@@ -57,15 +59,25 @@ func (t *textTree) joinDraft(c vfile.Caller, name string, file *os.File, size in
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if earlier := t.drafts[d.id]; earlier != nil {
+	if earlier := t.draftOf(d.ids[0], name); earlier != nil {
 		_ = file.Close() // nothing was written
 		d = earlier
 	} else {
 		t.unfinished.Add(1)
+		t.drafts[d.ids[0]] = d
 	}
-	t.drafts[d.id] = d
 	d.opens++
 	return d, nil
+}
+
+// draftOf returns the draft of a file that was opened by a name, or nil. The caller has t.mu.
+func (t *textTree) draftOf(id fileID, name string) *draft {
+	for key, d := range t.drafts {
+		if key == id || d.replacing && d.name == name {
+			return d
+		}
+	}
+	return nil
 }
 
 func (t *textTree) newDraft(c vfile.Caller, name string, file *os.File, size int64) (*draft, error) {
@@ -89,7 +101,7 @@ func (t *textTree) newDraft(c vfile.Caller, name string, file *os.File, size int
 	if st, err := proc.ReadStat(writer.PID); err == nil {
 		writer.Command = st.Name
 	}
-	return &draft{tree: t, id: id, format: format, fresh: *encoder, target: target{Options: t.Options, name: name, file: file, writer: writer}}, nil
+	return &draft{tree: t, ids: []fileID{id}, format: format, fresh: *encoder, target: target{Options: t.Options, name: name, file: file, writer: writer}}, nil
 }
 
 // lastByte returns 0 for an empty file.
@@ -199,19 +211,19 @@ func (d *draft) ready(hold *locks.Hold) error {
 	if err := d.begin(hold); err != nil || !d.emptied {
 		return err
 	}
-	if err := d.target.empty(); err != nil {
-		return err
-	}
-	d.emptied = false
-	id, err := idOf(d.file)
 	t := d.tree
 	t.mu.Lock()
+	d.replacing = true
+	t.mu.Unlock()
+	err := d.target.empty()
+	id, idErr := idOf(d.file)
+	d.emptied = err != nil
+	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err == nil && d.opens > 0 { // later opens will find the new file
-		delete(t.drafts, d.id)
-		d.id, t.drafts[id] = id, d
+	if d.replacing = false; idErr == nil && d.opens > 0 && t.drafts[id] == nil { // later opens will find the new file
+		d.ids, t.drafts[id] = append(d.ids, id), d
 	}
-	return err
+	return cmp.Or(err, idErr)
 }
 
 // flush notes how the process that closes a descriptor has ended, and stores the
@@ -261,7 +273,9 @@ func (d *draft) leave(hold *locks.Hold) {
 	d.opens--
 	last := d.opens == 0
 	if last {
-		delete(t.drafts, d.id)
+		for _, id := range d.ids {
+			delete(t.drafts, id)
+		}
 	}
 	t.mu.Unlock()
 	if !last {

@@ -79,7 +79,8 @@ func (a *Analysis) AddOpens(patient bool) {
 	directories := a.waitingDirectories()
 	var beneath []*enq.Enqueue
 	if r.Kind == DirectoryCall {
-		beneath = g.table.Holders(0, Resources(r.Asked)...)
+		// An open that is ahead of it in the queue may be granted later.
+		beneath, a.Unsure = g.table.Holders(0, Resources(r.Asked)...), true
 	}
 
 	g.lockIndexed()
@@ -99,8 +100,6 @@ func (a *Analysis) AddOpens(patient bool) {
 		// would be left on a name to which a second hold could be moved.
 		if other := g.byToken[e.Token()]; other != nil && other.state.File.Inode != 0 {
 			a.Inside = append(a.Inside, other.Token)
-		} else if other != nil && other.Kind == Open {
-			a.Unsure = true
 		}
 	}
 	if len(a.Lineage) == 0 {

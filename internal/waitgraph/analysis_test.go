@@ -94,7 +94,7 @@ func TestAnalysis(t *testing.T) {
 			w.Anchor(w.ask(10, Job, "d", old), w.of(10).ID)
 			return w.ask(21, Open, "d/f", old)
 		}},
-		"rename of a directory": {threads: 1, inside: set{"1"}, request: func(w *world) *Request {
+		"rename of a directory": {threads: 1, inside: set{"1"}, unsure: true, request: func(w *world) *Request {
 			w.open(90, 9, "d/f", old)
 			return w.ask(10, DirectoryCall, "d", old)
 		}},
@@ -115,6 +115,12 @@ func TestAnalysis(t *testing.T) {
 			w.Update(link, func(s *State) { s.File = proc.File{Inode: 1} })
 			w.give(10, 9, link)
 			return w.ask(10, Open, "f", shr)
+		}},
+		"descriptor that another thread closes meanwhile": {threads: 2, unsure: true, request: func(w *world) *Request {
+			w.open(90, 9, "f", shr)
+			own := w.open(10, 9, "f", shr)
+			w.afterOpens = func() { w.of(10).opens = nil; w.Remove(own) }
+			return w.ask(11, Open, "f", old)
 		}},
 		// The one descriptor could be either hold's, so neither pin is certain.
 		"hold around the inherited one": {threads: 1, inside: set{"1", "2"}, unsure: true, request: func(w *world) *Request {

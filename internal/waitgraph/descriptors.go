@@ -42,10 +42,7 @@ func (a *Analysis) ownedHolds(sequential bool) []ownedHold {
 	if r.Kind.IsJob() {
 		from = r.Thread.Process.PID
 	}
-	opens := map[proc.File][]proc.Open{}
-	for _, o := range g.processes.Opens(from, limit, g.IsOpen) {
-		opens[o.File] = append(opens[o.File], o)
-	}
+	opens := g.opensByFile(from, limit)
 
 	g.lockIndexed()
 	var owned []ownedHold
@@ -66,6 +63,18 @@ func (a *Analysis) ownedHolds(sequential bool) []ownedHold {
 	}
 	g.mu.Unlock()
 
+	// Another thread may have closed a descriptor, and its hold have gone, since the
+	// reading. Another program's hold would then have been picked in its place.
+	if !sequential && slices.ContainsFunc(owned, func(o ownedHold) bool { return o.hold.Thread.Process != r.Thread.Process }) {
+		now := g.opensByFile(from, limit)
+		owned = slices.DeleteFunc(owned, func(o ownedHold) bool {
+			file := g.State(o.hold).File
+			stale := o.hold.Thread.Process != r.Thread.Process && len(now[file]) < len(opens[file])
+			a.Unsure, known[o.hold] = a.Unsure || stale, !stale
+			return stale
+		})
+	}
+
 	// A mapping keeps a file open after its descriptor has closed.
 	if len(unmatched) > 0 {
 		mapped := g.processes.Mapped(from)
@@ -78,6 +87,14 @@ func (a *Analysis) ownedHolds(sequential bool) []ownedHold {
 	// In a fixed order, so that a sysplex can tell when nothing has changed.
 	slices.SortFunc(owned, func(x, y ownedHold) int { return byArrival(x.hold, y.hold) })
 	return a.withEnclosing(owned, known, from, opens)
+}
+
+func (g *Graph) opensByFile(tid, limit int) map[proc.File][]proc.Open {
+	opens := map[proc.File][]proc.Open{}
+	for _, o := range g.processes.Opens(tid, limit, g.IsOpen) {
+		opens[o.File] = append(opens[o.File], o)
+	}
+	return opens
 }
 
 // onlyOwnOpens reports whether the requester's program made every open of the

@@ -101,6 +101,31 @@ func TestExamine(t *testing.T) {
 	}
 }
 
+// An unseen is a look that may not inspect one process.
+type unseen struct {
+	*world
+	pid int
+}
+
+func (u unseen) Alive(id proc.ID) bool { return id.PID != u.pid && u.world.Alive(id) }
+
+func (u unseen) Users(c proc.Channel) []int {
+	return slices.DeleteFunc(u.world.Users(c), func(pid int) bool { return pid == u.pid })
+}
+
+func TestOwnReadIsNotTakenForThatOfAnUnseenStranger(t *testing.T) {
+	for name, keeper := range map[string]int{"the opener": 90, "its heir": 80} {
+		w := family(1)
+		w.spawn(80, 0, 1)
+		if theirs := w.open(90, 9, "f", shr); keeper == 80 {
+			w.give(80, 9, theirs)
+			delete(w.processes, 90)
+		}
+		own := w.open(10, 9, "f", shr)
+		assert.Nil(t, w.Examine(unseen{w, keeper}, w.ask(10, Open, "f", old, own.Token)).Waiter, name)
+	}
+}
+
 func TestNodeIsStalledByItsMainThreadOrItsWholePool(t *testing.T) {
 	for name, c := range map[string]struct {
 		waiting []int

@@ -183,7 +183,7 @@ func (w *walk) addHold(token enq.Token) bool {
 	if w.look.Alive(opener) && w.look.Has(opener.PID, state.File) && w.isBusy(opener.PID) {
 		return false
 	}
-	pids := users(w.look, h, state.File)
+	pids := w.g.users(w.look, h, state.File)
 	for _, pid := range pids {
 		v := visit{pid: pid}
 		if pid == opener.PID {
@@ -209,17 +209,29 @@ func (w *walk) isBusy(pid int) bool {
 }
 
 // users returns the processes that have a hold's file open: among the opener and
-// its descendants or, if none of those does, anywhere.
-func users(look Look, hold *Request, file proc.File) (pids []int) {
-	if opener := hold.Thread.Process; look.Alive(opener) {
+// its descendants or, if none of those does, anywhere. It returns none if the hold
+// may be kept by a process that cannot be seen.
+func (g *Graph) users(look Look, hold *Request, file proc.File) (pids []int) {
+	opener := hold.Thread.Process
+	if look.Alive(opener) {
 		for tree := []int{opener.PID}; len(tree) > 0; tree = append(tree[1:], look.Children(tree[0])...) {
 			if look.Has(tree[0], file) {
 				pids = append(pids, tree[0])
 			}
 		}
+	} else if opener.PID == 0 || g.processes.Alive(opener) {
+		return nil
 	}
-	if len(pids) == 0 {
-		return look.Users(file.Channel())
+	if len(pids) > 0 {
+		return pids
 	}
-	return pids
+	// /proc does not tell one open of a file from another, so at least one user must
+	// have a descriptor that no other hold explains.
+	pids = look.Users(file.Channel())
+	for _, pid := range pids {
+		if !slices.ContainsFunc(g.processes.Lineage(pid), func(id proc.ID) bool { return id != opener && g.Opened(id, file) && look.Has(id.PID, file) }) {
+			return pids
+		}
+	}
+	return nil
 }

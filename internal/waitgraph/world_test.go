@@ -20,7 +20,9 @@ type world struct {
 	inodes    map[string]uint64
 	// restless has the threads that will turn out to have run during a look.
 	restless map[int]bool
-	seq      uint64
+	// afterOpens is called, if it is set, each time that descriptors have been read.
+	afterOpens func()
+	seq        uint64
 }
 
 type process struct {
@@ -118,6 +120,9 @@ func (w *world) Lineage(pid int) (lineage []proc.ID) {
 }
 
 func (w *world) Opens(tid, limit int, wanted func(uint64) bool) []proc.Open {
+	if w.afterOpens != nil {
+		defer w.afterOpens()
+	}
 	return slices.DeleteFunc(slices.Clone(w.of(tid).opens), func(o proc.Open) bool { return limit > 0 && o.FD >= limit || !wanted(o.Inode) })
 }
 

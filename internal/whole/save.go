@@ -98,12 +98,11 @@ func (w *Write) newTwin() (file *os.File, twin bool, err error) {
 // Replace empties the file without copying it: it moves the file aside, and puts
 // an empty twin in its place. It returns that, opened with flags, for the caller
 // to close. If it returns -1 and no error, use Protect and truncate instead.
-// Nothing may have been written yet.
 func (w *Write) Replace(flags int) (fd int, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.protects(0) {
-		return -1, nil
+	if info, err := w.file.Stat(); err != nil || w.protects(0) || info.Size() != w.intent.Size { // it has been appended to
+		return -1, err
 	}
 	j := w.journal
 	fresh, twin, err := w.newTwin()

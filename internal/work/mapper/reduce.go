@@ -18,6 +18,8 @@ import (
 // reducerName stands for the reducer where a message would name an input.
 const reducerName = "--reduce"
 
+var errCleared = errors.New("the map was cleared")
+
 // A reduction is the reducer, as an item that reads the output of all the others.
 type reduction struct {
 	recipe wire.Recipe
@@ -99,15 +101,18 @@ func (m *mapRun) startReducer(ctx context.Context, ended func()) (*reducer, erro
 	if task.Stream, r.input, err = os.Pipe(); err == nil {
 		task.Commit, r.commit, err = os.Pipe()
 	}
-	if err == nil {
-		process, err = worker.Start(m.mount, dir.Path)
-	}
 	if err == nil && task.Item.Holds() {
 		if job, err = m.holdOutput(ctx); err == nil {
 			task.Job, task.Item = job.File(), task.Item.Granted(m.mount.Root, job.Datasets)
 		}
 	}
+	if err == nil {
+		process, err = worker.Start(m.mount, dir.Path)
+	}
 	if err != nil {
+		if job != nil {
+			_ = job.End(true) // it is closed, and so released, either way
+		}
 		cleanUp()
 		return nil, err
 	}
@@ -134,6 +139,7 @@ func (m *mapRun) startReducer(ctx context.Context, ended func()) (*reducer, erro
 func (m *mapRun) holdOutput(ctx context.Context) (*ctl.Job, error) {
 	spec := m.reduction.item.JobSpec()
 	spec.Name, spec.Command = ctl.Text(m.runner.Name+"/reduce"), ctl.Text(wire.Clip(m.Reduce))
+	spec.HasChildren = true // it may have, as under '2> >(tee log)'
 	job, err := m.mount.Submit(spec)
 	if err != nil {
 		return nil, err
@@ -166,6 +172,9 @@ func (p *Plan) relocateGenerations() (err error) {
 
 // reduce runs the items into the reducer.
 func (m *mapRun) reduce(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer m.queue.OnClear(func() { cancel(errCleared) })()
 	r, err := m.startReducer(ctx, m.runner.Stop)
 	if err != nil {
 		return err
@@ -192,7 +201,7 @@ func (m *mapRun) reduce(ctx context.Context) error {
 	printErr := m.printer.Print(report, spool.Reader(r.output.Stdout, r.output.Stderr))
 	switch {
 	case r.result.Stopped:
-		return fmt.Errorf("%w; the reducer was stopped, and has no output", cmp.Or(err, errors.New("the map was cleared")))
+		return fmt.Errorf("%w; the reducer was stopped, and has no output", cmp.Or(err, errCleared))
 	case r.result.Error != "":
 		return errors.New("the reducer failed: " + r.result.Error)
 	}

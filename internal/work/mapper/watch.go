@@ -140,7 +140,7 @@ func (w *watcher) isNew(f *watchedFile, stamp journal.Stamp) bool {
 		return found || w.recent[entry]
 	})
 	if done {
-		f.handled = &version
+		f.handled, w.writers[f.item.Output] = &version, string(f.item.Input)
 	}
 	return !done
 }

@@ -58,6 +58,10 @@ type Queue struct {
 	counts    wire.Counts
 	bytesDone int64
 	problems  []string
+
+	// cleared ends with the grace period of the first Clear.
+	cleared     context.Context
+	noteCleared func()
 }
 
 type item struct {
@@ -96,6 +100,7 @@ func New(config wire.Config, backend Backend, filter Filter) *Queue {
 		slots:      make([]*slot, config.Workers),
 		lanes:      lanes{borrowers: make([]*slot, config.Workers)},
 	}
+	q.cleared, q.noteCleared = context.WithCancel(context.Background())
 	q.work.L, q.changed.L = &q.mu, &q.mu
 	if config.Category != "" {
 		q.permits.category = backend

@@ -240,7 +240,7 @@ func (s *slot) run(it *item, granted wire.Item) (worker.Result, worker.Output, e
 		DiscardOutput: q.config.DiscardOutput,
 	}
 	if it.job != nil {
-		task.Job = it.job.File()
+		task.Job, task.Token = it.job.File(), it.job.Token()
 	}
 	for _, next := range s.ahead {
 		task.More = append(task.More, next.Item)

@@ -53,6 +53,7 @@ func (q *Queue) Clear(ctx context.Context, grace time.Duration) {
 	q.closed = q.closed || q.config.Watch
 	q.endPending(wire.Cleared, wire.Ending{})
 	q.announce()
+	time.AfterFunc(grace, q.noteCleared)
 	retiring := slices.Clone(q.slots)
 	for _, s := range retiring {
 		s.retired, s.broken = true, nil
@@ -62,6 +63,9 @@ func (q *Queue) Clear(ctx context.Context, grace time.Duration) {
 	q.work.Broadcast()
 	q.await(ctx, func() bool { return !slices.ContainsFunc(retiring, func(s *slot) bool { return !s.gone }) })
 }
+
+// OnClear calls f once a Clear has reached the point of killing, unless stop is called first.
+func (q *Queue) OnClear(f func()) (stop func() bool) { return context.AfterFunc(q.cleared, f) }
 
 // AwaitFinish waits until the queue is closed, and its last hook has run.
 func (q *Queue) AwaitFinish(ctx context.Context) bool {

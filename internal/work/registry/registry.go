@@ -40,6 +40,8 @@ type Options struct {
 	State *os.Root
 	// UseTemp calls use with the descriptor of a user's O_TMPFILE.
 	UseTemp func(uid uint32, inode uint64, use func(fd int) error) error
+	// CheckHold fails unless the hold that has the token still stands.
+	CheckHold func(token string) error
 	// OpenBatch opens ctl.BatchFile.
 	OpenBatch func() vfile.Stream
 	// History may be nil, and so may JobOf, which names the job that a caller is in.

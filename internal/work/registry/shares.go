@@ -84,10 +84,14 @@ func readRecord(root *os.Root, dir, name string) (value string, err error) {
 
 func (f *stateFile) putRecord(dir string, request wire.StateRequest) error {
 	root, name := f.r.State, path.Join(dir, request.Key)
+	// A host that has lost its lease must not replace the record of the one that took over.
+	if err := f.r.CheckHold(request.Claim); err != nil {
+		return err
+	}
 	err := root.Symlink(request.Value, name)
 	if errors.Is(err, fs.ErrExist) {
 		next := name + "." + rand.Text()
-		if err = root.Symlink(request.Value, next); err == nil {
+		if err = cmp.Or(root.Symlink(request.Value, next), f.r.CheckHold(request.Claim)); err == nil {
 			err = root.Rename(next, name)
 		}
 	}

@@ -26,6 +26,8 @@ import (
 type Share struct {
 	Name  string
 	State *wire.StateClient
+	// Token is that of the item's claim, without which no record can be written.
+	Token string
 }
 
 func digest(text string) string {
@@ -59,7 +61,7 @@ func (s Share) Claim(input, output string) string {
 }
 
 func (s Share) request(op wire.StateOp, item wire.Item) wire.StateRequest {
-	return wire.StateRequest{Op: op, Share: s.Name, Key: item.Claim[strings.LastIndexByte(item.Claim, '/')+1:]}
+	return wire.StateRequest{Op: op, Share: s.Name, Claim: s.Token, Key: item.Claim[strings.LastIndexByte(item.Claim, '/')+1:]}
 }
 
 // version stands for an item's files. Not every host sees the same ctime.

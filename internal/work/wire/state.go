@@ -54,6 +54,8 @@ type StateRequest struct {
 	Key   string `json:"key,omitempty"`
 	Value string `json:"value,omitempty"`
 	Inode uint64 `json:"inode,omitempty"`
+	// Claim is the token of the hold under which a record is put.
+	Claim string `json:"claim,omitempty"`
 	// Durable asks that a record be on the disk before the reply.
 	Durable bool `json:"durable,omitempty"`
 }

@@ -41,6 +41,8 @@ type Task struct {
 	// ends the job, and adopts it unless Adopted says that its runner has.
 	Job     *os.File `json:"-"`
 	Adopted bool     `json:"adopted,omitempty"`
+	// Token is that of the job.
+	Token string `json:"token,omitempty"`
 	// Stream is a map's input, if that is not a file.
 	Stream *os.File `json:"-"`
 	// Commit, if set, is a pipe that gives one byte if Stream was whole. A stream's

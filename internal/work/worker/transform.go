@@ -157,7 +157,7 @@ func (r *run) record(entries []journal.Entry) error {
 }
 
 func (r *run) share() share.Share {
-	return share.Share{Name: r.Recipe.Transform.Share, State: &r.state}
+	return share.Share{Name: r.Recipe.Transform.Share, State: &r.state, Token: r.Token}
 }
 
 func (r *run) recordInShare() error {
@@ -177,18 +177,8 @@ func (r *run) recordFailure(ctx context.Context, err error) error {
 		case <-time.After(shutdownGrace):
 		}
 	}
-	if ctx.Err() == nil && !errors.Is(err, ctl.ErrLost) && r.stillClaimed() {
+	if ctx.Err() == nil && !errors.Is(err, ctl.ErrLost) {
 		_ = r.share().Failed(r.Recipe, r.Item, ending) // or else another runner tries it
 	}
 	return cmp.Or(context.Cause(ctx), err)
-}
-
-// stillClaimed reports whether the item's claim has lasted. A command fails with
-// EIO when its host loses its lease, and may exit before Guard hears of that.
-func (r *run) stillClaimed() bool {
-	probe, err := r.mount.Submit(ctl.JobSpec{Enqueue: r.Item.JobSpec().Enqueue, Test: true})
-	if err == nil {
-		probe.Close()
-	}
-	return err == nil || Ending(err).Exit == wire.ExitBusy
 }
