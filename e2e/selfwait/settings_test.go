@@ -127,7 +127,7 @@ func TestCommandsTakeTurnsOnTheFileThatTheyFlock(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("count", "0")
 		const add = `n=$(cat count); echo $((n + 1)) >count`
-		first := m.Start("flock", "count", "sh", "-c", "echo locked; read l; "+add)
+		first := m.Start("flock", "--timeout=600", "count", "sh", "-c", "echo locked; read l; "+add)
 		first.AwaitOutput("locked")
 		others := []*rig.Process{first}
 		for _, flag := range []string{"--exclusive", "--timeout=600", "--close"} {

@@ -22,7 +22,7 @@
 //	hold     to the processes that have its file open
 //	process  to each of its threads
 //	thread   to the children, or the users of the pipes, that could wake it;
-//	         to those who have the flock that it wants on the hold's file;
+//	         to the waiters that have the flock that it wants on the hold's file;
 //	         or to the request in which it waits
 //	request  to its blockers
 //

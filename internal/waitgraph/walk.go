@@ -109,7 +109,9 @@ func (w *walk) visitProcess(v visit) bool {
 		// It has opened the file only to wait its turn, as in 'flock f cmd'. A wait for
 		// another file's lock does not count: this one may be half written.
 		if sleep.Flock != 0 && sleep.Flock == w.inode {
-			w.channels = append(w.channels, proc.Channel{Kind: proc.Flock, ID: w.inode})
+			if !w.addFlockOwners() {
+				return false
+			}
 			continue
 		}
 		if runtime.isHousekeeping(sleep) {
@@ -125,6 +127,21 @@ func (w *walk) visitProcess(v visit) bool {
 		w.add(w.look.Children(v.pid))
 	}
 	return !interruptible || !mayBeAlarmed(p)
+}
+
+// addFlockOwners adds the waiters whose turn it is at the file's flock: those among
+// the processes that have the lock, and their descendants.
+func (w *walk) addFlockOwners() (found bool) {
+	for tree := slices.Clone(w.look.Users(proc.Channel{Kind: proc.Flock, ID: w.inode})); len(tree) > 0; tree = append(tree[1:], w.look.Children(tree[0])...) {
+		p, _ := w.look.Program(tree[0])
+		for _, tid := range p.Threads {
+			if waiter := w.waiter(tid); waiter != nil {
+				w.addWaiter(waiter)
+				found = true
+			}
+		}
+	}
+	return found
 }
 
 // job returns the job for which a process waits, or else whether it runs one.

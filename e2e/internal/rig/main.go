@@ -151,6 +151,7 @@ func build(commands []string) error {
 	// A guest of scripts/test-vm has no Go, so it is given the binaries and the sources.
 	if built := os.Getenv("DSFS_E2E_BUILT"); built != "" {
 		sourceDir = filepath.Join(built, "src")
+		Patience *= 5 // it is emulated
 		return os.CopyFS(binDir, os.DirFS(filepath.Join(built, "bin")))
 	}
 	gomod, err := exec.Command("go", "env", "GOMOD").Output()

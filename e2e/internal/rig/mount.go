@@ -32,7 +32,7 @@ type Options struct {
 	// Env is added to the daemon's environment.
 	Env []string
 	// Deadline is when the mount is aborted, which ends any call that hangs
-	// on it. The default is three minutes, or an hour in a benchmark.
+	// on it. The default is six times Patience, or an hour in a benchmark.
 	Deadline time.Duration
 }
 
@@ -109,7 +109,7 @@ func (o Options) Mount(tb testing.TB) *Mount {
 	tb.Cleanup(func() { _ = unix.Unmount(m.Root, unix.MNT_FORCE|unix.MNT_DETACH) })
 	m.host.tb, m.tb = lateCleanup(tb), tb
 	m.Remount()
-	deadline := 3 * time.Minute
+	deadline := 6 * Patience
 	if _, ok := tb.(*testing.B); ok {
 		deadline = time.Hour
 	}
