@@ -39,9 +39,9 @@ linters:
       # These are deprecated for other programs, and this module is the daemon.
       - linters: [staticcheck]
         text: "SA1019: .*only the dsfs daemon"
-      # What is passed to Modes is a test's body, not a helper.
+      # What is passed to these is a test's body, not a helper.
       - linters: [thelper]
-        source: 'Modes\('
+        source: '([Mm]odes|eachVersion)\('
 formatters:
   enable: [gofmt, goimports]
   settings:

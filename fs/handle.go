@@ -134,8 +134,10 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		}
 		defer f.hosts.afterWrite(h)
 		err := f.changing(h, from, func() (err error) {
-			for n := 0; err == nil && int(written) < len(data); written += uint32(max(n, 0)) {
+			for err == nil && int(written) < len(data) {
+				var n int
 				n, err = unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
+				written += uint32(max(n, 0))
 			}
 			h.write.stored(h.fd, int(written), mapped, err)
 			return err

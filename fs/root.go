@@ -110,7 +110,7 @@ func (r *rootCache) refresh(read func() error) (p rootPermissions, err error) {
 		case <-time.After(rootPatience):
 			r.overdue.Add(1)
 			go func() {
-				<-answered
+				<-answered //nolint:errcheck // its caller has gone on without it
 				r.overdue.Add(-1)
 			}()
 		}

@@ -68,7 +68,7 @@ func TestNFSJudgesEachCaller(t *testing.T) {
 }
 
 func TestNFSLeftoversAreHidden(t *testing.T) {
-	eachVersion(t, func(t *testing.T, s share) {
+	eachVersion(t, func(_ *testing.T, s share) {
 		m := s.serve()
 		m.Within(slowly).Run("python3", "-c", `import os
 for _ in range(30):

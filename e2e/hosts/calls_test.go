@@ -9,7 +9,7 @@ import (
 )
 
 func TestDirectWriteWithAShortLastBlock(t *testing.T) {
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Sh(`head -c 10001 /dev/urandom >in
 			for pass in new existing; do dd if=in of=out bs=4096 oflag=direct status=none; cmp in out; done
 			dd if=out bs=4096 iflag=direct status=none | cmp in`).OK()

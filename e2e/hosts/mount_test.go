@@ -27,10 +27,7 @@ func crashInAJob(m *rig.Mount) {
 }
 
 func TestDirectoryIsNeverBareAfterACrash(t *testing.T) {
-	for name, backing := range map[string]func(*testing.T) string{
-		"directory":  func(t *testing.T) string { return rig.TempDir(t) },
-		"filesystem": func(t *testing.T) string { return ownFilesystem(t) },
-	} {
+	for name, backing := range map[string]func(testing.TB) string{"directory": rig.TempDir, "filesystem": ownFilesystem} {
 		t.Run(name, func(t *testing.T) {
 			m := rig.Options{Backing: backing(t), InPlace: true}.Mount(t)
 			var stop atomic.Bool
@@ -53,11 +50,11 @@ func TestDirectoryIsNeverBareAfterACrash(t *testing.T) {
 }
 
 // ownFilesystem returns the root of a filesystem. The rig's own cleanup may unmount it.
-func ownFilesystem(t *testing.T) string {
-	t.Helper()
-	dir := rig.TempDir(t)
-	require.NoError(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
-	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+func ownFilesystem(tb testing.TB) string {
+	tb.Helper()
+	dir := rig.TempDir(tb)
+	require.NoError(tb, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
+	tb.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	return dir
 }
 

@@ -63,7 +63,7 @@ func TestUploadWhoseClientDies(t *testing.T) {
 		assert.Equal(t, "yesterday", reader.Wait().OK())
 
 		upload("").Wait().OK()
-		assert.Equal(t, len(today), len(content(m, "inbox/f")))
+		assert.Equal(t, len(today), len(content(m, "inbox/f"))) //nolint:testifylint // Len would print it all
 	})
 }
 

@@ -19,7 +19,7 @@ import (
 const (
 	// Dir is the control directory's name in the root of a mount.
 	Dir = ".ctl"
-	// TextDir, in Dir, shows each dataset as lines of text.
+	// TextDir is the directory in Dir that shows each dataset as lines of text.
 	TextDir = "text"
 	// FSType is a dsfs mount's type in the mount table.
 	FSType = "fuse.dsfs"

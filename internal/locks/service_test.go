@@ -309,7 +309,7 @@ func TestRacingRequestsExcludeEachOtherAndLeaveNothing(t *testing.T) {
 				grants.Add(1)
 				h.Opened(1, syscall.O_RDONLY)
 				now := users.Add(weight)
-				assert.True(t, now <= writer, "a writer has company")
+				assert.LessOrEqual(t, now, int32(writer), "a writer has company")
 				time.Sleep(time.Microsecond)
 				users.Add(-weight)
 				h.Release()

@@ -203,7 +203,7 @@ func (s *sleeper) futex(address, op, timeout uint64) bool {
 // transfer is for a call on two descriptors, of which a regular file never blocks.
 func (s *sleeper) transfer(fds ...int) bool {
 	for _, fd := range fds {
-		if st, _ := statOn(0, fdPath(s.tid, fd)); st.Mode&unix.S_IFMT != unix.S_IFREG && !(strings.HasPrefix(link(s.tid, fd), "pipe:") && s.descriptor(fd, 0)) {
+		if st, _ := statOn(0, fdPath(s.tid, fd)); st.Mode&unix.S_IFMT != unix.S_IFREG && (!strings.HasPrefix(link(s.tid, fd), "pipe:") || !s.descriptor(fd, 0)) {
 			return false
 		}
 	}

@@ -113,7 +113,7 @@ func (j *Journal) RenameDirectory(from, to string, exchange bool, rename func() 
 	}
 	if err == nil && len(moves) > 0 && errors.Join(j.syncParent(from), j.syncParent(to)) != nil {
 		j.setName(moves) // the intents keep both names, since a crash could still take the rename back
-		return nil
+		return nil       //nolint:nilerr // the rename has been made
 	}
 	for w := range moves {
 		name := w.name

@@ -106,11 +106,12 @@ func (w *Write) restoreInPlace(keep bool) error {
 	}
 	saved, err := w.journal.private.Open(w.id + copySuffix)
 	firstChange := int64(0)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		firstChange = w.intent.Size
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else {
+	default:
 		defer saved.Close()
 		if st, err := saved.Stat(); err != nil {
 			return err

@@ -221,7 +221,7 @@ func TestDamagedJournalChangesNothingAndKeepsTheOldContent(t *testing.T) {
 }
 
 func TestWriteThatWasOnlyBeingFlushedSurvivesTheDaemonButNotTheHost(t *testing.T) {
-	for otherBoot, want := range map[string]string{"": "new", "another boot ": "old"} {
+	for otherBoot, want := range map[string]string{"": "new", "another-boot": "old"} {
 		d := openDisk(t, t.TempDir())
 		d.put("f", "old")
 		w, fd := d.open("f", true)
