@@ -10,10 +10,11 @@
 //
 // # Lock order
 //
-//  1. Hold.relating or Hold.rebinding. Each belongs to one request, and is held
-//     while the Table is changed, which in a sysplex waits for etcd.
+//  1. The watcher's turn at one holder, and then Hold.relating or Hold.rebinding,
+//     which belong to one request. These are held while the Table is changed,
+//     which in a sysplex waits for etcd.
 //  2. Service.judging.
-//  3. Service.mu, or the mutex of the watcher or of the long waits.
+//  3. Service.mu, or the mutex of the watcher, of its turns or of the long waits.
 //  4. The graph's mutex, and then the manager's.
 //
 // Those of levels 2 to 4 are shared by all requests. None of them is held across

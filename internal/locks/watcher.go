@@ -11,6 +11,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/lockview"
+	"dsfs/internal/proc"
 	"dsfs/internal/rules"
 	"dsfs/internal/waitgraph"
 )
@@ -33,6 +34,7 @@ const (
 type watcher struct {
 	mu     sync.Mutex
 	queues map[enq.Resource]*watchedQueue
+	turns  turns
 }
 
 // A watchedQueue is the waiters of one resource. It is guarded by the watcher's mu.
@@ -121,7 +123,8 @@ func (q *watchedQueue) schedule(pause time.Duration) {
 	q.timer.Reset(pause)
 }
 
-// look runs on the queue's own goroutine, so a read that is stuck delays no other.
+// look runs on the queue's own goroutine, so a read that is stuck delays only the
+// looks at the same holder.
 func (w *watcher) look(s *Service, q *watchedQueue) {
 	w.mu.Lock()
 	q.due = time.Time{}
@@ -131,11 +134,15 @@ func (w *watcher) look(s *Service, q *watchedQueue) {
 	w.mu.Unlock()
 
 	var acted bool
-	cost := processorTime(func() {
-		if len(ends) > 0 && (eager || time.Since(ends[0].wait.start) >= firstLook) {
-			acted = w.examine(s, q, ends, writers)
-		}
-	})
+	var cost time.Duration
+	if len(ends) > 0 && (eager || time.Since(ends[0].wait.start) >= firstLook) {
+		w.turns.take(ends[0].firstHolder(), func() time.Duration {
+			if cost = processorTime(func() { acted = w.examine(s, q, ends, writers) }); acted {
+				cost = 0
+			}
+			return cost
+		})
+	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -144,7 +151,7 @@ func (w *watcher) look(s *Service, q *watchedQueue) {
 	}
 	now := time.Now()
 	if acted {
-		q.changed, q.eager, cost = now, now.Add(firstLook), 0
+		q.changed, q.eager = now, now.Add(firstLook)
 	}
 	quiet := now.Sub(q.changed)
 	pause := max(min(quiet/2, longestPause), shortestPause, 2*cost)
@@ -156,6 +163,16 @@ func (w *watcher) look(s *Service, q *watchedQueue) {
 	}
 	q.cost = cost
 	q.schedule(pause)
+}
+
+// firstHolder returns a process of this host that is in a waiter's way, if any is.
+func (h *Hold) firstHolder() proc.ID {
+	for _, token := range h.s.graph.Obstacles(h.Token()) {
+		if holder, _ := h.s.graph.Find(token); holder != nil {
+			return holder.Thread.Process
+		}
+	}
+	return proc.ID{}
 }
 
 // ends returns the oldest waiter and the newest. Between them they are held up by
