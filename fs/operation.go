@@ -153,7 +153,10 @@ func (f *fileSystem) submit(op *operation, r locks.Request) error {
 		f.rewrites.kept.Drop(op.caller.TID)
 	}
 	defer f.rewrites.kept.Drop(op.caller.TID)
-	r.Party = f.Locks.Describe(op.caller)
+	// The hold of an open outlasts its call, and so may that of a link.
+	if r.Party.Caller = op.caller; r.Kind == locks.Open || op.node != nil {
+		r.Party = f.Locks.Describe(op.caller)
+	}
 	hold, err := f.Locks.Submit(r)
 	op.hold.own(hold)
 	return err
