@@ -23,12 +23,14 @@ type executor struct {
 	inherited bool
 	// failures has the last of each recovery, so that it is logged once.
 	failures map[string]error
+	// gone has when each system that holds datasets was first seen without a member key.
+	gone map[string]time.Time
 }
 
 // execute runs until the lease is lost. It calls ready once every dataset that
 // awaits a disposition is held in the table.
 func (s *session) execute(ready func()) {
-	x := executor{session: s, inherited: true, failures: map[string]error{}}
+	x := executor{session: s, inherited: true, failures: map[string]error{}, gone: map[string]time.Time{}}
 	var deadline time.Time
 	for s.lease.Err() == nil {
 		var retry <-chan time.Time
@@ -65,6 +67,10 @@ func (x *executor) sweep() (safe, done bool) {
 	holding, members := x.replica.Systems(), maps.Clone(x.members)
 	x.mu.Unlock()
 
+	maps.DeleteFunc(x.gone, func(system string, _ time.Time) bool {
+		_, present := members[system]
+		return present || !holding[system]
+	})
 	systems := slices.Concat(journalled, slices.Collect(maps.Keys(holding)), slices.Collect(maps.Keys(members)))
 	slices.Sort(systems)
 	safe, done = true, err == nil
@@ -77,6 +83,8 @@ func (x *executor) sweep() (safe, done bool) {
 			safe = safe && recovered
 		case system == "": // a job from before the sysplex, which any recovery completes
 			recovered = false // another host may be completing it, so look again
+		case !present && holding[system] && !x.hasHadItsMargin(system):
+			recovered = false
 		case !present || holder.lease == x.lease.id:
 			recovered = x.recoverOther(system)
 		case !holder.Ready: // another host or the system's new daemon is recovering it
@@ -86,6 +94,16 @@ func (x *executor) sweep() (safe, done bool) {
 		done = done && recovered
 	}
 	return safe, done
+}
+
+// hasHadItsMargin reports whether a system that lost its member key has had time
+// to learn of that and stop. Its lease need not have run out: a leader of etcd
+// that was stalled can wake and revoke leases that its successor has renewed.
+func (x *executor) hasHadItsMargin(system string) bool {
+	if x.gone[system].IsZero() {
+		x.gone[system] = time.Now()
+	}
+	return time.Since(x.gone[system]) >= x.lease.ttl-x.lease.trust()
 }
 
 // recoverOther recovers another system, unless its name has been claimed meanwhile.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -139,7 +140,7 @@ func TestEmptiedEtcdIsNotRejoined(t *testing.T) {
 
 func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 	etcd := etcdtest.Options{Size: 3}.Start(t)
-	o := options{lease: 5 * shortLease}
+	o := options{lease: 15 * shortLease} // a leader that is frozen for longer may revoke it on waking
 	a, b := o.join(t, etcd, "a"), o.join(t, etcd, "b")
 	kept := a.hold(old("kept"))
 	handOver := func() {
@@ -159,6 +160,25 @@ func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 	leader.Signal(syscall.SIGCONT)
 	handOver()
 	require.True(t, kept.Held())
+}
+
+func TestLeaseThatEtcdEndsEarlyKeepsItsMargin(t *testing.T) {
+	t.Parallel()
+	const lease = 5 * shortLease
+	etcd := etcdtest.Options{}.Start(t)
+	a := options{lease: lease}.join(t, etcd, "a")
+	leases, err := etcd.Client.Leases(t.Context())
+	require.NoError(t, err)
+	require.Len(t, leases.Leases, 1)
+	a.hold(old("f"))
+	successor := options{lease: lease}.join(t, etcd, "b").queue(old("f"))
+
+	a.Cut()
+	revoked := time.Now()
+	_, err = etcd.Client.Revoke(t.Context(), leases.Leases[0].ID)
+	require.NoError(t, err)
+	require.True(t, granted(t, successor))
+	require.GreaterOrEqual(t, time.Since(revoked), lease/5)
 }
 
 // stalled returns a journal whose recoveries, once slow is set, report that they
