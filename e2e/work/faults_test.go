@@ -179,3 +179,26 @@ func TestAWorkerThatIsKilledWhileIdleFailsNoItem(t *testing.T) {
 	q.add("echo ran", "--old", "f")
 	assert.Equal(t, "ran\n", q.do("sync").OK())
 }
+
+// The first run stands for the worker of a killed one, which may yet publish.
+func TestAFileTransformedWhileItsItemWaitsIsNotTransformedAgain(t *testing.T) {
+	for _, flag := range []string{"--resume", "--watch"} {
+		t.Run(flag, func(t *testing.T) {
+			s := newSite(t)
+			s.Write("in/a", "x\n")
+			const command = ` --in-place -j 1 -- sh -c 'sed "s/$/+/"; gate ${0#*/}' {}`
+			first := s.StartSh(`exec dsfs map in/a` + command)
+			s.awaitStarted("a")
+			s.Write("in/b", "x\n")
+			second := s.StartSh(`exec dsfs map ` + flag + ` in/a in/b` + command)
+			s.AwaitWaiters("in/a", 1)
+			s.open("all")
+			first.Wait().OK()
+			rig.Eventually(t, "the second run's end", func() bool { return s.Read("in/b") == "x+\n" })
+			assert.Equal(t, "x+\n", s.Read("in/a"))
+			assert.Equal(t, []string{"a", "b"}, s.started())
+			_ = syscall.Kill(second.PID, syscall.SIGTERM) // it may have finished
+			second.Wait()
+		})
+	}
+}

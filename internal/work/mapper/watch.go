@@ -181,26 +181,33 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 	for _, m := range n.gone {
 		w.forget(m.input())
 	}
+	stamps := make([]journal.Stamp, len(n.listed))
+	for i, m := range n.listed {
+		stamps[i], _ = journal.StampAt(m.canonical()) // zero if it has gone
+	}
+	// Only now is the journal sure to have the entry of each output that was seen.
+	if err := w.refreshJournal(); err != nil {
+		return nil, err
+	}
 	var l locator
-	modified := map[ctl.Text]int64{}
 	for i, m := range slices.Concat(n.listed, n.changed) {
 		f, err := w.file(&l, m)
 		if err != nil {
 			return nil, err
 		}
+		item := f.item
 		if i < len(n.listed) {
-			stamp, exists := journal.StampAt(m.canonical())
-			if !exists || !w.isNew(f, stamp) {
+			if stamps[i] == (journal.Stamp{}) || !w.isNew(f, stamps[i]) {
 				continue
 			}
-			modified[f.item.Input] = stamp.Modified
+			item.Seen = stamps[i].Modified
 		}
 		if w.enqueue(f) {
-			items = append(items, f.item)
+			items = append(items, item)
 		}
 	}
 	// Files that were there already go oldest first, as if they had been seen to come.
-	slices.SortStableFunc(items, func(a, b wire.Item) int { return cmp.Compare(uint64(modified[a.Input]-1), uint64(modified[b.Input]-1)) })
+	slices.SortStableFunc(items, func(a, b wire.Item) int { return cmp.Compare(uint64(a.Seen-1), uint64(b.Seen-1)) })
 	return items, nil
 }
 
@@ -292,9 +299,6 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 	_, sysplex := status["sysplex"]
 	var nextScan time.Time
 	for seen := (news{lost: true}); err == nil; seen, err = n.read(nextScan) {
-		if err := w.refreshJournal(); err != nil {
-			return err
-		}
 		began := time.Now()
 		scanning := seen.lost || sysplex && !began.Before(nextScan)
 		if scanning {

@@ -29,6 +29,9 @@ type Item struct {
 	OldGeneration *ctl.Ref `json:"old_generation,omitempty"`
 	// Claim is the rname that the runners of a share hold the item by.
 	Claim string `json:"claim,omitempty"`
+	// Seen is the input's time of modification when the item was found not to be
+	// done, if that was before it was held.
+	Seen int64 `json:"seen,omitempty"`
 }
 
 // claimQName is the qname of every Item.Claim.

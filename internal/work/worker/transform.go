@@ -29,6 +29,9 @@ func (r *run) transform(ctx context.Context) (err error) {
 		return err
 	}
 	before := r.outputVersion()
+	if done, err := r.doneMeanwhile(before); done || err != nil {
+		return err
+	}
 	format, label, err := r.outputFormat(before != version{})
 	if err == nil {
 		err = r.runAttempts(ctx)
@@ -44,6 +47,18 @@ func (r *run) transform(ctx context.Context) (err error) {
 		return err
 	}
 	return r.output.fit(r.outStamp.Size, format, label)
+}
+
+// doneMeanwhile reports whether another run, or the last worker of a killed one,
+// has transformed the file in place since this run saw it.
+func (r *run) doneMeanwhile(now version) (done bool, err error) {
+	stamp := journal.Stamp{Size: int64(now.size), Modified: now.modified.Sec*int64(time.Second) + int64(now.modified.Nsec)}
+	if !r.Recipe.Transform.InPlace || r.Item.Seen == 0 || r.Item.Seen == stamp.Modified {
+		return false, nil
+	}
+	wanted := journal.EntryFor(r.Recipe, r.Item, stamp, stamp)
+	err = journal.Read(r.mount, func(entry journal.Entry) { done = done || entry == wanted })
+	return done, err
 }
 
 func (r *run) runAttempts(ctx context.Context) error {
