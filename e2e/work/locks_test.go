@@ -94,7 +94,9 @@ func TestAnItemWhoseProgramIsBeingWrittenTakesNoWorker(t *testing.T) {
 }
 
 func TestATimeoutEndsAnExecThatWaits(t *testing.T) {
-	q := newSite(t).newQueue("-j", "1")
+	s := newSite(t)
+	s.Shell = s.Env("GOMAXPROCS=1") // as on a host with one processor
+	q := s.newQueue("-j", "1")
 	q.Write("script", "#!/bin/sh\n")
 	require.NoError(t, os.Chmod(q.Path("script"), 0o755))
 	editor := q.Hold(rig.OLD, "script")

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -69,6 +70,11 @@ func within(dir, path string) string {
 
 // Start starts the program that LookPath found. The caller must reap it.
 func Start(path string, argv []string, attr *syscall.ProcAttr) (pid int, err error) {
+	// ForkExec keeps its processor until the exec is done, which may wait for a hold.
+	// Timers and signals need another meanwhile.
+	if runtime.GOMAXPROCS(0) == 1 {
+		runtime.GOMAXPROCS(2)
+	}
 	pid, err = syscall.ForkExec(path, argv, attr)
 	if err == unix.ENOEXEC { // a script with no #! line, which shells and execvp run
 		pid, err = syscall.ForkExec("/bin/sh", slices.Concat([]string{"sh", path}, argv[1:]), attr)
