@@ -1,6 +1,7 @@
 package sysplex
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -25,12 +26,14 @@ type executor struct {
 	failures map[string]error
 	// gone has when each system that holds datasets was first seen without a member key.
 	gone map[string]time.Time
+	// margins has the last that each system announced.
+	margins map[string]time.Duration
 }
 
 // execute runs until the lease is lost. It calls ready once every dataset that
 // awaits a disposition is held in the table.
 func (s *session) execute(ready func()) {
-	x := executor{session: s, inherited: true, failures: map[string]error{}, gone: map[string]time.Time{}}
+	x := executor{session: s, inherited: true, failures: map[string]error{}, gone: map[string]time.Time{}, margins: map[string]time.Duration{}}
 	var deadline time.Time
 	for s.lease.Err() == nil {
 		var retry <-chan time.Time
@@ -67,6 +70,9 @@ func (x *executor) sweep() (safe, done bool) {
 	holding, members := x.replica.Systems(), maps.Clone(x.members)
 	x.mu.Unlock()
 
+	for system, holder := range members {
+		x.margins[system] = cmp.Or(holder.Margin, x.margins[system])
+	}
 	maps.DeleteFunc(x.gone, func(system string, _ time.Time) bool {
 		_, present := members[system]
 		return present || !holding[system]
@@ -103,7 +109,7 @@ func (x *executor) hasHadItsMargin(system string) bool {
 	if x.gone[system].IsZero() {
 		x.gone[system] = time.Now()
 	}
-	return time.Since(x.gone[system]) >= x.lease.ttl-x.lease.trust()
+	return time.Since(x.gone[system]) >= cmp.Or(x.margins[system], x.lease.margin())
 }
 
 // recoverOther recovers another system, unless its name has been claimed meanwhile.

@@ -55,6 +55,8 @@ func (l *lease) age() time.Duration { return uptime() - time.Duration(l.renewed.
 
 func (l *lease) trust() time.Duration { return l.ttl * 4 / 5 }
 
+func (l *lease) margin() time.Duration { return l.ttl - l.trust() }
+
 // Err reads the clock, so it is right in a daemon that has just been thawed.
 func (l *lease) Err() error {
 	if l.ctx.Err() == nil {

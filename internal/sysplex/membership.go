@@ -22,6 +22,8 @@ type membership struct {
 	Directory string `json:"directory,omitempty"`
 	// Ready is set once the daemon has seen that no journal lacks its holds.
 	Ready bool `json:"ready,omitempty"`
+	// Margin is the part of its lease that the daemon keeps for I/O under way.
+	Margin time.Duration `json:"margin,omitempty"`
 
 	lease clientv3.LeaseID
 	// revision is that of the key's last change.
@@ -37,7 +39,7 @@ func parseMembership(kv *mvccpb.KeyValue) (membership, error) {
 }
 
 func (s *session) putMembership(system string, value membership) clientv3.Op {
-	data, _ := json.Marshal(value) // it has only strings and a flag
+	data, _ := json.Marshal(value) // it has only plain values
 	return clientv3.OpPut(s.keys.member(system), string(data), clientv3.WithLease(s.lease.id))
 }
 
@@ -124,7 +126,7 @@ func (r *leaseObserver) observe(ctx context.Context, c *client, id clientv3.Leas
 
 // announce tells the others which directory this member serves, and whether it is ready.
 func (s *session) announce(ready bool) error {
-	_, err := s.txn(s.ownsMembership(s.config.System), s.putMembership(s.config.System, membership{Directory: s.backing.ID(), Ready: ready}))
+	_, err := s.txn(s.ownsMembership(s.config.System), s.putMembership(s.config.System, membership{Directory: s.backing.ID(), Ready: ready, Margin: s.lease.margin()}))
 	return err
 }
 
