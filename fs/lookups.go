@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/proc"
 )
 
 const (
@@ -14,6 +16,11 @@ const (
 	// maxLookupHistory is how many threads' lookups a node remembers.
 	maxLookupHistory = 1024
 )
+
+// namesCanSlip is set if the kernel, when it checks a cached entry, sends the name
+// that the entry has when the LOOKUP is read. A walk to the old name of a file that
+// is being renamed can then arrive as a LOOKUP of the new one.
+var namesCanSlip = proc.KernelBefore(6, 14)
 
 // A lookupHistory tells by which name a thread reached a node, which OPEN does not say.
 // It matters for a file with several names, and for one that is being renamed:
@@ -28,6 +35,9 @@ type lookupHistory struct {
 	cachedAt place
 	cached   bool
 	until    time.Time
+	// doubted has the threads that have looked the file up since its rename. It is
+	// nil unless a LOOKUP whose name has slipped may still come.
+	doubted map[int]bool
 }
 
 // record notes a lookup, and reports whether the kernel may cache it.
@@ -47,6 +57,22 @@ func (h *lookupHistory) record(at place, tid int, doubt bool) bool {
 func (h *lookupHistory) following() bool { return !h.until.IsZero() && time.Now().Before(h.until) }
 
 func (h *lookupHistory) follow(now time.Time) { h.until = now.Add(renameLag) }
+
+// mayHaveSlipped reports whether a thread's LOOKUP, which found a node, may have
+// been meant for the name that it had before a rename. The kernel is then made to
+// look again, which it does under the directory's lock, and so after the rename.
+// No request that is read later can have slipped.
+func (t *nodeTable) mayHaveSlipped(n *node, tid int) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := &n.history
+	if h.doubted == nil || h.doubted[tid] || !h.following() {
+		h.doubted = nil
+		return false
+	}
+	h.doubted[tid] = true
+	return true
+}
 
 // placeOf returns the place by which a thread reached a node.
 func (t *nodeTable) placeOf(n *node, tid int) place {

@@ -242,7 +242,9 @@ func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
 	defer t.mu.Unlock()
 	if n := t.byFile[idOf(st)]; n != nil && !n.holds(to.dir) {
 		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
-		n.history.follow(time.Now())
+		if n.history.follow(time.Now()); namesCanSlip && n.kind == unix.S_IFREG {
+			n.history.doubted = map[int]bool{}
+		}
 	}
 }
 

@@ -78,3 +78,27 @@ func TestRewritesOfManyThreadsDoNotDisturbEachOther(t *testing.T) {
 		assert.Equal(t, readsInProgress{count: 1, created: 2}, reads)
 	}
 }
+
+func TestLookupThatMayHaveSlippedIsRepeated(t *testing.T) {
+	defer func(was bool) { namesCanSlip = was }(namesCanSlip)
+	namesCanSlip = true
+	x := newFixture(t, locks.NewLocalTable())
+	doubted := func(thread int, name string) bool {
+		var entry fuse.EntryOut
+		require.Equal(t, fuse.OK, x.Lookup(nil, new(x.header(thread, fuse.FUSE_ROOT_ID)), name, &entry))
+		return entry.Flags&fuse.ATTR_SUBMOUNT != 0
+	}
+	node := x.file("a", "")
+	require.Equal(t, estale, x.rename(1, "a", "b"))
+	require.False(t, doubted(1, "a"))
+	require.Equal(t, fuse.OK, x.rename(1, "a", "b"))
+	assert.True(t, doubted(2, "b"))
+	assert.True(t, doubted(3, "b"))
+	assert.False(t, doubted(2, "b"), "the second lookup is made under the directory's lock")
+	assert.False(t, doubted(4, "b"))
+
+	require.Equal(t, fuse.OK, x.rename(1, "b", "c"))
+	require.True(t, doubted(2, "c"))
+	defer x.close(x.open(2, node, unix.O_RDONLY))
+	assert.False(t, doubted(3, "c"), "an open file keeps its entry")
+}
