@@ -12,6 +12,7 @@ package fusedev
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -60,6 +61,8 @@ type Conn struct {
 	served   atomic.Uint64
 	slow     [64]atomic.Bool // by opcode
 	watching atomic.Bool
+	// parked counts the requests that wait outside their handlers.
+	parked atomic.Int32
 
 	// chores has the work that AfterReply has put off.
 	chores chan func()
@@ -174,8 +177,10 @@ func (c *Conn) answer(in []byte) time.Duration {
 	length, wait := c.handler.Handle(header(in), in, *out)
 	took := time.Since(start)
 	if wait != nil {
+		c.parked.Add(1)
 		go func() {
 			wait()
+			c.parked.Add(-1)
 			c.answer(in)
 		}()
 	} else if length > 0 {
@@ -207,6 +212,11 @@ func (c *Conn) receive(buffer []byte) ([]byte, error) {
 			return nil, errno
 		case c.spinner.spin():
 		default:
+			if c.parked.Load() > 0 {
+				// A waiter that has just been granted is next on this thread, and
+				// another thread would be slow to take it over.
+				runtime.Gosched()
+			}
 			// If this fails, so will the read.
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}, {Fd: int32(c.wake), Events: unix.POLLIN}}, -1)
 		}
