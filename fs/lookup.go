@@ -56,7 +56,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 	} else if err == nil && out.IsRegular() {
 		f.fileLookedUp.Store(new(time.Now()))
 		if namesCanSlip {
-			f.doubtName(int(in.Pid), out)
+			f.doubtName(in, out)
 		}
 	}
 	return f.status(err)
@@ -64,8 +64,8 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 
 // doubtName has the kernel drop its entry for a file, and look again, if the name
 // may have slipped. An open file keeps its entry, or /proc would show it as deleted.
-func (f *fileSystem) doubtName(tid int, out *fuse.EntryOut) {
-	if n, err := f.nodes.get(out.NodeId); err == nil && f.nodes.mayHaveSlipped(n, tid) && !n.isOpen() {
+func (f *fileSystem) doubtName(in *fuse.InHeader, out *fuse.EntryOut) {
+	if n, err := f.nodes.get(out.NodeId); err == nil && f.nodes.mayHaveSlipped(n, int(in.Pid), in.Unique) && !n.isOpen() {
 		// On a file, this fails the check of a cached entry and means nothing to a fresh lookup.
 		out.Flags |= fuse.ATTR_SUBMOUNT
 	}

@@ -35,9 +35,10 @@ type lookupHistory struct {
 	cachedAt place
 	cached   bool
 	until    time.Time
-	// doubted has the threads that have looked the file up since its rename. It is
-	// nil unless a LOOKUP whose name has slipped may still come.
-	doubted map[int]bool
+	// doubted has the threads that have been made to look again since a rename, and
+	// is nil unless names can slip. repeated is the first request in which one did.
+	doubted  map[int]bool
+	repeated uint64
 }
 
 // record notes a lookup, and reports whether the kernel may cache it.
@@ -61,13 +62,16 @@ func (h *lookupHistory) follow(now time.Time) { h.until = now.Add(renameLag) }
 // mayHaveSlipped reports whether a thread's LOOKUP, which found a node, may have
 // been meant for the name that it had before a rename. The kernel is then made to
 // look again, which it does under the directory's lock, and so after the rename.
-// No request that is read later can have slipped.
-func (t *nodeTable) mayHaveSlipped(n *node, tid int) bool {
+// No later request can have slipped.
+func (t *nodeTable) mayHaveSlipped(n *node, tid int, request uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := &n.history
-	if h.doubted == nil || h.doubted[tid] || !h.following() {
-		h.doubted = nil
+	if h.doubted == nil || !h.following() || h.repeated != 0 && request > h.repeated {
+		return false
+	}
+	if h.doubted[tid] {
+		h.repeated = request
 		return false
 	}
 	h.doubted[tid] = true

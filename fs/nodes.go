@@ -243,7 +243,7 @@ func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
 	if n := t.byFile[idOf(st)]; n != nil && !n.holds(to.dir) {
 		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
 		if n.history.follow(time.Now()); namesCanSlip && n.kind == unix.S_IFREG {
-			n.history.doubted = map[int]bool{}
+			n.history.doubted, n.history.repeated = map[int]bool{}, 0
 		}
 	}
 }

@@ -83,19 +83,22 @@ func TestLookupThatMayHaveSlippedIsRepeated(t *testing.T) {
 	defer func(was bool) { namesCanSlip = was }(namesCanSlip)
 	namesCanSlip = true
 	x := newFixture(t, locks.NewLocalTable())
-	doubted := func(thread int, name string) bool {
+	refused := func(request fuse.InHeader, name string) bool {
 		var entry fuse.EntryOut
-		require.Equal(t, fuse.OK, x.Lookup(nil, new(x.header(thread, fuse.FUSE_ROOT_ID)), name, &entry))
+		require.Equal(t, fuse.OK, x.Lookup(nil, &request, name, &entry))
 		return entry.Flags&fuse.ATTR_SUBMOUNT != 0
 	}
+	doubted := func(thread int, name string) bool { return refused(x.header(thread, fuse.FUSE_ROOT_ID), name) }
 	node := x.file("a", "")
 	require.Equal(t, estale, x.rename(1, "a", "b"))
 	require.False(t, doubted(1, "a"))
 	require.Equal(t, fuse.OK, x.rename(1, "a", "b"))
+	overtaken := x.header(5, fuse.FUSE_ROOT_ID)
 	assert.True(t, doubted(2, "b"))
 	assert.True(t, doubted(3, "b"))
 	assert.False(t, doubted(2, "b"), "the second lookup is made under the directory's lock")
 	assert.False(t, doubted(4, "b"))
+	assert.True(t, refused(overtaken, "b"))
 
 	require.Equal(t, fuse.OK, x.rename(1, "b", "c"))
 	require.True(t, doubted(2, "c"))
