@@ -26,14 +26,12 @@ type executor struct {
 	failures map[string]error
 	// gone has when each system that holds datasets was first seen without a member key.
 	gone map[string]time.Time
-	// margins has the last that each system announced.
-	margins map[string]time.Duration
 }
 
 // execute runs until the lease is lost. It calls ready once every dataset that
 // awaits a disposition is held in the table.
 func (s *session) execute(ready func()) {
-	x := executor{session: s, inherited: true, failures: map[string]error{}, gone: map[string]time.Time{}, margins: map[string]time.Duration{}}
+	x := executor{session: s, inherited: true, failures: map[string]error{}, gone: map[string]time.Time{}}
 	var deadline time.Time
 	for s.lease.Err() == nil {
 		var retry <-chan time.Time

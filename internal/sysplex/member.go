@@ -55,6 +55,9 @@ type Member struct {
 	manager enq.Manager
 	// joinedAt is the revision at which it first claimed its name.
 	joinedAt int64
+	// margins has the last that each system announced. It belongs to the executor,
+	// and outlasts a session because etcd can revoke every lease at once.
+	margins map[string]time.Duration
 	// These are set by Start.
 	backing backing
 	stopJob func(dataset.Job)
@@ -80,7 +83,7 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{config: config, etcd: etcd, keys: keysOf(config.Name)}
+	m := &Member{config: config, etcd: etcd, keys: keysOf(config.Name), margins: map[string]time.Duration{}}
 	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
 	var s *session
