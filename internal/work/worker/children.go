@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"os"
+	"runtime/debug"
 	"sync"
 	"syscall"
 
@@ -25,9 +26,13 @@ type child struct {
 	status syscall.WaitStatus
 }
 
-func (c *children) start(path string, argv []string, attr syscall.ProcAttr) (*child, error) {
+// start starts a program. mayWait says that it is a dataset, so that its exec may wait.
+func (c *children) start(path string, argv []string, attr syscall.ProcAttr, mayWait bool) (*child, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if mayWait { // a garbage collection would stop every timer until the exec is done
+		defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	}
 	started := &child{}
 	// In a group of its own, a script's "kill 0" spares the worker.
 	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, PidFD: &started.pidfd}

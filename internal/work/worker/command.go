@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/ctl"
 	"dsfs/internal/launch"
 	"dsfs/internal/work/wire"
 )
@@ -105,7 +107,8 @@ func (c *command) start() error {
 	}
 	path, err := c.lookPath()
 	if err == nil {
-		c.child, err = c.children.start(path, c.argv, attr)
+		_, onMount := ctl.Beneath(c.mount.Root, filepath.Clean(path))
+		c.child, err = c.children.start(path, c.argv, attr, onMount)
 	}
 	return err
 }
