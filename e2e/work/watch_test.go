@@ -98,6 +98,18 @@ func TestARestartedWatcherMissesAndRepeatsNothing(t *testing.T) {
 	}
 }
 
+func TestAWatcherLeavesWhatAnotherRunHasDoneInPlace(t *testing.T) {
+	s := newSite(t)
+	run := s.watch("in/a", `--in-place 'in/*'`)
+	run.Signal(syscall.SIGSTOP)
+	s.Write("in/b", "new")
+	s.Sh("dsfs map --in-place in/b" + logged).OK()
+	run.Signal(syscall.SIGCONT)
+	s.catchUp("in/c")
+	assert.Equal(t, []string{"in/a", "in/b", "in/c"}, s.lines("ran"))
+	assert.Empty(t, s.stop(run).Stderr)
+}
+
 func TestAWatcherSurvivesABurstThatOverflowsInotify(t *testing.T) {
 	s := newSite(t)
 	s.Shell = s.Within(2 * time.Minute)

@@ -219,7 +219,7 @@ func (p *Plan) notDone(items []wire.Item, recipe *wire.Recipe, input func(wire.I
 	done := map[journal.Entry]bool{}
 	for i, item := range items {
 		if in, ok := input(item); ok {
-			candidates[i], items[i].Seen = journal.Candidates(p.mount, recipe, item, in), in.Modified
+			candidates[i], items[i].Seen = journal.Candidates(p.mount, recipe, item, in), in.Changed
 		}
 		for _, entry := range candidates[i] {
 			done[entry] = false

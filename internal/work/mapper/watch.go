@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -185,29 +186,33 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 	for i, m := range n.listed {
 		stamps[i], _ = journal.StampAt(m.canonical()) // zero if it has gone
 	}
-	// Only now is the journal sure to have the entry of each output that was seen.
-	if err := w.refreshJournal(); err != nil {
+	// Only a journal that is read now is sure to have the entry of each output that was seen.
+	fresh, err := w.refreshJournal()
+	if err != nil {
 		return nil, err
 	}
 	var l locator
+	modified := map[ctl.Text]int64{}
 	for i, m := range slices.Concat(n.listed, n.changed) {
 		f, err := w.file(&l, m)
 		if err != nil {
 			return nil, err
 		}
 		item := f.item
-		if i < len(n.listed) {
+		if modified[item.Input] = math.MaxInt64; i < len(n.listed) {
 			if stamps[i] == (journal.Stamp{}) || !w.isNew(f, stamps[i]) {
 				continue
 			}
-			item.Seen = stamps[i].Modified
+			if modified[item.Input] = stamps[i].Modified; fresh {
+				item.Seen = stamps[i].Changed
+			}
 		}
 		if w.enqueue(f) {
 			items = append(items, item)
 		}
 	}
 	// Files that were there already go oldest first, as if they had been seen to come.
-	slices.SortStableFunc(items, func(a, b wire.Item) int { return cmp.Compare(uint64(a.Seen-1), uint64(b.Seen-1)) })
+	slices.SortStableFunc(items, func(a, b wire.Item) int { return cmp.Compare(modified[a.Input], modified[b.Input]) })
 	return items, nil
 }
 
@@ -219,6 +224,7 @@ func (w *watcher) file(l *locator, m match) (*watchedFile, error) {
 		return f, nil
 	}
 	item, err := w.watchedItem(l, m)
+	item.Seen = wire.Unseen
 	f = &watchedFile{item: item}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -321,14 +327,15 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 	return err
 }
 
-func (w *watcher) refreshJournal() error {
+// refreshJournal reports whether it has read the journal again.
+func (w *watcher) refreshJournal() (bool, error) {
 	w.mu.Lock()
 	stale := w.recent == nil || len(w.recent) > maxRecent
 	w.mu.Unlock()
 	if !stale {
-		return nil
+		return false, nil
 	}
-	return w.readJournal()
+	return true, w.readJournal()
 }
 
 // watch runs items as files come, until the queue is closed.

@@ -29,7 +29,7 @@ func (r *run) transform(ctx context.Context) (err error) {
 		return err
 	}
 	before := r.outputVersion()
-	if done, err := r.doneMeanwhile(before); done || err != nil {
+	if done, err := r.doneMeanwhile(); done || err != nil {
 		return err
 	}
 	format, label, err := r.outputFormat(before != version{})
@@ -51,9 +51,12 @@ func (r *run) transform(ctx context.Context) (err error) {
 
 // doneMeanwhile reports whether another run, or the last worker of a killed one,
 // has transformed the file in place since this run saw it.
-func (r *run) doneMeanwhile(now version) (done bool, err error) {
-	stamp := journal.Stamp{Size: int64(now.size), Modified: now.modified.Sec*int64(time.Second) + int64(now.modified.Nsec)}
-	if !r.Recipe.Transform.InPlace || r.Item.Seen == 0 || r.Item.Seen == stamp.Modified {
+func (r *run) doneMeanwhile() (done bool, err error) {
+	if !r.Recipe.Transform.InPlace || r.Item.Seen == 0 {
+		return false, nil
+	}
+	stamp, exists := journal.StampAt(r.mount.Path(string(r.Item.Output)))
+	if !exists || r.Item.Seen == stamp.Changed {
 		return false, nil
 	}
 	wanted := journal.EntryFor(r.Recipe, r.Item, stamp, stamp)
