@@ -19,9 +19,10 @@ type sieve struct {
 	query Query
 	// needle, if set, is in every line that can pass.
 	needle []byte
-	// jobs has the texts of which one shows the job. paths and datasets do the same
-	// for an entry's path and a job's datasets.
-	jobs, paths, datasets [][]byte
+	// job is set if the needle is a job's name, with its closing quote.
+	job bool
+	// paths has the texts of which one shows an entry's path, and datasets a job's.
+	paths, datasets [][]byte
 	// inexact is set if a line that passes must still be decoded and matched.
 	inexact bool
 }
@@ -44,9 +45,7 @@ func (q Query) sieve() *sieve {
 	if q.Job != "" && !searchable(q.Job) {
 		s.inexact = true
 	} else if q.Job != "" {
-		name := quote(q.Job)
-		s.needle = []byte(name[1:])
-		s.jobs = [][]byte{[]byte(name + `,"parent":`), []byte(`"parent":` + name), []byte(`"job":` + name)}
+		s.needle, s.job = []byte(quote(q.Job)[1:]), true
 	}
 	return s
 }
@@ -79,16 +78,37 @@ func (s *sieve) pass(line []byte) (at time.Time, ok bool) {
 	if kind == "" || len(q.Kinds) > 0 && !slices.Contains(q.Kinds, kind) || q.Failed && !failed(kind, line) {
 		return at, false
 	}
-	if s.jobs != nil || s.paths != nil {
-		own, _, _ := bytes.Cut(line, []byte(`blocked_by":`)) // a blocker has a job and a path too
-		_, datasets, _ := bytes.Cut(own, []byte(`datasets":[`))
-		if s.jobs != nil && !hasAny(own, s.jobs) || s.paths != nil && !hasAny(own, s.paths) && !hasAny(datasets, s.datasets) {
-			return at, false
-		}
+	if s.job && !s.hasJob(line) || s.paths != nil && !s.hasPath(line) {
+		return at, false
 	}
 	// A power cut can leave zeros in the middle of a file.
 	ok = bytes.HasSuffix(line, []byte("}\n")) && bytes.IndexByte(line, 0) < 0 && at.UnmarshalText(stamp) == nil
 	return at, ok && !at.Before(q.Since)
+}
+
+// blockers begins the part of a line that names the jobs and paths of others.
+const blockers = `blocked_by":`
+
+func (s *sieve) hasJob(line []byte) bool {
+	for from := 0; ; {
+		at := bytes.Index(line[from:], s.needle)
+		if at < 0 {
+			return false
+		}
+		before, after := line[:from+at], line[from+at+len(s.needle):]
+		if bytes.HasSuffix(before, []byte(`"parent":"`)) ||
+			bytes.HasSuffix(before, []byte(`"name":"`)) && bytes.HasPrefix(after, []byte(`,"parent":`)) ||
+			bytes.HasSuffix(before, []byte(`"job":"`)) && !bytes.Contains(before, []byte(blockers)) {
+			return true
+		}
+		from += at + 1
+	}
+}
+
+func (s *sieve) hasPath(line []byte) bool {
+	own, _, _ := bytes.Cut(line, []byte(blockers))
+	_, datasets, _ := bytes.Cut(own, []byte(`datasets":[`))
+	return hasAny(own, s.paths) || hasAny(datasets, s.datasets)
 }
 
 func hasAny(text []byte, needles [][]byte) bool {
