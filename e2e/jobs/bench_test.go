@@ -10,9 +10,9 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-// BenchmarkRunVsFlock runs the shortest command 100 times under a lock. The floor is
-// the least that any Go program could do in the place of dsfs run. "packaged" is
-// built as scripts/package builds it, and "installed" as go install does.
+// BenchmarkRunVsFlock runs the shortest command 100 times under a lock. "packaged" is
+// built as scripts/package builds it, and "installed" as go install does. The floor
+// is in testdata.
 func BenchmarkRunVsFlock(b *testing.B) {
 	m, dir := rig.New(b), rig.TempDir(b)
 	m.Write("f", "")
@@ -27,7 +27,7 @@ func BenchmarkRunVsFlock(b *testing.B) {
 	}{
 		{"packaged", filepath.Join(dir, "dsfs"), job},
 		{"installed", rig.Binary("dsfs"), job},
-		{"floor", filepath.Join(dir, "floor"), []string{command}},
+		{"floor", filepath.Join(dir, "floor"), []string{m.Path("f"), command}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			repeat := func(program string, args ...string) func() {

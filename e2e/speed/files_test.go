@@ -28,7 +28,7 @@ func (c contest) scripts(b *testing.B, prepare, timed string, args ...string) {
 func transfers(b *testing.B, prepare, timed string) {
 	b.Helper()
 	b.Run("passthrough-vs-backing", func(b *testing.B) { againstBacking(b).scripts(b, prepare, timed) })
-	b.Run("plain-vs-bindfs", func(b *testing.B) { againstBindfs(b, "off").scripts(b, prepare, timed) })
+	b.Run("plain-vs-bindfs", func(b *testing.B) { againstBindfs(b, "--passthrough", "off").scripts(b, prepare, timed) })
 }
 
 const write256MiB = `dd if=/dev/zero of=f bs=128k count=2048`
@@ -115,15 +115,11 @@ func BenchmarkFourClients(b *testing.B) {
 // uncached write can cost. The peer makes as many writes of 80 bytes.
 func BenchmarkEmptyRoundTrips(b *testing.B) {
 	const requests = 100_000
-	c := againstBindfs(b, "off")
-	status, err := os.Open(c.ours + "/.ctl/status")
-	require.NoError(b, err)
-	defer status.Close()
+	c := againstBindfs(b, "--passthrough", "off")
+	request := emptyRequest(b, c.ours)
 	rig.Compare(b, func() {
 		for range requests {
-			if _, err := unix.Fgetxattr(int(status.Fd()), "user.absent", nil); err != unix.ENODATA {
-				b.Fatal(err)
-			}
+			request()
 		}
 	}, func() { c.In(c.theirs).Within(5 * time.Minute).Sh(write80Bytes).OK() })
 }

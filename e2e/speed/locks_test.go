@@ -13,42 +13,72 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-// BenchmarkHandOffVsFlock times one release, to the return of the waiter's call.
+// afterPause returns the mean time of a step that starts when every thread concerned
+// is asleep. prepare returns the step, which returns when it ended.
+func afterPause(prepare func() (step func() time.Time)) func() time.Duration {
+	return func() (total time.Duration) {
+		const rounds = 50
+		for range rounds {
+			step := prepare()
+			time.Sleep(2 * time.Millisecond)
+			start := time.Now()
+			total += step().Sub(start)
+		}
+		return total / rounds
+	}
+}
+
+// handOff times one release, to the return of the waiter's call.
+func handOff(obtain func() int, queued func()) func() time.Duration {
+	return afterPause(func() func() time.Time {
+		holder, granted := obtain(), make(chan time.Time)
+		go func() {
+			fd := obtain()
+			now := time.Now()
+			_ = unix.Close(fd)
+			granted <- now
+		}()
+		queued()
+		return func() time.Time {
+			_ = unix.Close(holder)
+			return <-granted
+		}
+	})
+}
+
+// A hand-off has two floors. It closes the file and opens it, which "exempt" does with
+// no lock and no waiter. It wakes the daemon and a program, which is all that "empty" does.
 func BenchmarkHandOffVsFlock(b *testing.B) {
-	m, dir := rig.New(b), rig.TempDir(b)
+	m, dir := rig.New(b, "--exempt", "free"), rig.TempDir(b)
 	open := func(path string) int {
 		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
 		require.NoError(b, err)
 		return fd
 	}
-	handOff := func(obtain func() int, queued func()) func() time.Duration {
-		return func() time.Duration {
-			const rounds = 50
-			var total time.Duration
-			for range rounds {
-				holder, granted := obtain(), make(chan time.Time)
-				go func() {
-					fd := obtain()
-					now := time.Now()
-					_ = unix.Close(fd)
-					granted <- now
-				}()
-				queued()
-				time.Sleep(2 * time.Millisecond) // for every thread concerned to be asleep
-				start := time.Now()
-				_ = unix.Close(holder)
-				total += (<-granted).Sub(start)
+	flock := handOff(func() int {
+		fd := open(dir + "/f")
+		require.NoError(b, unix.Flock(fd, unix.LOCK_EX))
+		return fd
+	}, func() {})
+	b.Run("waiter", func(b *testing.B) {
+		rig.CompareTimes(b, handOff(func() int { return open(m.Path("f")) }, func() { m.AwaitWaiters("f", 1) }), flock)
+	})
+	b.Run("exempt", func(b *testing.B) {
+		rig.CompareTimes(b, afterPause(func() func() time.Time {
+			fd := open(m.Path("free"))
+			return func() time.Time {
+				_ = unix.Close(fd)
+				defer unix.Close(open(m.Path("free")))
+				return time.Now()
 			}
-			return total / rounds
-		}
-	}
-	rig.CompareTimes(b,
-		handOff(func() int { return open(m.Path("f")) }, func() { m.AwaitWaiters("f", 1) }),
-		handOff(func() int {
-			fd := open(dir + "/f")
-			require.NoError(b, unix.Flock(fd, unix.LOCK_EX))
-			return fd
-		}, func() {}))
+		}), flock)
+	})
+	b.Run("empty", func(b *testing.B) {
+		request := emptyRequest(b, m.Root)
+		rig.CompareTimes(b, afterPause(func() func() time.Time {
+			return func() time.Time { request(); return time.Now() }
+		}), flock)
+	})
 }
 
 // crowd fills a mount's table with holds, each on a file of its own, and

@@ -2,6 +2,7 @@
 package speed_test
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,9 +27,9 @@ func againstBacking(b *testing.B) contest {
 	return contest{m.Shell, m.Root, rig.TempDir(b)}
 }
 
-func againstBindfs(b *testing.B, passthrough string) contest {
+func againstBindfs(b *testing.B, flags ...string) contest {
 	b.Helper()
-	m, source, mountpoint := rig.New(b, "--passthrough", passthrough), rig.TempDir(b), rig.TempDir(b)
+	m, source, mountpoint := rig.New(b, flags...), rig.TempDir(b), rig.TempDir(b)
 	rig.CountDaemon(b, m.In("/").Start("bindfs", "-f", source, mountpoint))
 	b.Cleanup(func() { _ = unix.Unmount(mountpoint, unix.MNT_DETACH) })
 	rig.Eventually(b, "bindfs", func() bool {
@@ -38,9 +39,24 @@ func againstBindfs(b *testing.B, passthrough string) contest {
 	return contest{m.Shell, m.Root, mountpoint}
 }
 
-// eachMode runs a benchmark against bindfs with passthrough, and without.
+// eachMode runs a benchmark against bindfs with passthrough, and without. Its floor
+// is the same with every file exempt, so that nothing is locked.
 func eachMode(b *testing.B, run func(*testing.B, contest)) {
 	b.Helper()
-	b.Run("passthrough-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "auto")) })
-	b.Run("plain-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "off")) })
+	b.Run("passthrough-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b)) })
+	b.Run("plain-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "--passthrough", "off")) })
+	b.Run("exempt-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "--exempt", "*")) })
+}
+
+// emptyRequest returns a call that a mount's daemon answers without doing anything.
+func emptyRequest(b *testing.B, root string) func() {
+	b.Helper()
+	status, err := os.Open(root + "/.ctl/status")
+	require.NoError(b, err)
+	b.Cleanup(func() { _ = status.Close() })
+	return func() {
+		if _, err := unix.Fgetxattr(int(status.Fd()), "user.absent", nil); err != unix.ENODATA {
+			b.Fatal(err)
+		}
+	}
 }
