@@ -3,6 +3,7 @@ package work_test
 import (
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -238,15 +239,15 @@ func TestOnATerminalMapShowsProgressAndCtrlCStopsIt(t *testing.T) {
 		_, _ = io.Copy(screen, terminal) // a terminal ends with an error
 		_ = screen.Close()
 	}()
-	shown := func(text string) (all string) {
-		rig.Eventually(t, text+" on the screen", func() bool {
+	shown := func(pattern string) (all string) {
+		rig.Eventually(t, pattern+" on the screen", func() bool {
 			all = strings.Join(s.lines("screen"), "\n")
-			return strings.Contains(all, text)
+			return regexp.MustCompile(pattern).MatchString(all)
 		})
 		return all
 	}
 	s.onlyQueue().await("the middle", func(s status) bool { return s.Succeeded+s.Failed == 2 && s.Waiting == 1 })
-	assert.Regexp(t, `\[#+-+\]  50% 2/4, [0-9.]+/s, \w+ left, 1 failed, 1 waiting`, shown("left, 1 failed, 1 waiting"))
+	shown(`\[#+-+\]  50% 2/4, [0-9.]+/s, \w+ left, 1 failed, 1 waiting`)
 	_, err = terminal.WriteString("\x03")
 	require.NoError(t, err)
 	run.Wait().Exits(130)
