@@ -63,9 +63,12 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 }
 
 // doubtName has the kernel drop its entry for a file, and look again, if the name
-// may have slipped. An open file keeps its entry, or /proc would show it as deleted.
+// may have slipped. It probably has if an open's retry comes by another name than
+// the first try did, since the end of a rename is what starts such a retry.
 func (f *fileSystem) doubtName(in *fuse.InHeader, out *fuse.EntryOut) {
-	if n, err := f.nodes.get(out.NodeId); err == nil && f.nodes.mayHaveSlipped(n, int(in.Pid), in.Unique) && !n.isOpen() {
+	retry := f.retries.Peek(int(in.Pid))
+	strayed := retry != nil && retry.op.via != "" && !retry.walked.Load()
+	if f.nodes.mayHaveSlipped(out.NodeId, int(in.Pid), in.Unique) || strayed {
 		// On a file, this fails the check of a cached entry and means nothing to a fresh lookup.
 		out.Flags |= fuse.ATTR_SUBMOUNT
 	}

@@ -36,7 +36,7 @@ type lookupHistory struct {
 	cached   bool
 	until    time.Time
 	// doubted has the threads that have been made to look again since a rename, and
-	// is nil unless names can slip. repeated is the first request in which one did.
+	// is nil if none need be. repeated is the first request in which one did.
 	doubted  map[int]bool
 	repeated uint64
 }
@@ -62,11 +62,11 @@ func (h *lookupHistory) follow(now time.Time) { h.until = now.Add(renameLag) }
 // mayHaveSlipped reports whether a thread's LOOKUP, which found a node, may have
 // been meant for the name that it had before a rename. The kernel is then made to
 // look again, which it does under the directory's lock, and so after the rename.
-// No later request can have slipped.
-func (t *nodeTable) mayHaveSlipped(n *node, tid int, request uint64) bool {
+// A later request can have slipped only if its thread lost the processor meanwhile.
+func (t *nodeTable) mayHaveSlipped(id uint64, tid int, request uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	h := &n.history
+	h := &t.byID[id].history // the LOOKUP has been counted, so the node is not forgotten
 	if h.doubted == nil || !h.following() || h.repeated != 0 && request > h.repeated {
 		return false
 	}

@@ -238,12 +238,19 @@ func (t *nodeTable) removed(n *node, at place, st *unix.Stat_t) {
 
 // moved notes that the file that st describes has changed places.
 func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
+	n := t.find(st)
+	if n == nil {
+		return
+	}
+	// An open file keeps its entry, or /proc would show it as deleted.
+	doubt := namesCanSlip && n.kind == unix.S_IFREG && !n.isOpen()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n := t.byFile[idOf(st)]; n != nil && !n.holds(to.dir) {
+	if !n.holds(to.dir) {
 		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
-		if n.history.follow(time.Now()); namesCanSlip && n.kind == unix.S_IFREG {
-			n.history.doubted, n.history.repeated = map[int]bool{}, 0
+		n.history.follow(time.Now())
+		if n.history.doubted, n.history.repeated = nil, 0; doubt {
+			n.history.doubted = map[int]bool{}
 		}
 	}
 }

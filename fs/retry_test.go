@@ -102,6 +102,8 @@ func TestLookupThatMayHaveSlippedIsRepeated(t *testing.T) {
 
 	require.Equal(t, fuse.OK, x.rename(1, "b", "c"))
 	require.True(t, doubted(2, "c"))
-	defer x.close(x.open(2, node, unix.O_RDONLY))
-	assert.False(t, doubted(3, "c"), "an open file keeps its entry")
+	require.False(t, doubted(2, "c"))
+	require.Equal(t, estale, x.Open(nil, &fuse.OpenIn{InHeader: x.header(3, node)}, new(fuse.OpenOut)), "it came by b")
+	assert.True(t, doubted(3, "c"), "a retry must come by the same name, however late")
+	x.retries.Drop(firstTID + 3)
 }
