@@ -55,23 +55,8 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 		f.retries.Missed(int(in.Pid))
 	} else if err == nil && out.IsRegular() {
 		f.fileLookedUp.Store(new(time.Now()))
-		if namesCanSlip {
-			f.doubtName(in, out)
-		}
 	}
 	return f.status(err)
-}
-
-// doubtName has the kernel drop its entry for a file, and look again, if the name
-// may have slipped. It probably has if an open's retry comes by another name than
-// the first try did, since the end of a rename is what starts such a retry.
-func (f *fileSystem) doubtName(in *fuse.InHeader, out *fuse.EntryOut) {
-	retry := f.retries.Peek(int(in.Pid))
-	strayed := retry != nil && retry.op.via != "" && !retry.walked.Load()
-	if f.nodes.mayHaveSlipped(out.NodeId, int(in.Pid), in.Unique) || strayed {
-		// On a file, this fails the check of a cached entry and means nothing to a fresh lookup.
-		out.Flags |= fuse.ATTR_SUBMOUNT
-	}
 }
 
 // lookUp tells the kernel of what is at a place, whose directory dir has open.

@@ -18,8 +18,9 @@ const (
 )
 
 // namesCanSlip is set if the kernel, when it checks a cached entry, sends the name
-// that the entry has when the LOOKUP is read. A walk to the old name of a file that
-// is being renamed can then arrive as a LOOKUP of the new one.
+// that the entry has by then. A walk to the old name of a file that is being renamed
+// can so arrive as a LOOKUP of the new one. The file then needs a new node, which
+// fails that check. An open file must keep the one it has.
 var namesCanSlip = proc.KernelBefore(6, 14)
 
 // A lookupHistory tells by which name a thread reached a node, which OPEN does not say.
@@ -35,10 +36,6 @@ type lookupHistory struct {
 	cachedAt place
 	cached   bool
 	until    time.Time
-	// doubted has the threads that have been made to look again since a rename, and
-	// is nil if none need be. repeated is the first request in which one did.
-	doubted  map[int]bool
-	repeated uint64
 }
 
 // record notes a lookup, and reports whether the kernel may cache it.
@@ -58,25 +55,6 @@ func (h *lookupHistory) record(at place, tid int, doubt bool) bool {
 func (h *lookupHistory) following() bool { return !h.until.IsZero() && time.Now().Before(h.until) }
 
 func (h *lookupHistory) follow(now time.Time) { h.until = now.Add(renameLag) }
-
-// mayHaveSlipped reports whether a thread's LOOKUP, which found a node, may have
-// been meant for the name that it had before a rename. The kernel is then made to
-// look again, which it does under the directory's lock, and so after the rename.
-// A later request can have slipped only if its thread lost the processor meanwhile.
-func (t *nodeTable) mayHaveSlipped(id uint64, tid int, request uint64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	h := &t.byID[id].history // the LOOKUP has been counted, so the node is not forgotten
-	if h.doubted == nil || !h.following() || h.repeated != 0 && request > h.repeated {
-		return false
-	}
-	if h.doubted[tid] {
-		h.repeated = request
-		return false
-	}
-	h.doubted[tid] = true
-	return true
-}
 
 // placeOf returns the place by which a thread reached a node.
 func (t *nodeTable) placeOf(n *node, tid int) place {

@@ -242,16 +242,14 @@ func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
 	if n == nil {
 		return
 	}
-	// An open file keeps its entry, or /proc would show it as deleted.
-	doubt := namesCanSlip && n.kind == unix.S_IFREG && !n.isOpen()
+	if namesCanSlip && n.kind == unix.S_IFREG && !n.isOpen() {
+		t.retire(n)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !n.holds(to.dir) {
 		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
 		n.history.follow(time.Now())
-		if n.history.doubted, n.history.repeated = nil, 0; doubt {
-			n.history.doubted = map[int]bool{}
-		}
 	}
 }
 

@@ -79,31 +79,19 @@ func TestRewritesOfManyThreadsDoNotDisturbEachOther(t *testing.T) {
 	}
 }
 
-func TestLookupThatMayHaveSlippedIsRepeated(t *testing.T) {
+func TestClosedFileGetsANewNodeAtARenameIfNamesCanSlip(t *testing.T) {
 	defer func(was bool) { namesCanSlip = was }(namesCanSlip)
 	namesCanSlip = true
 	x := newFixture(t, locks.NewLocalTable())
-	refused := func(request fuse.InHeader, name string) bool {
-		var entry fuse.EntryOut
-		require.Equal(t, fuse.OK, x.Lookup(nil, &request, name, &entry))
-		return entry.Flags&fuse.ATTR_SUBMOUNT != 0
-	}
-	doubted := func(thread int, name string) bool { return refused(x.header(thread, fuse.FUSE_ROOT_ID), name) }
-	node := x.file("a", "")
+	first := x.file("a", "")
 	require.Equal(t, estale, x.rename(1, "a", "b"))
-	require.False(t, doubted(1, "a"))
 	require.Equal(t, fuse.OK, x.rename(1, "a", "b"))
-	overtaken := x.header(5, fuse.FUSE_ROOT_ID)
-	assert.True(t, doubted(2, "b"))
-	assert.True(t, doubted(3, "b"))
-	assert.False(t, doubted(2, "b"), "the second lookup is made under the directory's lock")
-	assert.False(t, doubted(4, "b"))
-	assert.True(t, refused(overtaken, "b"))
+	second := x.file("b", "")
+	assert.NotEqual(t, first, second)
 
-	require.Equal(t, fuse.OK, x.rename(1, "b", "c"))
-	require.True(t, doubted(2, "c"))
-	require.False(t, doubted(2, "c"))
-	require.Equal(t, estale, x.Open(nil, &fuse.OpenIn{InHeader: x.header(3, node)}, new(fuse.OpenOut)), "it came by b")
-	assert.True(t, doubted(3, "c"), "a retry must come by the same name, however late")
-	x.retries.Drop(firstTID + 3)
+	defer x.close(x.open(1, second, unix.O_RDONLY))
+	var st unix.Stat_t
+	require.NoError(t, unix.Stat(x.backing+"/b", &st))
+	x.nodes.moved(place{x.nodes.root, "b"}, place{x.nodes.root, "c"}, &st)
+	assert.Equal(t, second, x.nodes.find(&st).id, "an open file keeps its node")
 }
