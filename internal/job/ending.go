@@ -107,6 +107,7 @@ func (j *job) lose(cause error) {
 	if j.hold.Check() != nil {
 		j.m.members(j.session).Kill(j.party.Process()) // the client lives to say why
 	} else if j.hold != nil {
+		j.m.awaitAnchor(j.session)
 		j.m.members(j.session).Kill()
 	}
 	j.end(ending{outcome: store.Abnormal, exit: unknownExit}, ctl.Lost, cause)

@@ -3,6 +3,7 @@ package job
 import (
 	"slices"
 	"syscall"
+	"time"
 
 	"dsfs/internal/fault"
 	"dsfs/internal/locks"
@@ -63,6 +64,20 @@ func (m *Manager) census(s *session) {
 	s.anchor.children = children
 	for _, job := range append(s.enclosing(), s) {
 		signal(job.counted)
+	}
+}
+
+// exitPatience is how long an anchor that has closed its files may take to die.
+const exitPatience = time.Second
+
+// awaitAnchor lets a dying anchor finish before its members are stopped. If its death
+// orphaned a process group with a stopped member, Linux would hang up the strangers too.
+func (m *Manager) awaitAnchor(s *session) {
+	m.mu.Lock()
+	a := s.anchor
+	m.mu.Unlock()
+	for start := time.Now(); len(a.strangers) > 0 && a.process.Alive() && time.Since(start) < exitPatience; {
+		time.Sleep(time.Millisecond)
 	}
 }
 
