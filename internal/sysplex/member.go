@@ -132,7 +132,7 @@ func (m *Member) Close() {
 		m.stop(errLeft)
 		m.supervisor.Wait()
 		if holding { // I/O may be under way
-			time.Sleep(min(s.lease.ttl-s.lease.trust(), maxDrain))
+			time.Sleep(min(s.lease.margin(), maxDrain))
 		}
 		m.current.Load().leave(errLeft)
 		_ = m.etcd.Close()
