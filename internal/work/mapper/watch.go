@@ -199,7 +199,7 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 			return nil, err
 		}
 		item := f.item
-		if modified[item.Input] = math.MaxInt64; i < len(n.listed) {
+		if i < len(n.listed) {
 			if stamps[i] == (journal.Stamp{}) || !w.isNew(f, stamps[i]) {
 				continue
 			}
@@ -212,7 +212,8 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 		}
 	}
 	// Files that were there already go oldest first, as if they had been seen to come.
-	slices.SortStableFunc(items, func(a, b wire.Item) int { return cmp.Compare(modified[a.Input], modified[b.Input]) })
+	came := func(item wire.Item) int64 { return cmp.Or(modified[item.Input], math.MaxInt64) }
+	slices.SortStableFunc(items, func(a, b wire.Item) int { return cmp.Compare(came(a), came(b)) })
 	return items, nil
 }
 
