@@ -5,6 +5,7 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - gocritic
@@ -20,6 +21,30 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The folders stand for processes, so imports must not cross between them.
+    depguard:
+      rules:
+        domain:
+          files: ["**/dataset/**", "**/enq/**"]
+          deny:
+            - { pkg: dsfs/internal/daemon, desc: dataset and enq need no daemon }
+            - { pkg: dsfs/internal/command, desc: dataset and enq need no command }
+            - { pkg: dsfs/internal/work, desc: dataset and enq need no work manager }
+        common:
+          files: ["**/internal/common/**"]
+          deny:
+            - { pkg: dsfs/internal/daemon, desc: common runs in every process }
+            - { pkg: dsfs/internal/command, desc: common runs in every process }
+            - { pkg: dsfs/internal/work, desc: common runs in every process }
+        daemon:
+          files: ["**/internal/daemon/**"]
+          deny:
+            - { pkg: dsfs/internal/command, desc: move what both need to internal/common }
+            - { pkg: dsfs/internal/work, desc: move what both need to internal/common }
+        clients:
+          files: ["**/internal/command/**", "**/internal/work/**"]
+          deny:
+            - { pkg: dsfs/internal/daemon, desc: a command reaches the daemon only through .ctl/ }
     errcheck:
       exclude-functions:
         # Closing a descriptor that nothing was written through cannot lose data.
@@ -35,10 +60,7 @@ linters:
       # These methods implement go-fuse's and vfile's documented interfaces.
       - linters: [revive]
         text: "exported method"
-        path: ^fs/
-      # These are deprecated for other programs, and this module is the daemon.
-      - linters: [staticcheck]
-        text: "SA1019: .*only the dsfs daemon"
+        path: ^internal/daemon/fs/
       # What is passed to these is a test's body, not a helper.
       - linters: [thelper]
         source: '([Mm]odes|eachVersion)\('

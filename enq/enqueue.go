@@ -78,8 +78,6 @@ func (e *Enqueue) Withdraw() bool {
 
 // Relate replaces a waiter's relations, which may grant it. It lets a caller
 // put off working them out until it knows that the request must wait.
-//
-// Deprecated: only the dsfs daemon has a use for it.
 func (e *Enqueue) Relate(r Relations) {
 	e.m.mu.Lock()
 	defer e.m.mu.Unlock()
@@ -126,8 +124,6 @@ func (e *Enqueue) Downgrade() error { return e.Rebind(inMode(e.Claims(), Shared)
 // caller must have kept others off any claim that is new: to follow a rename,
 // say, it holds both names meanwhile. It fails with [ErrReleased] unless the
 // enqueue is held.
-//
-// Deprecated: only the dsfs daemon has a use for it.
 func (e *Enqueue) Rebind(claims []Claim) error {
 	if err := validate(claims); err != nil {
 		return err

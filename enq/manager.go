@@ -77,8 +77,6 @@ func (m *Manager) Submit(r Request) (*Enqueue, error) {
 }
 
 // Impose records a hold that exists already, whatever it conflicts with.
-//
-// Deprecated: only the dsfs daemon has a use for it.
 func (m *Manager) Impose(r Request) (*Enqueue, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -94,8 +92,6 @@ func (m *Manager) Find(t Token) *Enqueue {
 
 // Holders returns, oldest first, the holds that overlap any of the resources.
 // pid is the process whose Step resources are meant.
-//
-// Deprecated: only the dsfs daemon has a use for it.
 func (m *Manager) Holders(pid int, resources ...Resource) []*Enqueue {
 	m.mu.Lock()
 	defer m.mu.Unlock()

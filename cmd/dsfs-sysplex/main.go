@@ -8,9 +8,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"dsfs/internal/cli"
+	"dsfs/internal/common/cli"
 	"dsfs/internal/daemon"
-	"dsfs/internal/sysplex"
+	"dsfs/internal/daemon/sysplex"
 )
 
 func main() {

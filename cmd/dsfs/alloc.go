@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"dsfs/dataset"
-	"dsfs/internal/catalog"
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/record"
+	"dsfs/dataset/record"
+	"dsfs/internal/command/catalog"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
 )
 
 func allocCommand() *cli.Command {

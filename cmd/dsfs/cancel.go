@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/report"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/report"
 )
 
 func cancelCommand() *cli.Command {

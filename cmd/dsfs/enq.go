@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"dsfs/enq"
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/supervise"
+	"dsfs/internal/command/supervise"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
 )
 
 func enqCommand() *cli.Command {

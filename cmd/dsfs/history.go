@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/history"
-	"dsfs/internal/report"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/history"
+	"dsfs/internal/common/report"
 )
 
 const sinceUsage = "leave out what ended before `WHEN`: a duration (12h, 7d), a time (22:00) or a date (2027-01-31, '2027-01-31 22:00')"

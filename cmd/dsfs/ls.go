@@ -9,10 +9,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/catalog"
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/report"
+	"dsfs/internal/command/catalog"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
 )
 
 func lsCommand() *cli.Command {
@@ -54,7 +53,7 @@ func printDatasets(entries []catalog.Entry, asJSON bool) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	err := report.Datasets(os.Stdout, entries)
+	err := catalog.WriteTable(os.Stdout, entries)
 	for _, e := range entries {
 		if e.Error != "" {
 			fmt.Fprintf(os.Stderr, "dsfs ls: %s: %s\n", ctl.Quote(e.Path), e.Error)

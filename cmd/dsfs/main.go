@@ -9,9 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
+	"dsfs/internal/common/cli"
 	"dsfs/internal/daemon"
-	"dsfs/internal/version"
 	"dsfs/internal/work/runner"
 	"dsfs/internal/work/worker"
 )
@@ -46,7 +45,7 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 				if !*show {
 					return cli.Usagef("name a command")
 				}
-				_, err := fmt.Println("dsfs", version.Version)
+				_, err := fmt.Println("dsfs", cli.Version)
 				return err
 			}
 		},

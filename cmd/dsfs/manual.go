@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/manual"
+	"dsfs/internal/command/manual"
+	"dsfs/internal/common/cli"
 )
 
 //go:generate sh -c "go run . manual --format markdown >../../docs/commands.md"

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/manual"
+	"dsfs/internal/command/manual"
 )
 
 func TestCommandReferenceIsCurrent(t *testing.T) {

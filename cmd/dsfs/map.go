@@ -13,12 +13,12 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/record"
+	"dsfs/dataset/record"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/mapper"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
 )
 
 func mapCommand() *cli.Command {

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"syscall"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/daemon"
-	"dsfs/internal/mounthelper"
+	"dsfs/internal/daemon/mounthelper"
 )
 
 // The exit statuses of mount(8), which passes on its helper's.

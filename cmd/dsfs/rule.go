@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/report"
-	"dsfs/internal/rules"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/report"
+	"dsfs/internal/common/rules"
 )
 
 func ruleCommand() *cli.Command {

@@ -14,10 +14,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"dsfs/dataset"
-	"dsfs/internal/catalog"
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/supervise"
+	"dsfs/internal/command/catalog"
+	"dsfs/internal/command/supervise"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
 )
 
 func runCommand() *cli.Command {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
+	"dsfs/internal/common/cli"
 	"dsfs/internal/daemon"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/client"
 	"dsfs/internal/work/runner"
-	"dsfs/internal/work/wire"
 )
 
 func workCommand() *cli.Command {

@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/client"
-	"dsfs/internal/work/wire"
 )
 
 func workCloseCommand() *cli.Command {

@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"dsfs/dataset/record"
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/catalog"
-	"dsfs/internal/record"
+	"dsfs/internal/command/catalog"
 )
 
 func ls(t *testing.T, m *rig.Mount, args ...string) (entries []catalog.Entry) {

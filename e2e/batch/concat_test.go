@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"dsfs/dataset/record"
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/record"
 )
 
 // in returns the flags that concatenate paths as the DD IN.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/history"
+	"dsfs/internal/common/history"
 )
 
 func openHistory(tb testing.TB, dir string) *history.Log {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/proc"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
 )
 
 const accounts = 2000

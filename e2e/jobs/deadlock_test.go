@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // parties are the ways to hold $1, and then on a line of input to ask for $2.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // As when cron appends a program's output to the log that its threads write.

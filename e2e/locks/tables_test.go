@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 func TestStatus(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/history"
+	"dsfs/internal/common/history"
 )
 
 // nightlyJob is the entry of a typical job. Every thousandth is a POST that failed.

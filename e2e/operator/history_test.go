@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
-	"dsfs/internal/history"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/history"
 )
 
 // entries returns what dsfs history prints for some arguments.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

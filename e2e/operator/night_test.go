@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/report"
+	"dsfs/internal/common/report"
 )
 
 // night runs a service with a live log, a database with two users, a program that

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/proc"
-	"dsfs/internal/report"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/report"
 )
 
 func whyPID(m *rig.Mount, pid int) string { return m.Run("dsfs", "why", strconv.Itoa(pid)).OK() }

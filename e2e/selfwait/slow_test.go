@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // Each program writes "a" to f and has a relative read f. It writes "b" and closes

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/sysplex/etcdtest"
+	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
 // cachedView mounts a view of dir that, like a client of NFS, has pages and

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/sysplex/etcdtest"
+	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
 func TestMain(m *testing.M) {

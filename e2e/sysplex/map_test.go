@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/sysplex/etcdtest"
+	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
 // dropInputs writes in/0 and on, straight into the backing directory.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/sysplex/etcdtest"
+	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
 func TestRulesAndHistoryReachEveryHost(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/ctl"
-	"dsfs/internal/sysplex/etcdtest"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
 func TestOneTable(t *testing.T) {

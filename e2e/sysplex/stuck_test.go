@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/sysplex/etcdtest"
+	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
 // stallableDisk returns a directory, and the process to stop to stall it.

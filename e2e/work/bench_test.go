@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/proc"
 )
 
 // benchMount returns a mount whose shell has the number of processors as $J.

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/record"
+	"dsfs/dataset/record"
 )
 
 func (s *site) format(name string) string {

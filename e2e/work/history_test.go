@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/history"
+	"dsfs/internal/common/history"
 )
 
 func (s *site) jobHistory() (jobs []history.Entry) {

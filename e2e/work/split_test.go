@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"dsfs/dataset/record"
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/record"
 )
 
 // bracket is a command that shows where each piece starts and ends.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/fusedev"
-	"dsfs/internal/rules"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/fusedev"
 )
 
 // Config is the command line of 'dsfs mount'.

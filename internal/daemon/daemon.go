@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/dataset"
-	"dsfs/internal/fusedev"
-	"dsfs/internal/job"
-	"dsfs/internal/proc"
-	"dsfs/internal/version"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/job"
+	"dsfs/internal/daemon/store"
 )
 
 // minProcs leaves room for other goroutines while the reader of requests is in
@@ -31,7 +31,7 @@ var errAborted = errors.New("the kernel has aborted the mount, as 'umount -f' or
 type daemon struct {
 	Config
 	started time.Time
-	store   *dataset.Store
+	store   *store.Store
 	point   *mountpoint
 	// device is that of the mount.
 	device uint64
@@ -70,7 +70,7 @@ func run(ctx context.Context, c Config, join Joiner, ready func()) error {
 
 // open joins the sysplex, and opens the backing directory and the log.
 func (d *daemon) open(ctx context.Context, join Joiner) (err error) {
-	sharing := dataset.Options{System: d.System}
+	sharing := store.Options{System: d.System}
 	// Joining comes first: opening the store clears this system's temporary files.
 	if d.Sysplex.Endpoints != nil {
 		d.Sysplex.Waiting = func(reason string) { tell(reason); notify("STATUS=" + reason) }
@@ -83,7 +83,7 @@ func (d *daemon) open(ctx context.Context, join Joiner) (err error) {
 	if err := d.point.uncover(); err != nil {
 		return err
 	}
-	if d.store, err = dataset.Open(d.point.reach(d.Backing), sharing); err == nil {
+	if d.store, err = store.Open(d.point.reach(d.Backing), sharing); err == nil {
 		d.Log = d.point.reach(d.Log)
 		err = d.openState()
 	}
@@ -139,7 +139,7 @@ func (d *daemon) recover(ctx context.Context) error {
 	if d.member == nil {
 		return job.Recover(d.store, d.System, log)
 	}
-	return d.member.Start(ctx, d.store, func(j dataset.Job) { proc.KillMarked(j.Mark, j.User.UID) }, log)
+	return d.member.Start(ctx, d.store, func(j store.Job) { proc.KillMarked(j.Mark, j.User.UID) }, log)
 }
 
 func (d *daemon) close() {
@@ -157,7 +157,7 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 	served := make(chan error, 1)
 	go func() {
 		served <- d.server.Serve(tree, func() {
-			d.log.Info("mounted", "backing", d.Backing, "mountpoint", d.Mountpoint, "system", d.System, "version", version.Version)
+			d.log.Info("mounted", "backing", d.Backing, "mountpoint", d.Mountpoint, "system", d.System, "version", cli.Version)
 			ready()
 		})
 	}()

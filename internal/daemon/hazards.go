@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
 )
 
 // warn tells the log, and whoever is waiting for the mount, of a hazard.

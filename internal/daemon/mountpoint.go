@@ -10,9 +10,9 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"dsfs/dataset"
-	"dsfs/internal/ctl"
-	"dsfs/internal/fusedev"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/store"
 )
 
 // A mountpoint is the directory that the daemon covers.
@@ -66,7 +66,7 @@ func (p *mountpoint) uncover() error {
 	}
 	// The descriptor stays open, since mounts inside the directory go with it.
 	if fd, err := fusedev.OpenCovered(p.path); err == nil {
-		p.covered = dataset.FDPath(fd)
+		p.covered = store.FDPath(fd)
 		return nil
 	}
 	// Without root, the directory must be bare for the moment that it takes to mount.

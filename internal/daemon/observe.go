@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"dsfs/internal/advice"
-	"dsfs/internal/ctl"
-	"dsfs/internal/history"
-	"dsfs/internal/locks"
+	"dsfs/internal/common/advice"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/history"
+	"dsfs/internal/daemon/locks"
 )
 
 // observe puts a wait, or what took the place of one, in the history.

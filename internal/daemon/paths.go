@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/dataset"
-	"dsfs/internal/ctl"
-	"dsfs/internal/fusedev"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/store"
 )
 
 // locate returns a directory's absolute path, free of symbolic links, and its
@@ -24,7 +24,7 @@ func locate(dir string) (path string, dev uint64, err error) {
 	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st); err != nil {
 		return "", 0, &fs.PathError{Op: "stat", Path: dir, Err: err}
 	}
-	path, err = os.Readlink(dataset.FDPath(fd))
+	path, err = os.Readlink(store.FDPath(fd))
 	return path, unix.Mkdev(st.Dev_major, st.Dev_minor), err
 }
 

@@ -5,19 +5,20 @@ import (
 	"log/slog"
 	"path"
 
-	"dsfs/fs"
-	"dsfs/internal/ctlserver"
-	"dsfs/internal/fusedev"
-	"dsfs/internal/history"
-	"dsfs/internal/job"
-	"dsfs/internal/locks"
-	"dsfs/internal/rules"
-	"dsfs/internal/store"
-	"dsfs/internal/vfile"
-	"dsfs/internal/view"
-	"dsfs/internal/whole"
-	"dsfs/internal/work/registry"
-	"dsfs/internal/work/wire"
+	"dsfs/dataset"
+	"dsfs/internal/common/history"
+	"dsfs/internal/common/rules"
+	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/ctlserver"
+	"dsfs/internal/daemon/fs"
+	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/job"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/registry"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/vfile"
+	"dsfs/internal/daemon/view"
+	"dsfs/internal/daemon/whole"
 )
 
 // services are the parts that a daemon puts together on top of its store.
@@ -57,7 +58,7 @@ func (d *daemon) openState() (err error) {
 }
 
 func (d *daemon) loadRules(ctx context.Context) (err error) {
-	name := path.Join(store.StateDir, rules.File)
+	name := path.Join(dataset.StateDir, rules.File)
 	opts := rules.Options{
 		State: store.Private(d.store), Path: path.Join(d.Backing, name), Settings: d.Settings, Log: d.log,
 		Write: func(content []byte) error { return store.WriteFile(d.store, rules.File, content) },

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"dsfs/internal/proc"
-	"dsfs/internal/version"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/proc"
 )
 
 // status returns the lines of .ctl/status.
@@ -17,7 +17,7 @@ func (d *daemon) status() [][2]string {
 		self, _ = proc.ReadStat(os.Getpid()) // at worst no one can tell that the pid is this daemon's
 	}
 	lines := [][2]string{
-		{"version", version.Version},
+		{"version", cli.Version},
 		{"pid", strconv.Itoa(os.Getpid())},
 		{"pid_start", strconv.FormatUint(self.Start, 10)},
 		{"system", d.System},

@@ -16,10 +16,10 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"dsfs/dataset"
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/locks"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/store"
 )
 
 const (
@@ -53,7 +53,7 @@ type Member interface {
 	locks.Table
 	TableID() string
 	TokenPrefix() string
-	Start(context.Context, *dataset.Store, func(dataset.Job), *slog.Logger) error
+	Start(context.Context, *store.Store, func(store.Job), *slog.Logger) error
 	OnProbe(settle func())
 	Status() [][2]string
 	Close()

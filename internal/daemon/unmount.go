@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/fusedev"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/fusedev"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // Options say how to mount. The zero value mounts an empty directory as root.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/proc"
+	"dsfs/internal/common/proc"
 )
 
 // A Process is a command that has been started, as a process group's leader.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/proc"
+	"dsfs/internal/common/proc"
 )
 
 // Patience is how long the rig waits for anything that should come promptly.

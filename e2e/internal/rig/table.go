@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // The modes of an enqueue, as the tables spell them.

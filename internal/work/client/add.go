@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 )
 
 // maxBatch is the most items that one request carries.

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/proc"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/wire"
 )
 
 // A Queue is a queue by its name.

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/wire"
 )
 
 // statusNothingLeft is the exit status of wait-one on an idle queue.

@@ -9,8 +9,8 @@ import (
 	"io"
 	"unicode/utf8"
 
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 )
 
 // printJSON prints a report as one line, in constant memory. Output that

@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // maxEntry is Linux's limit for one argument.

@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/launch"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/launch"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 )
 
 // Paths makes many paths canonical, with few calls to the mount. It does not

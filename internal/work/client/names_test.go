@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 func TestPathsAgreeWithCanonicalBeforeAndAfterListing(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"os/exec"
 	"strconv"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
 

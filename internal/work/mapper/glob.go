@@ -8,8 +8,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
 )
 
 // A glob is one of the patterns of --watch. As in a shell, a wildcard does not

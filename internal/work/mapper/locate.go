@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/template"
 	"dsfs/internal/work/client"
-	"dsfs/internal/work/template"
 )
 
 // files are an item's input and output.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // A file is offered on any sign that it may be new. Its item's SHR then waits

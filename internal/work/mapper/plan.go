@@ -11,13 +11,13 @@ import (
 	"io"
 	"slices"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/client"
-	"dsfs/internal/work/journal"
 	"dsfs/internal/work/share"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
 )
 
 // Stdin is the operand that stands for standard input.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/term"
 
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/queue"
-	"dsfs/internal/work/wire"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"os"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
 

@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/client"
 	"dsfs/internal/work/queue"
 	"dsfs/internal/work/runner"
-	"dsfs/internal/work/wire"
 )
 
 func (p *Plan) config() wire.Config {

@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/share"
-	"dsfs/internal/work/wire"
 )
 
 // planShare gives each item its claim.

@@ -12,12 +12,12 @@ import (
 	"sync"
 	"time"
 
-	"dsfs/internal/cli"
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/queue"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"context"
 	"os"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

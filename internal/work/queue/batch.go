@@ -3,7 +3,7 @@ package queue
 import (
 	"time"
 
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/proc"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

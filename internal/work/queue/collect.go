@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
 

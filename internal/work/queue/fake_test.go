@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

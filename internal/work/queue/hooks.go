@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/work/worker"
 )
 

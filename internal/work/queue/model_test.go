@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

@@ -16,8 +16,8 @@ import (
 	"sync"
 	"time"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
 

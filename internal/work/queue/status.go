@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/wire"
 )
 
 // Status fills in what the queue knows of its status.

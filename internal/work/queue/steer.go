@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/wire"
 )
 
 // Close takes no more items. Once those it has are done, the queue runs its

@@ -1,10 +1,10 @@
 package runner
 
 import (
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/queue"
-	"dsfs/internal/work/wire"
 	"dsfs/internal/work/worker"
 )
 

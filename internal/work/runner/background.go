@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/fault"
-	"dsfs/internal/jsonl"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/worker"
 )
 

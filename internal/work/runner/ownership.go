@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/proc"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/wire"
 )
 
 // An ownership is what keeps a queue from being removed: an owner, or a detach token.

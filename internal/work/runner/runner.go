@@ -14,10 +14,10 @@ import (
 	"sync"
 	"time"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/queue"
-	"dsfs/internal/work/wire"
 )
 
 // A Runner is a registered queue.

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"time"
 
-	"dsfs/internal/fault"
-	"dsfs/internal/jsonl"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/queue"
-	"dsfs/internal/work/wire"
 )
 
 // accept serves one connection.

@@ -17,9 +17,9 @@ import (
 	"strconv"
 	"strings"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 )
 
 // A Share is one user's share of that name.

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
+	"dsfs/internal/common/ctl"
 )
 
 // Dir returns the temporary directory, in a form that means the same to

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 )
 
 // BatchTime is how long a worker may go on starting the items of one task. It is

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"syscall"
 
-	"dsfs/internal/launch"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/launch"
+	"dsfs/internal/common/proc"
 )
 
 // children reaps for the worker, which inherits orphans as well as starting

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/launch"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/launch"
+	"dsfs/internal/common/wire"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/wire"
 )
 
 // The variables through which a task learns where it runs.

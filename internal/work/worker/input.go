@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/record"
-	"dsfs/internal/work/journal"
+	"dsfs/dataset/record"
+	"dsfs/internal/common/journal"
 	"dsfs/internal/work/spool"
 )
 

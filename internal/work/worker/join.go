@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"dsfs/internal/record"
+	"dsfs/dataset/record"
 )
 
 // join appends each piece's output as its turn comes. After a failure it keeps

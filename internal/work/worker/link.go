@@ -8,7 +8,7 @@ import (
 	"sync"
 	"syscall"
 
-	"dsfs/internal/jsonl"
+	"dsfs/internal/common/jsonl"
 
 	"golang.org/x/sys/unix"
 )

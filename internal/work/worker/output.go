@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/record"
-	"dsfs/internal/work/journal"
+	"dsfs/dataset/record"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
 )
 
 // A tempOutput is an output dataset that has no name until it is published.

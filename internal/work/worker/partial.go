@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/jsonl"
-	"dsfs/internal/work/journal"
-	"dsfs/internal/work/wire"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/wire"
 )
 
 // maxCheckpoints is how many a worker keeps in memory as it resumes.

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/jsonl"
-	"dsfs/internal/proc"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 )
 
 // stopTime is how long a worker has to stop its task before it is killed too.

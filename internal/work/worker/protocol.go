@@ -9,10 +9,10 @@ package worker
 import (
 	"os"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 )
 
 // Command is the hidden subcommand of dsfs that calls Serve.

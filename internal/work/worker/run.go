@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/launch"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/launch"
+	"dsfs/internal/common/template"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/template"
-	"dsfs/internal/work/wire"
 )
 
 // maxResult is the size limit of an item's result.

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/jsonl"
-	"dsfs/internal/proc"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/wire"
 )
 
 // These keep unread notes within a socket's buffer, so that no write of one waits.

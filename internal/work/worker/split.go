@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/launch"
-	"dsfs/internal/record"
+	"dsfs/dataset/record"
+	"dsfs/internal/common/launch"
+	"dsfs/internal/common/template"
 	"dsfs/internal/work/spool"
-	"dsfs/internal/work/template"
 )
 
 // A split is an input being transformed in pieces. The pieces all run under

@@ -8,10 +8,10 @@ import (
 	"io"
 	"time"
 
-	"dsfs/internal/ctl"
-	"dsfs/internal/work/journal"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
 	"dsfs/internal/work/share"
-	"dsfs/internal/work/wire"
 )
 
 // shutdownGrace is how long a worker waits before it records, for a share, a

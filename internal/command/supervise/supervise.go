@@ -1,0 +1,133 @@
+// Package supervise runs a command as a job: it obtains the job's holds, starts
+// the command, and sees that neither outlasts the other.
+//
+// Its one mutex, relay.mu, orders the start of the command and its signals.
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/term"
+
+	"dsfs/internal/command/catalog"
+	"dsfs/internal/common/cli"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
+)
+
+const (
+	// noticeDelay is how long a job waits before it tells the terminal why.
+	noticeDelay = time.Second
+	// maxShown is how much of the command the tables show.
+	maxShown = 200
+)
+
+// Options are what the daemon need not know of a job.
+type Options struct {
+	// MaxRC is the highest exit status of a normal end.
+	MaxRC int
+	// TimeLimit is how long the command may run, unless it is 0.
+	TimeLimit time.Duration
+	// Records has the job's DCBs, and whether to check its datasets.
+	Records catalog.Records
+}
+
+// Run runs argv as a job. The error carries the command's status, unless that is 0.
+func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opts Options) error {
+	signals, strangers := newRelay(), findStrangers()
+	spec.HasChildren = len(strangers) > 0
+	var err error
+	if spec.Mark, err = proc.Mark(); err != nil {
+		return err
+	}
+	shown := strings.Join(argv, " ")
+	if len(shown) > maxShown {
+		spec.CommandDigest = strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(shown))), 16)
+		shown = strings.ToValidUTF8(shown[:maxShown], "") + "..."
+	}
+	spec.Command = ctl.Text(shown)
+	if len(spec.DDs) > 0 {
+		umask := syscall.Umask(0) // reading it sets it
+		syscall.Umask(umask)
+		spec.Umask = uint32(umask)
+	}
+	job, err := m.Submit(spec)
+	if err != nil {
+		return err
+	}
+	if err := await(ctx, m, job); err != nil {
+		job.Close()
+		return err
+	}
+	if job.Skipped != nil {
+		job.Close()
+		say("step %s is skipped: it ended normally, with status %d, in the run that failed", ctl.Quote(string(spec.Name)), *job.Skipped)
+		return exit(*job.Skipped, nil)
+	}
+	announce(job, spec)
+	unstarted := func(err error) error {
+		return errors.Join(err, job.EndWith(ctl.End{Unstarted: true, Why: ctl.Text(err.Error())}))
+	}
+	step, err := opts.Records.Prepare(m, spec, job.Datasets, func(err error) { say("warning: %v", err) })
+	if err != nil {
+		return unstarted(err)
+	}
+	defer step.Close()
+	pid, err := start(m, argv, append(step.Env(), "DSFS_TOKEN="+job.Token), signals)
+	if err != nil {
+		return unstarted(err)
+	}
+	job.Census()
+	guarded, stopGuard := job.Guard(context.Background())
+	spare := context.AfterFunc(guarded, strangers.killOthers)
+	stopClock := limitTime(opts.TimeLimit, signals, strangers)
+	status := reap(pid)
+	signals.end()
+	timedOut := stopClock()
+	spare()
+	if lost := stopGuard(); lost {
+		strangers.killOthers() // the command is dead, but perhaps not yet all the rest
+		err := job.End(true)
+		announce(job, spec)
+		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", err))
+	}
+	return finish(job, spec, step, strangers, status, timedOut, opts)
+}
+
+// say writes a line of dsfs's own among the command's errors.
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "dsfs: "+format+"\n", args...) }
+
+func await(ctx context.Context, m *ctl.Mount, job *ctl.Job) error {
+	if job.Waiting() && term.IsTerminal(int(os.Stderr.Fd())) {
+		token := job.Token
+		defer time.AfterFunc(noticeDelay, func() { tell(m, token) }).Stop()
+	}
+	return job.Wait(ctx)
+}
+
+// tell says what a job waits for, and who has it.
+func tell(m *ctl.Mount, token string) {
+	rows, _ := m.Locks() // the wait itself will fail, and say why
+	for _, row := range rows {
+		if row.Token != token || len(row.BlockedBy) == 0 {
+			continue
+		}
+		if i := slices.IndexFunc(rows, func(l ctl.Lock) bool { return l.Token == row.BlockedBy[0] }); i >= 0 {
+			verb := "held"
+			if rows[i].State == ctl.StateWait {
+				verb = "wanted first"
+			}
+			say("waiting for %s, %s by %s; see 'dsfs why %d'", row.Resource(), verb, rows[i].Party(), row.PID)
+		}
+		return
+	}
+}

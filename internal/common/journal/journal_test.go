@@ -1,0 +1,24 @@
+package journal
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/wire"
+)
+
+// Users' journals hold these digests, so a change would make --resume transform
+// their files again.
+func TestStoredEntriesStillMatch(t *testing.T) {
+	for want, transform := range map[string]wire.Transform{
+		"253a16a1ef2a1a2223cbb5b42b4b80ad": {},
+		"91e0482fdb9c64d32ac97e6fdb56b3fc": {InPlace: true, Split: 9, CSV: true, Header: 1},
+	} {
+		recipe := &wire.Recipe{Command: []ctl.Text{"./p", "{}"}, Dir: "/d", Transform: &transform}
+		entry := EntryFor(recipe, wire.Item{Input: "in", Output: "out"}, Stamp{1, 2, 3}, Stamp{4, 5, 6})
+		assert.Equal(t, want, fmt.Sprintf("%x", entry[:]))
+	}
+}

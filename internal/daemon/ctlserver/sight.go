@@ -1,0 +1,52 @@
+package ctlserver
+
+import (
+	"path"
+	"sync"
+
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/vfile"
+)
+
+// Sight decides which datasets a user may know of: those that the user could
+// find by listing directories. What stuck storage leaves in doubt is hidden.
+type Sight struct {
+	Store   *store.Store
+	storage impatient
+}
+
+// Now returns the test for one look at a table. It is not safe for concurrent use.
+func (s *Sight) Now(c vfile.Caller) func(name string) bool {
+	return s.test(c.UID, sync.OnceValue(c.User), false)
+}
+
+// Past is Now for the history. It also hides a name whose directory has gone,
+// since there is no telling who could list that.
+func (s *Sight) Past(c vfile.Caller) func(name string) bool {
+	user := c.User() // the test may outlast the thread whose groups these are
+	return s.test(c.UID, func() store.User { return user }, true)
+}
+
+func (s *Sight) test(uid uint32, user func() store.User, mustExist bool) func(name string) bool {
+	const maxKnown = 4096
+	known, stuck := map[string]bool{}, false
+	return func(name string) bool {
+		dir := path.Dir(name)
+		if may, ok := known[dir]; ok || stuck || name == "." {
+			return may || name == "."
+		}
+		may, err := ask(&s.storage, uid, dir, func() (bool, error) {
+			if mustExist {
+				if _, err := s.Store.Stat(dir); err != nil {
+					return false, nil //nolint:nilerr // whatever the cause, the name is hidden
+				}
+			}
+			return s.Store.MaySee(user(), name), nil
+		})
+		if len(known) >= maxKnown {
+			clear(known)
+		}
+		known[dir], stuck = may, err != nil
+		return may
+	}
+}

@@ -1,0 +1,45 @@
+package ctlserver
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/vfile"
+)
+
+// stats is the tree in which 'dsfs why' resolves paths. It has the names and
+// links of peek, but gives up on stuck storage, and a file reads as its identity.
+type stats struct {
+	peek    peek
+	storage *impatient
+}
+
+func (s stats) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
+	if len(path) == 0 {
+		return directory{}.Stat(c, nil)
+	}
+	entry, err := ask(s.storage, c.UID, strings.Join(path, "/"), func() (vfile.Info, error) { return s.peek.Stat(c, path) })
+	return vfile.Info{Mode: entry.Mode, Target: entry.Target}, err
+}
+
+func (stats) List(vfile.Caller, []string) ([]vfile.Info, error) { return nil, nil }
+
+func (s stats) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
+	if writes(flags) {
+		return nil, unix.EROFS
+	}
+	c := call.Caller()
+	return ask(s.storage, c.UID, strings.Join(path, "/"), func() (vfile.Snapshot, error) {
+		fd, err := s.peek.open(c, path, unix.O_PATH)
+		if err != nil {
+			return nil, err
+		}
+		defer unix.Close(fd)
+		var st unix.Stat_t
+		err = unix.Fstat(fd, &st)
+		return fmt.Appendf(nil, ctl.IdentityFormat, st.Ino, st.Nlink), err
+	})
+}

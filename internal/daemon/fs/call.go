@@ -1,0 +1,102 @@
+package fs
+
+import (
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/vfile"
+)
+
+// A call is a system call in progress. It implements vfile.Call.
+type call struct {
+	f           *fileSystem
+	caller      vfile.Caller
+	opcode      uint32
+	unique      uint64
+	interrupted <-chan struct{}
+	// resumed is set if the request has been suspended.
+	resumed *suspension
+	// restartable is set where any signal may end the wait, since the call
+	// loses no place in a queue.
+	restartable bool
+}
+
+func (f *fileSystem) call(interrupted <-chan struct{}, h *fuse.InHeader) call {
+	return call{f: f, caller: callerOf(h), opcode: h.Opcode, unique: h.Unique, interrupted: interrupted, resumed: f.suspensions.get(h.Unique)}
+}
+
+func callerOf(h *fuse.InHeader) vfile.Caller {
+	return vfile.Caller{UID: h.Uid, GID: h.Gid, TID: int(h.Pid)}
+}
+
+func (c call) Caller() vfile.Caller { return c.caller }
+
+// signalPoll is the longest that a signal to an interrupted waiter goes unseen.
+const signalPoll = 100 * time.Millisecond
+
+func (c call) Wait(done <-chan struct{}) error {
+	var earlier, later <-chan struct{}
+	if s := c.resumed; s != nil {
+		earlier, later = s.call.interrupted, s.interrupt
+	} else {
+		c.f.kernel.Yield()
+	}
+	select {
+	case <-done:
+		return nil
+	case <-c.interrupted:
+	case <-earlier:
+	case <-later:
+	}
+	return c.waitInterrupted(done)
+}
+
+func (c call) waitInterrupted(done <-chan struct{}) error {
+	if !c.restartable {
+		c.warnOfFreezer()
+	}
+	// The kernel interrupts a request only once. If that was for a harmless
+	// signal, /proc is the only place where a later one shows.
+	for pause := time.Millisecond; !c.restartable && !proc.Interrupted(c.caller.TID); pause = min(2*pause, signalPoll) {
+		select {
+		case <-done:
+			return nil
+		case <-time.After(pause):
+		}
+	}
+	return syscall.EINTR
+}
+
+// warnOfFreezer explains a freeze that this call will hold up. FUSE has no reply
+// that restarts a call, and EINTR would fail a program that only meant to wait.
+func (c call) warnOfFreezer() {
+	if group := proc.FreezingCgroup(c.caller.TID); group != "" {
+		c.f.Log.Warn("a cgroup cannot freeze until this thread's wait ends; 'dsfs why' explains the wait, and 'dsfs cancel' ends it",
+			"cgroup", group, "thread", c.caller.TID, "program", proc.NameOf(c.caller.TID))
+	}
+}
+
+func (c call) user() store.User { return c.caller.User() }
+
+// status is the one place where errors become errnos.
+func (f *fileSystem) status(err error) fuse.Status {
+	switch err {
+	case nil:
+		return fuse.OK
+	case errSuspended:
+		return fuse.EAGAIN // which is not sent
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		if errno == syscall.ENOSYS { // the kernel would never send the request again
+			errno = syscall.EOPNOTSUPP
+		}
+		return fuse.Status(errno)
+	}
+	f.Log.Error("a request failed", "error", err)
+	return fuse.EIO
+}

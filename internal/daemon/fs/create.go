@@ -1,0 +1,150 @@
+package fs
+
+import (
+	"cmp"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/enq"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/store"
+)
+
+// onNewName returns an operation that holds a name while it is made.
+func (f *fileSystem) onNewName(c call, dir uint64, base string) (*operation, error) {
+	at, err := f.place(dir, base)
+	op := &operation{call: c, at: at, waitsAt: []*node{at.dir}}
+	op.plan = func() (locks.Request, error) {
+		return locks.Request{Kind: locks.FileCall, Claims: f.claim(nil, f.nodes.name(at), fileID{}, 0, enq.Exclusive), Writes: true}, nil
+	}
+	return op, err
+}
+
+func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base string, out *fuse.CreateOut) fuse.Status {
+	op, err := f.onNewName(f.call(interrupted, &in.InHeader), in.NodeId, base)
+	if err != nil {
+		return f.status(err)
+	}
+	flags, user := int(in.Flags), op.user()
+	claims := func(mode enq.Mode) []enq.Claim { return f.claim(nil, f.nodes.name(op.at), fileID{}, 0, mode) }
+	op.plan = func() (locks.Request, error) {
+		r := openRequest(flags, claims(enq.Exclusive))
+		if op.willRetry {
+			r.Claims = f.claimOccupant(op.at, enq.Exclusive)
+		}
+		r.Private = flags&unix.O_EXCL != 0 && in.Mode&0o7777 == 0o600
+		return r, nil
+	}
+	op.act = func() (outcome, error) {
+		if err := f.descriptors.admit(op.caller.UID); err != nil {
+			return done, err
+		}
+		// Once the file exists, one who only reads it, as flock(1) does, shares it.
+		keep := claims(enq.Shared)
+		if writes(flags) {
+			keep = claims(enq.Exclusive)
+		}
+		h := &handle{flags: flags, write: f.newWholeWrite(op, flags, keep)}
+		err := f.inDirectory(op.at, func(dir int) (err error) {
+			mode := store.ApplyUmask(dir, in.Mode&0o7777, in.Umask)
+			h.fd, err = f.createWhole(h.write, func() (fd int, err error) {
+				err = user.Do(func() (err error) {
+					fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+					return err
+				})
+				return fd, err
+			})
+			return err
+		})
+		if err == unix.EEXIST && flags&unix.O_EXCL == 0 {
+			return nameChanged, nil // so that the kernel checks the caller against what is there
+		} else if err != nil {
+			return done, err
+		}
+		result, err := f.adoptNew(op, h, keep, out)
+		if w := h.write; w != nil && (result != done || err != nil) {
+			_, failed := w.journal.Undo(false)
+			return result, cmp.Or(err, failed)
+		} else if w != nil {
+			out.SetAttrTimeout(0)
+		}
+		return result, err
+	}
+	return f.status(f.run(op))
+}
+
+// adoptNew is adopt for a file that the kernel is yet to hear of.
+func (f *fileSystem) adoptNew(op *operation, h *handle, claims []enq.Claim, out *fuse.CreateOut) (outcome, error) {
+	var st unix.Stat_t
+	err := unix.Fstat(h.fd, &st)
+	if err == nil {
+		op.node, err = f.enter(op.at, &st, op.caller.TID, &out.EntryOut)
+	}
+	if err != nil {
+		_ = unix.Close(h.fd)
+		return done, err
+	}
+	result, err := f.adopt(op, h, &st, claims, &out.OpenOut)
+	if result != done || err != nil {
+		f.nodes.forget(op.node.id, 1)
+	}
+	return result, err
+}
+
+// makeAt creates something as the caller, and tells the kernel of it. dir has the
+// place's directory open.
+func (f *fileSystem) makeAt(c call, dir int, at place, out *fuse.EntryOut, create func(dir int) error) error {
+	if err := c.user().Do(func() error { return create(dir) }); err != nil {
+		return err
+	}
+	return f.lookUp(dir, at, c.caller.TID, out)
+}
+
+// makeHeld is makeAt under an enqueue on the name.
+func (f *fileSystem) makeHeld(c call, dir uint64, base string, mayWait bool, out *fuse.EntryOut, create func(dir int) error) fuse.Status {
+	op, err := f.onNewName(c, dir, base)
+	if err != nil {
+		return f.status(err)
+	}
+	plan := op.plan
+	op.plan = func() (locks.Request, error) {
+		r, err := plan()
+		r.Policy.NoWait = !mayWait
+		return r, err
+	}
+	op.act = func() (outcome, error) {
+		return done, f.inDirectory(op.at, func(dir int) error { return f.makeAt(c, dir, op.at, out, create) })
+	}
+	return f.status(f.run(op))
+}
+
+func (f *fileSystem) Mknod(interrupted <-chan struct{}, in *fuse.MknodIn, base string, out *fuse.EntryOut) fuse.Status {
+	// bind(2) makes no second try, in which it could wait.
+	isSocket := in.Mode&unix.S_IFMT == unix.S_IFSOCK
+	status := f.makeHeld(f.call(interrupted, &in.InHeader), in.NodeId, base, !isSocket, out, func(dir int) error {
+		return unix.Mknodat(dir, base, store.ApplyUmask(dir, in.Mode, in.Umask), int(in.Rdev))
+	})
+	if isSocket && status == fuse.EAGAIN {
+		return fuse.Status(unix.EADDRINUSE)
+	}
+	return status
+}
+
+func (f *fileSystem) Symlink(interrupted <-chan struct{}, in *fuse.InHeader, target, base string, out *fuse.EntryOut) fuse.Status {
+	return f.makeHeld(f.call(interrupted, in), in.NodeId, base, true, out, func(dir int) error { return unix.Symlinkat(target, dir, base) })
+}
+
+// Mkdir takes no enqueue. One on the new name would wait for every job that
+// holds a name beneath it, though those need the directory made.
+func (f *fileSystem) Mkdir(interrupted <-chan struct{}, in *fuse.MkdirIn, base string, out *fuse.EntryOut) fuse.Status {
+	at, err := f.place(in.NodeId, base)
+	if err != nil {
+		return f.status(err)
+	}
+	return f.status(f.usingPlace(at, func(dir int) error {
+		return f.makeAt(f.call(interrupted, &in.InHeader), dir, at, out, func(dir int) error {
+			return unix.Mkdirat(dir, base, store.ApplyUmask(dir, in.Mode, in.Umask))
+		})
+	}))
+}

@@ -1,0 +1,109 @@
+package fs
+
+import (
+	"sync"
+	"time"
+
+	"dsfs/internal/daemon/store"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// A listing is one open of a directory. Its offsets are the backing directory's.
+type listing struct {
+	node *node
+	fd   int
+	uid  uint32
+
+	mu sync.Mutex
+	// pending has the entries from offset on that have been read but not sent.
+	pending []byte
+	offset  uint64
+}
+
+func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if err := f.descriptors.admit(in.Uid); err != nil {
+		return f.status(err)
+	}
+	return f.status(f.withNode(in.NodeId, func(n *node, dir int) error {
+		// By way of ".", it would need leave to search as well as to read.
+		fd, err := unix.Open(store.FDPath(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			f.descriptors.add(in.Uid, 1)
+			out.Fh = f.listings.add(&listing{node: n, fd: fd, uid: in.Uid})
+		}
+		return err
+	}))
+}
+
+func (f *fileSystem) ReleaseDir(in *fuse.ReleaseIn) {
+	if l := f.listings.remove(in.Fh); l != nil {
+		_ = unix.Close(l.fd)
+		f.descriptors.add(l.uid, -1)
+	}
+}
+
+func (f *fileSystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return f.status(f.sync(f.listings.get(in.Fh).fd, in))
+}
+
+func (f *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return f.status(f.list(f.listings.get(in.Fh), in, out.AddDirEntry))
+}
+
+// ReadDirPlus sends attributes with the names only while programs go on to use the
+// files, as rm -r and grep -r do. That saves a round trip for each. A program such
+// as find wants only names, and would wait for every inode to be read.
+func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	l, last := f.listings.get(in.Fh), f.fileLookedUp.Load()
+	wanted := last != nil && time.Since(*last) < cacheLife
+	return f.status(f.list(l, in, func(e fuse.DirEntry) bool {
+		entry := out.AddDirLookupEntry(e)
+		if entry == nil || !wanted || e.Name == "." || e.Name == ".." {
+			return entry != nil
+		}
+		// An entry can be left without attributes. The kernel then asks for itself.
+		at := place{l.node, e.Name}
+		if lock := f.names.TryUse(func() []string { return []string{f.nodes.name(at)} }); lock != nil {
+			defer lock.Unlock()
+			_ = f.lookUp(l.fd, at, int(in.Pid), entry)
+		}
+		return true
+	}))
+}
+
+// list passes entries to add until that has no more room.
+func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if in.Offset != l.offset {
+		if _, err := unix.Seek(l.fd, int64(in.Offset), unix.SEEK_SET); err != nil {
+			return err
+		}
+		l.pending, l.offset = nil, in.Offset
+	}
+	for sent := false; ; {
+		if len(l.pending) == 0 {
+			buffer := make([]byte, 8192)
+			n, err := unix.Getdents(l.fd, buffer)
+			if n <= 0 {
+				if sent { // the kernel must hear of the lookups that were counted
+					return nil
+				}
+				return err
+			}
+			l.pending = buffer[:n]
+		}
+		var e fuse.DirEntry
+		size := e.Parse(l.pending)
+		e.Ino = f.nodes.inode(fileID{l.node.file.dev, e.Ino})
+		if at := (place{l.node, e.Name}); !f.reserved(at) && !f.isNFSLeftover(e.Name) && !f.unlisted(at, int(in.Pid)) {
+			if !add(e) {
+				return nil
+			}
+			sent = true
+		}
+		l.pending, l.offset = l.pending[size:], e.Off
+	}
+}

@@ -1,0 +1,99 @@
+package fs
+
+import (
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/namelock"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/vfile"
+)
+
+// Publish atomically gives the name of a dataset to the file that the user has
+// open with O_TMPFILE under that inode number. The caller holds the dataset.
+func (s *Server) Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error {
+	t := s.files.temps.get(inode)
+	if t == nil || t.uid != u.UID {
+		return fmt.Errorf("no such temporary file is open: %w", unix.EBADF)
+	}
+	// The kernel must be told with no lock held that a handler could want.
+	expire := func() {}
+	defer func() { expire() }()
+	return t.use(func(file *store.Temp) error {
+		return file.Publish(u, name, inPlace, func(step func() error) (err error) {
+			expire, err = s.files.change(name, true, func() error {
+				if err := check(); err != nil {
+					return err
+				}
+				return step()
+			})
+			return err
+		})
+	})
+}
+
+// Change runs a step that creates, replaces, rewrites or removes a dataset in
+// the backing directory, and makes the mount show the result. The caller holds
+// the dataset. Every use of that name waits for the step, so it should be quick.
+func (s *Server) Change(name string, step func() error) error {
+	expire, err := s.files.change(name, false, step)
+	expire()
+	return err
+}
+
+// change returns a function that tells the kernel. Watchers hear of a new file only
+// if it is complete, which a dataset that a job is about to write is not.
+func (f *fileSystem) change(name string, complete bool, step func() error) (expire func(), err error) {
+	defer f.names.Lock(namelock.Change, func() []string { return []string{name} }).Unlock()
+	t := &target{place: place{base: path.Base(name)}, name: name}
+	if dir, err := f.Store.Stat(path.Dir(name)); err == nil {
+		t.dir = f.nodes.find(&dir)
+	}
+	var old *node
+	t.st, err = f.Store.Stat(name)
+	if t.exists = err == nil; t.exists {
+		old = f.nodes.find(&t.st)
+	}
+	if old != nil {
+		if err := old.yieldToJob(); err != nil {
+			return func() {}, err
+		}
+	}
+	var gone bool
+	_ = f.removing(vfile.Caller{}, t, func() error {
+		err = step()
+		after, missing := f.Store.Stat(name)
+		if gone = missing != nil; !gone && idOf(&after) == idOf(&t.st) {
+			return unix.EEXIST // the step has left the file in its place
+		}
+		return nil
+	})
+	at, news := t.place, err == nil && (t.exists || complete)
+	return func() {
+		if at.dir != nil {
+			f.kernel.ExpireAttributes(at.dir.id)
+		}
+		if old != nil {
+			f.kernel.ExpireContent(old.id)
+		}
+		if old != nil && at.dir != nil {
+			f.kernel.ExpireEntry(at.dir.id, at.base)
+		}
+		// No one can be watching a directory that the kernel does not know.
+		if news && at.dir != nil {
+			f.announcer.announce(name, gone)
+		}
+	}, err
+}
+
+// File returns what a job must claim to hold a dataset.
+func (s *Server) File(name string) locks.File {
+	file := locks.File{Name: name}
+	if st, err := s.files.Store.Stat(name); err == nil && links(&st) > 1 {
+		file.Inode = s.files.nodes.inode(idOf(&st))
+	}
+	return file
+}

@@ -1,0 +1,76 @@
+package fs
+
+import (
+	"sync"
+
+	"dsfs/internal/daemon/retry"
+)
+
+// rewrites closes a gap in what sed -i, gzip and their like do: read a file,
+// write a new one beside it, close both, and only then replace or remove the
+// first. A writer that got in after the close would have its update thrown away.
+//
+// So if a thread has made a file with O_EXCL in the directory of one that it was
+// reading, the read's hold is kept until the thread's next call has its place in
+// the queue, or until the thread is seen to have no such call coming.
+type rewrites struct {
+	kept retry.Table[*keptRead]
+
+	mu      sync.Mutex
+	readers map[reader]readsInProgress
+}
+
+// A reader is a thread that has files of one directory open for reading.
+type reader struct {
+	tid int
+	dir *node
+}
+
+type readsInProgress struct {
+	count int
+	// created is the handle of the last file that the reader made there with O_EXCL.
+	created uint64
+}
+
+type keptRead struct{ hold holdOwner }
+
+func (k *keptRead) Drop() { k.hold.release() }
+
+// opened notes an open. created says that O_EXCL made the file.
+func (r *rewrites) opened(h *handle, created bool) {
+	if writes(h.flags) && !created {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	reads := r.readers[h.opener]
+	if created {
+		reads.created = h.fh
+	}
+	if !writes(h.flags) && h.holdsAtOpen {
+		reads.count++
+	}
+	if reads.count > 0 {
+		r.readers[h.opener] = reads
+	}
+}
+
+// closed takes over the hold of a closed handle, if it is the read of a rewrite.
+func (r *rewrites) closed(h *handle) {
+	if writes(h.flags) || !h.holdsAtOpen {
+		return
+	}
+	r.mu.Lock()
+	reads := r.readers[h.opener]
+	if reads.count--; reads.count > 0 {
+		r.readers[h.opener] = reads
+	} else {
+		delete(r.readers, h.opener)
+	}
+	r.mu.Unlock()
+	if reads.created > h.fh && h.hold.get().KeepForRewrite() {
+		kept := new(keptRead)
+		h.hold.transferTo(&kept.hold)
+		r.kept.Add(h.opener.tid, kept, false)
+	}
+}

@@ -1,0 +1,82 @@
+package fs
+
+import (
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"dsfs/enq"
+	"dsfs/internal/daemon/locks"
+)
+
+// truncate serves ftruncate(2) and truncate(2).
+func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
+	if fh, ok := in.GetFh(); ok {
+		h, err := f.handle(fh)
+		if err != nil {
+			return err
+		}
+		return f.resize(h, size)
+	}
+	op, err := f.onNode(c, in.NodeId)
+	if err != nil {
+		return err
+	}
+	if op.waitsAt = []*node{op.node}; op.at.dir != nil {
+		op.waitsAt = append(op.waitsAt, op.at.dir)
+	}
+	op.plan = func() (locks.Request, error) {
+		return locks.Request{Kind: locks.FileCall, Claims: f.claimNode(op, enq.Exclusive), Writes: true}, nil
+	}
+	op.node.truncatedBy(c.caller.TID)
+	// Cutting a large file is slow, so it is done once the name is unlocked.
+	h := handle{node: op.node}
+	op.act = func() (outcome, error) {
+		h.write = nil
+		var st unix.Stat_t
+		fd, result, err := f.openNode(op, unix.O_WRONLY, &st)
+		if fd < 0 {
+			return result, err
+		}
+		if result, err := f.checkSurvivor(op.node, fd, f.claimNode(op, enq.Exclusive)); result != done {
+			_ = unix.Close(fd)
+			return result, err
+		}
+		if w := op.node.currentWrite(); w != nil && !w.hasEnded() {
+			if op.awaited, h.write = w, w; w.closing.Load() {
+				_ = unix.Close(fd)
+				return writeIsEnding, nil
+			}
+		}
+		h.fd = fd
+		op.hold.transferTo(&h.hold)
+		return done, nil
+	}
+	if err := f.run(op); err != nil {
+		return err
+	}
+	defer h.hold.release()
+	// The next holder may get in before the kernel has had the answer.
+	defer f.kernel.ExpireAttributes(in.NodeId)
+	defer op.node.truncatedBy(c.caller.TID)
+	defer unix.Close(h.fd)
+	return f.resize(&h, size)
+}
+
+// resize sets the size of an open file.
+func (f *fileSystem) resize(h *handle, size int64) error {
+	if err := h.hold.check(); err != nil {
+		return err
+	}
+	if h.appends {
+		if size == 0 { // O_TRUNC, or its like in 'sort -o'
+			return nil
+		}
+		return unix.EPERM // the program means an offset in its own output
+	}
+	if h.write != nil && size == 0 {
+		if err := f.emptyByReplacing(h); err != nil {
+			return err
+		}
+	}
+	return f.changing(h, size, func() error { return unix.Ftruncate(h.fd, size) })
+}

@@ -1,0 +1,312 @@
+package fs
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/enq"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/namelock"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/vfile"
+	"dsfs/internal/daemon/whole"
+)
+
+const (
+	// atEnd is the offset of an append.
+	atEnd = math.MaxInt64
+	// writebackStep is how much a whole write stores before the disk is asked to
+	// start on it, so that little is left to flush at the end.
+	writebackStep = 8 << 20
+	// writeDescriptors is how many a whole write keeps besides its opens: the
+	// directory, the file and the old file.
+	writeDescriptors = 3
+)
+
+// A wholeWrite is the write to a file under a whole or upload rule, from its
+// first open to its last close.
+//
+// Its data never uses passthrough. The daemon must see a full disk, and a writer
+// that outlived the daemon must not be able to write after the undo.
+type wholeWrite struct {
+	node *node
+	// at is where the file was opened.
+	at     place
+	opener locks.Party
+	by     whole.Writer
+	// fence fails once this host may have lost its hold.
+	fence func() error
+	// hidden is set while the file is new, and so not listed.
+	hidden atomic.Bool
+	// writers counts the opens that take part. It is guarded by the node's mu.
+	writers int
+	// closing is set once the last of those has closed, and ended is closed once
+	// the write is committed or undone.
+	closing atomic.Bool
+	ended   chan struct{}
+
+	// mu is held during each change to the file.
+	mu sync.Mutex
+	// journal is nil until the first change.
+	journal   *whole.Write
+	verdict   whole.Verdict
+	unflushed int
+	// over is set once no change may be made.
+	over bool
+}
+
+// currentWrite returns the write that a file is under, or that retired its node, or
+// nil. A write whose hold is lost is no longer the file's: another host undoes it.
+func (n *node) currentWrite() *wholeWrite {
+	w := n.write.Load()
+	if w != nil && w.fence() != nil && n.replacement.Load() == nil {
+		n.write.CompareAndSwap(w, nil)
+		return n.write.Load()
+	}
+	return w
+}
+
+// wholeWrites has the whole writes in progress.
+type wholeWrites struct {
+	// count spares a mount that has none the mutex.
+	count    atomic.Int32
+	stopping atomic.Bool
+
+	mu      sync.Mutex
+	byPlace map[place][]*wholeWrite
+}
+
+func (t *wholeWrites) add(w *wholeWrite) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byPlace == nil {
+		t.byPlace = map[place][]*wholeWrite{}
+	}
+	t.byPlace[w.at] = append(t.byPlace[w.at], w)
+	t.count.Add(1)
+}
+
+func (t *wholeWrites) remove(w *wholeWrite) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byPlace[w.at] = slices.DeleteFunc(t.byPlace[w.at], func(other *wholeWrite) bool { return other == w }); len(t.byPlace[w.at]) == 0 {
+		delete(t.byPlace, w.at)
+	}
+	t.count.Add(-1)
+}
+
+// latestAt returns the last write to begin at a place, unless its hold is lost, or nil.
+func (t *wholeWrites) latestAt(at place) *wholeWrite {
+	if t.count.Load() == 0 {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if writes := t.byPlace[at]; len(writes) > 0 && writes[len(writes)-1].fence() == nil {
+		return writes[len(writes)-1]
+	}
+	return nil
+}
+
+func (t *wholeWrites) all() []*wholeWrite {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Concat(slices.Collect(maps.Values(t.byPlace))...)
+}
+
+// isWhole reports whether the file at a place is written all or nothing.
+func (f *fileSystem) isWhole(at place) bool {
+	set := f.Locks.Rules()
+	return (set.Has(rules.Whole) || set.Has(rules.Upload)) && f.Writes != nil && at.dir != nil && set.Match(rules.Whole, f.nodes.name(at))
+}
+
+// newWholeWrite returns the write that an open would begin, or nil if it needs
+// none. claims are the open's, so a file that is exempt has none.
+func (f *fileSystem) newWholeWrite(op *operation, flags int, claims []enq.Claim) *wholeWrite {
+	if !writes(flags) || len(claims) == 0 || !f.isWhole(op.at) {
+		return nil
+	}
+	party := f.Locks.Describe(op.caller)
+	w := &wholeWrite{at: op.at, opener: party, fence: op.hold.get().Check, ended: make(chan struct{})}
+	st, _ := proc.ReadStat(party.Process().PID) // a caller that cannot be seen has no name
+	w.by = whole.Writer{UID: party.UID, PID: st.PID, Command: st.Name}
+	w.verdict.Upload = f.Locks.Rules().Match(rules.Upload, f.nodes.name(op.at))
+	return w
+}
+
+// joinWrite makes a handle take part in the write that its file is under, or else
+// begin the one that it brings. The caller has the node's mu.
+func (f *fileSystem) joinWrite(h *handle) {
+	if current := h.node.write.Load(); current != nil && writes(h.flags) {
+		h.write = current
+	} else if h.write != nil {
+		h.write.node = h.node
+		h.node.write.Store(h.write)
+		f.writes.add(h.write)
+		f.descriptors.add(h.write.by.UID, writeDescriptors)
+		f.kernel.ExpireAttributes(h.node.id)
+	}
+	if h.write != nil {
+		h.write.writers++
+	}
+}
+
+// createWhole calls create, which makes the file that a write is to begin with.
+func (f *fileSystem) createWhole(w *wholeWrite, create func() (int, error)) (fd int, err error) {
+	if w == nil {
+		return create()
+	}
+	w.hidden.Store(true)
+	w.journal, err = f.Writes.Create(f.nodes.name(w.at), w.by, w.fence, func() (_ int, err error) {
+		fd, err = create()
+		return fd, err
+	})
+	if err != nil && fd > 0 {
+		_ = unix.Close(fd)
+	}
+	return fd, err
+}
+
+// changing runs change, which alters a handle's file from an offset on.
+func (f *fileSystem) changing(h *handle, offset int64, change func() error) error {
+	w := h.write
+	if w == nil {
+		return change()
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.journal == nil || !w.journal.Protects(offset) {
+		w.mu.Unlock()
+		lock := f.lockNode(namelock.Use, w.node)
+		w.mu.Lock()
+		err := f.protect(w, h, offset)
+		lock.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	if err := w.refusal(); err != nil {
+		return err
+	}
+	return change()
+}
+
+// refusal returns why no more may be written, or nil. The caller has w.mu.
+func (w *wholeWrite) refusal() error {
+	if w.over {
+		return unix.EIO
+	}
+	return w.verdict.Lost()
+}
+
+// protect makes the changes from an offset on undoable. The caller has w.mu, and
+// the node's names locked.
+func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) (err error) {
+	if err := w.refusal(); err != nil {
+		return err
+	}
+	if w.journal == nil {
+		at := f.nodes.presentPlace(w.node, w.at)
+		if at.dir == nil {
+			return nil // its writer has removed it, so no one can read it
+		}
+		w.journal, err = f.Writes.Begin(f.nodes.name(at), h.fd, w.by, w.fence)
+	}
+	if err == nil {
+		err = w.journal.Protect(offset)
+	}
+	w.verdict.Erred(err)
+	return err
+}
+
+// stored notes the result of a write of data. The caller has w.mu.
+func (w *wholeWrite) stored(fd, length int, fromMapping bool, err error) {
+	if w == nil {
+		return
+	}
+	w.verdict.Erred(err)
+	if !fromMapping { // a mapping's pages may come after their writer's death
+		w.verdict.Wrote()
+	}
+	if w.unflushed += length; w.unflushed >= writebackStep {
+		w.unflushed = 0
+		_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // the commit will meet any error
+	}
+}
+
+// erred notes an error that the backing filesystem reports only once.
+func (w *wholeWrite) erred(err error) {
+	if w != nil && err != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.verdict.Erred(err)
+	}
+}
+
+// emptyByReplacing empties a handle's file by moving the old one aside, if it can,
+// so that the old content need not be copied. It can if nothing has been written
+// yet, and no other open could go on using the old file.
+func (f *fileSystem) emptyByReplacing(h *handle) error {
+	w, n := h.write, h.node
+	defer f.lockNode(namelock.Change, n).Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n.mu.Lock()
+	alone := len(n.handles) == 1 && n.guard.fd == h.fd && n.backing == 0 && n.replacement.Load() == nil
+	n.mu.Unlock()
+	if !alone || w.journal != nil {
+		return nil
+	}
+	if err := f.protect(w, h, atEnd); err != nil || w.journal == nil {
+		return err
+	}
+	// The node goes on showing the old file's number, which must not be reused meanwhile.
+	original, err := unix.Open(store.FDPath(h.fd), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	fresh, err := w.journal.Replace(backingFlags(h.flags))
+	var st unix.Stat_t
+	if fresh >= 0 {
+		defer unix.Close(fresh)
+		err = cmp.Or(unix.Fstat(fresh, &st), unix.Dup3(fresh, h.fd, unix.O_CLOEXEC))
+	}
+	if err != nil { // the old file may have been moved aside already
+		w.verdict.Erred(err)
+		w.verdict.Erred(unix.EIO)
+	}
+	if fresh < 0 || err != nil {
+		_ = unix.Close(original)
+		return err
+	}
+	f.nodes.replace(n, idOf(&st))
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.original, n.lock = original, 0
+	return nil
+}
+
+// closedBy notes a close(2), and returns the error with which data was lost.
+func (f *fileSystem) closedBy(w *wholeWrite, caller vfile.Caller, flushed error) error {
+	ending, process := proc.ReadEnding(caller.TID), f.Locks.Describe(caller).Process()
+	var name string
+	if ending.Failed() {
+		st, _ := proc.ReadStat(process.PID)
+		name = fmt.Sprintf("pid %d (%s)", process.PID, ctl.Escape(st.Name))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.verdict.Erred(flushed)
+	w.verdict.Closed(name, process == w.opener.Process(), ending)
+	return cmp.Or(w.verdict.Lost(), flushed)
+}

@@ -1,0 +1,218 @@
+package job
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"time"
+
+	"dsfs/dataset"
+	"dsfs/enq"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/history"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/store"
+)
+
+// A job is the part of a session that only its own goroutine touches.
+type job struct {
+	*session
+	user store.User
+	hold *locks.Hold
+	// datasets has the name that each DD means, or "" until that is known.
+	datasets   []string
+	allocation *store.Allocation
+	// exclusive has the datasets that the job holds OLD.
+	exclusive []string
+	// waited is set once the client has been told that the job waits.
+	waited bool
+	// These are for the history. granted is zero until then.
+	submitted, granted time.Time
+	blockers           []history.Blocker
+	// announced is set once the job's start is an event, so that its end must be.
+	announced bool
+	// notes are for the client, with the grant.
+	notes []string
+
+	// restart is the run of a named job, once it is granted.
+	restart *restartable
+	// stepOf is the run that a named job is a step of, and step its record there.
+	// previous is its record in the failed run, if stepOf restarts one.
+	stepOf         *restartable
+	step, previous *step
+}
+
+// run takes a job from its start to its release.
+func (j *job) run() {
+	defer func() {
+		if cause := recover(); cause != nil {
+			j.m.Log.Error("a job failed with a panic", "cause", cause, "stack", string(debug.Stack()))
+			j.lose(fault.New(syscall.EIO, "the daemon failed; see its log"))
+		}
+	}()
+	j.submitted = time.Now()
+	j.nest()
+	if earlier := j.beginStep(); earlier != nil {
+		j.skip(earlier)
+		return
+	}
+	err := j.prepare()
+	if err == nil && j.spec.Locate {
+		j.reply(ctl.Reply{State: ctl.Done, Datasets: j.datasetNames()}, nil)
+		return
+	} else if err == nil {
+		err = j.obtain()
+	}
+	if err != nil {
+		j.end(ending{outcome: store.Unstarted, exit: unknownExit}, ctl.Failed, err)
+		j.awaitEnd()
+		return
+	}
+	if j.announced = j.recorded(); j.announced {
+		j.hold.Announce(locks.EventJobStart, "", 0)
+	}
+	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil)
+	j.serve()
+}
+
+// serve looks after a granted job until it has ended.
+func (j *job) serve() {
+	lease, stepped := j.hold.Lease(), j.stepped
+	j.batch.lend(j)
+	for {
+		select {
+		case m := <-j.inbox:
+			if j.batch.takeBack(); j.handle(m) {
+				return
+			}
+		case <-stepped:
+			stepped = nil
+			j.shareRestart()
+		case <-j.censusDue:
+			j.m.census(j.session)
+		case <-j.counted:
+			if j.allocation != nil { // on a full disk, recovery still has the mark
+				_ = store.NoteMembers(j.allocation, j.m.members(j.session).Known)
+			}
+		case <-lease.Done():
+			j.batch.takeBack()
+			j.lose(j.hold.Check())
+			return
+		case <-j.life.Done():
+			if j.batch.takeBack(); len(j.inbox) == 0 { // a client need not wait for the answer to its End
+				j.lose(context.Cause(j.life))
+				return
+			}
+		}
+	}
+}
+
+// prepare checks the job's DDs, and finds their datasets as far as it can.
+func (j *job) prepare() (err error) {
+	if len(j.spec.DDs) == 0 {
+		return nil
+	}
+	if err := ctl.CheckDDs(j.spec.DDs); err != nil {
+		return fault.New(syscall.EINVAL, err.Error())
+	}
+	j.datasets, err = j.locate(true)
+	return err
+}
+
+func (j *job) datasetNames() (names []ctl.Text) {
+	for _, name := range j.datasets {
+		names = append(names, ctl.Text(name))
+	}
+	return names
+}
+
+// enqueue returns once the job holds its claims.
+func (j *job) enqueue(policy locks.Policy) error {
+	claims, err := j.claims()
+	if err != nil {
+		return err
+	}
+	r := locks.Request{Kind: locks.Job, Party: j.party, Claims: claims, Job: string(j.spec.Name), Command: string(j.spec.Command), Policy: policy}
+	// A downgrade would let readers in before the dispositions.
+	r.Writes = slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
+	if j.spec.Deferred {
+		r.Kind = locks.Item
+	}
+	if j.hold, err = j.m.Locks.Submit(r); err != nil || !j.hold.Waiting() {
+		return err
+	}
+	j.waiter.Store(new(j.hold.Token()))
+	defer j.waiter.Store(nil)
+	if !j.waited {
+		j.waited = true
+		j.noteBlockers()
+		j.reply(ctl.Reply{State: ctl.Waiting, Token: string(j.hold.Token())}, nil)
+	}
+	return j.hold.Wait(j)
+}
+
+// obtain returns once the job holds all that it asked for, and has its members.
+func (j *job) obtain() error {
+	policy := locks.Policy{NoWait: j.spec.NoWait || j.spec.Test, Timeout: j.spec.Timeout}
+	for fixed := false; !fixed; {
+		j.release()
+		err := j.enqueue(policy)
+		if err == nil {
+			err = j.beginRun()
+		}
+		if err == nil {
+			fixed, err = j.fix()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if j.granted = time.Now(); !j.spec.Test {
+		if err := j.allocate(); err != nil {
+			return err
+		}
+		j.startRun()
+		j.startStep()
+	}
+	switch {
+	case j.spec.Test:
+		j.release()
+	case j.spec.Deferred:
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.adoptable = j.hold
+	default:
+		j.m.admit(j.session, j.hold, j.party.Process(), j.spec.Mark)
+	}
+	return nil
+}
+
+// handle answers a message, and reports whether it was the job's last.
+func (j *job) handle(m ctl.Message) bool {
+	if m.End != nil {
+		j.end(endingOf(m.End), ctl.Ended, nil)
+		return true
+	}
+	if m.Aside != nil {
+		j.publishAside(m.Aside.Outputs)
+	} else if err := j.publish(j.hold, m.Publish); err != nil {
+		j.reply(ctl.Reply{State: ctl.Failed}, fmt.Errorf("publish %s: %w", ctl.Quote(string(m.Publish.Name)), err))
+	} else {
+		j.reply(ctl.Reply{State: ctl.Done}, nil)
+	}
+	return false
+}
+
+func (j *job) publish(hold *locks.Hold, p *ctl.Publish) error {
+	name := string(p.Name)
+	if err := dataset.CheckName(name); err != nil {
+		return err
+	}
+	if !hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
+		return fault.New(syscall.EPERM, "the job does not hold it OLD")
+	}
+	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, hold.Check)
+}

@@ -1,0 +1,110 @@
+// Package job is the daemon's side of .ctl/job: it takes each job from its
+// request, through its holds, to its end. It runs no command.
+//
+// Lock order: session.mu, then Manager.mu. Neither is held across a call to the
+// store. restartable.mu is, and is never held together with them. The exception is
+// a batch, which holds its own session.mu, and then batch.mu, as it takes a hold.
+package job
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"syscall"
+
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/history"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/vfile"
+)
+
+// Files is the mount, which must hear of the changes that jobs make.
+type Files interface {
+	// File returns what must be claimed to hold a dataset.
+	File(name string) locks.File
+	// SettleFiles returns once the closes of control files, and of these inodes,
+	// have taken effect.
+	SettleFiles(inodes []uint64)
+	// AwaitWrites returns once the whole-file writes to these datasets, or beneath
+	// them, whose writers have closed or died are committed or undone.
+	AwaitWrites(names []string)
+	// Publish names a temporary file, unless check fails at the last moment.
+	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
+}
+
+// A Manager serves the jobs of one mount.
+type Manager struct {
+	Locks *locks.Service
+	Store *store.Store
+	Files Files
+	Log   *slog.Logger
+	// History may be nil.
+	History *history.Log
+
+	running sync.WaitGroup
+	// lineages serves the runners and workers of queues, which ask for each item.
+	lineages proc.Lineages
+
+	mu       sync.Mutex
+	stopped  bool
+	sessions map[*session]struct{}
+	anchors  proc.Anchors[*session]
+}
+
+var errStopped = fault.New(syscall.ENOTCONN, "the dsfs daemon is stopping; run 'dsfs mount' again")
+
+// Open starts the session of one job.
+func (m *Manager) Open() vfile.Stream { return m.newSession() }
+
+func (m *Manager) newSession() *session {
+	s := &session{
+		m: m, id: newID(), inbox: make(chan ctl.Message, 1), stepped: make(chan struct{}), ended: make(chan struct{}),
+		news: make(chan struct{}, 1), censusDue: make(chan struct{}, 1), counted: make(chan struct{}, 1),
+	}
+	s.input.Limit = ctl.MaxMessage
+	s.life, s.abandon = context.WithCancelCause(context.Background())
+	s.start, s.withdraw = context.WithCancel(s.life)
+	return s
+}
+
+func (m *Manager) begin(s *session, u store.User) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.stopped {
+		return errStopped
+	}
+	if m.sessions == nil {
+		m.sessions = map[*session]struct{}{}
+	}
+	m.sessions[s] = struct{}{}
+	m.running.Go(func() {
+		(&job{session: s, user: u}).run()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.sessions, s)
+		m.anchors.Remove(s.anchor.process, s)
+		close(s.ended)
+	})
+	return nil
+}
+
+// Stop ends every job abnormally, and returns once their processes are dead and
+// their holds released.
+func (m *Manager) Stop() {
+	m.mu.Lock()
+	m.stopped = true
+	for s := range m.sessions {
+		s.abandon(errStopped)
+	}
+	m.mu.Unlock()
+	m.running.Wait()
+}
+
+func (m *Manager) stopping() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.stopped
+}

@@ -1,0 +1,283 @@
+package locks
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"dsfs/enq"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/lockview"
+	"dsfs/internal/daemon/waitgraph"
+)
+
+type state uint8
+
+const (
+	// submitted requests are yet to be judged, and are not shown.
+	submitted state = iota
+	waiting
+	held
+	released
+)
+
+// A Hold is a request in the table: a waiter, and then a hold.
+type Hold struct {
+	s       *Service
+	request Request
+	// node is the request in the service's graph.
+	node waitgraph.Request
+	// judged is closed once the request is granted, refused or waiting.
+	judged chan struct{}
+	// entry and lease are set, under s.mu, before Submit returns.
+	entry *enq.Enqueue
+	lease Lease
+	// jobs has those that the party is a member of, innermost first. It is set
+	// before the request is judged, and only if it was not granted at once.
+	jobs []*Hold
+	// described is the owner as its events show it.
+	described atomic.Pointer[lockview.Owner]
+
+	// relating guards the next three, and orders their way to the table.
+	relating sync.Mutex
+	// relations come from the latest analysis, and admitted has the holds that the
+	// request has been let into since. passed has those that it only ignores.
+	relations        enq.Relations
+	admitted, passed []enq.Token
+
+	// rebinding orders the changes to the hold's claims, and guards unlinked, which
+	// is set if the hold's name no longer leads to its file.
+	rebinding sync.Mutex
+	unlinked  bool
+
+	// examined is set once the table knows all that the request is inside, and
+	// isVictim once it is to fail to end a deadlock. They are guarded by s.judging.
+	examined, isVictim bool
+
+	// The rest is guarded by s.mu.
+	state state
+	wait  *wait
+	// file is set for the hold of an open dataset.
+	file Stater
+	// appends has the datasets to which a job's members can only append.
+	appends []string
+	// deadlock is the last EDEADLK that a member of the job was given.
+	deadlock error
+}
+
+// A Stater is an open dataset. Stat may be called at any time, and fails once
+// the file is closed.
+type Stater interface {
+	Stat() (size int64, changed time.Time, err error)
+}
+
+// Token names the hold in the tables.
+func (h *Hold) Token() enq.Token { return h.node.Token }
+
+// Kind returns what the hold was requested for.
+func (h *Hold) Kind() Kind { return h.request.Kind }
+
+// Lease returns this host's right to the hold.
+func (h *Hold) Lease() Lease { return h.lease }
+
+// Claims returns what is held or waited for.
+func (h *Hold) Claims() []enq.Claim { return h.entry.Claims() }
+
+// Covers reports whether the hold's claims include all of claims.
+func (h *Hold) Covers(claims []enq.Claim) bool { return covers(h.Claims(), claims) }
+
+// Waiting reports whether Wait has yet to see the grant.
+func (h *Hold) Waiting() bool {
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	return h.state == waiting
+}
+
+// queued reports whether the table has yet to grant or withdraw the request.
+func (h *Hold) queued() bool {
+	select {
+	case <-h.entry.Done():
+		return false
+	default:
+		return true
+	}
+}
+
+func (h *Hold) owner() enq.Owner {
+	r := h.request
+	return enq.Owner{
+		System: h.s.opts.System, Job: r.Job, Command: cmp.Or(r.Command, r.Party.thread.Name),
+		PID: r.Party.Process().PID, TID: r.Party.TID, UID: r.Party.UID,
+	}
+}
+
+func (h *Hold) update(change func(*waitgraph.State)) { h.s.graph.Update(&h.node, change) }
+
+func (h *Hold) graphState() waitgraph.State { return h.s.graph.State(&h.node) }
+
+// granted reports whether the table has granted h, and takes note the first time.
+func (h *Hold) granted() bool {
+	if !h.entry.Held() || h.lease.Err() != nil {
+		return false
+	}
+	s := h.s
+	s.mu.Lock()
+	was := h.state
+	if was < held {
+		h.enter(held)
+	}
+	s.mu.Unlock()
+	if was < held {
+		if s.opts.Refresh != nil {
+			s.opts.Refresh(datasets(h.request.Claims)...)
+		}
+		s.metrics.Grants.Add(1)
+		h.publish(EventGrant, lockview.Detail{})
+	}
+	if was == waiting {
+		h.endWait("")
+	}
+	return true
+}
+
+// enter moves the request to a later state. The caller has s.mu.
+func (h *Hold) enter(next state) {
+	s := h.s
+	switch h.state {
+	case waiting:
+		delete(s.waiting, h.Token())
+		s.metrics.Waiters.Add(-1)
+		s.metrics.AddWait(time.Since(h.wait.start))
+	case held:
+		s.metrics.Holds.Add(-1)
+	}
+	switch h.state = next; next {
+	case waiting:
+		s.waiting[h.Token()] = h
+		s.metrics.Waiters.Add(1)
+	case held:
+		s.metrics.Holds.Add(1)
+	case released:
+		return
+	}
+	h.update(func(st *waitgraph.State) { st.Waiting, st.Held = next == waiting, next == held })
+}
+
+// Watch lets the service see whether an open dataset is empty, or is changing.
+func (h *Hold) Watch(file Stater) {
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	h.file = file
+}
+
+// A fileVersion differs once a file has changed.
+type fileVersion struct{ size, changed int64 }
+
+// stat describes the file of the first of some holds that is still open. It asks
+// the backing directory, so the caller must hold no mutex.
+func (s *Service) stat(holds []enq.Token) (fileVersion, bool) {
+	for _, token := range holds {
+		var file Stater
+		s.mu.Lock()
+		if h := s.holds[token]; h != nil {
+			file = h.file
+		}
+		s.mu.Unlock()
+		if file == nil {
+			continue
+		}
+		if size, changed, err := file.Stat(); err == nil {
+			return fileVersion{size, changed.UnixNano()}, true
+		}
+	}
+	return fileVersion{}, false
+}
+
+// Opened records that the hold is that of an open file, which makes it follow
+// the file's name and lets those who have the descriptor inside.
+func (h *Hold) Opened(inode uint64, flags int) {
+	h.update(func(st *waitgraph.State) {
+		st.Private = h.request.Private
+		st.File, st.Appends = proc.File{Inode: inode, Access: flags & syscall.O_ACCMODE}, flags&syscall.O_APPEND != 0
+	})
+}
+
+// Closing records that the file has been closed, though the release is to come
+// later. Until then no request is let inside the hold.
+func (h *Hold) Closing() { h.update(func(st *waitgraph.State) { st.Closing = true }) }
+
+// KeepForRewrite reports whether the hold of a file that has just been closed
+// may be kept for its opener's next call, which will then be inside it. Only a
+// single-threaded process makes it clear which call that is.
+func (h *Hold) KeepForRewrite() bool {
+	kept := h.request.Party.thread.Threads == 1
+	h.update(func(st *waitgraph.State) { st.Kept = kept })
+	return kept
+}
+
+// Admit makes a process and its descendants the members of a granted job.
+func (h *Hold) Admit(anchor proc.ID) { h.s.graph.Anchor(&h.node, anchor) }
+
+// Release ends the hold or the wait. A second call does nothing.
+func (h *Hold) Release() {
+	s, r := h.s, h.request
+	s.mu.Lock()
+	was := h.state
+	if was == released {
+		s.mu.Unlock()
+		return
+	}
+	h.enter(released)
+	if leased := s.byLease[h.lease]; leased != nil {
+		if delete(leased, h); len(leased) == 0 {
+			delete(s.byLease, h.lease)
+		}
+	}
+	if s.usage[r.Party.UID] -= len(r.Claims); s.usage[r.Party.UID] == 0 {
+		delete(s.usage, r.Party.UID)
+	}
+	delete(s.holds, h.Token())
+	s.mu.Unlock()
+
+	switch was {
+	case held:
+		h.publish(EventRelease, lockview.Detail{})
+	case waiting:
+		h.publish(EventCancel, lockview.Detail{})
+	}
+	if h.graphState().File.Inode != 0 {
+		// While the hold is in anyone's way, they must know whose close to wait for.
+		h.Closing()
+		s.table.ReleaseClosed(h.entry)
+		s.graph.Remove(&h.node)
+	} else if s.graph.Remove(&h.node); h.entry != nil {
+		s.table.Release(h.entry)
+	}
+	if was == waiting {
+		h.endWait(EventCancel)
+	}
+}
+
+// CheckHold is Check for the hold that has a token, and also fails if there is none.
+func (s *Service) CheckHold(token string) error {
+	if h := s.find(enq.Token(token)); h != nil {
+		return h.Check()
+	}
+	return fault.New(syscall.EIO, "its enqueues have been released")
+}
+
+// Check fails with EIO once the hold may have been lost. A nil hold is that of
+// an exempt dataset.
+func (h *Hold) Check() error {
+	if h == nil {
+		return nil
+	}
+	if err := h.lease.Err(); err != nil {
+		return fault.New(syscall.EIO, fmt.Sprintf("this host's enqueues are lost: %v", err))
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package locks
+
+import (
+	"fmt"
+	"strconv"
+	"syscall"
+
+	"dsfs/enq"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/waitgraph"
+)
+
+// A Kind is what a request is for, which decides what holds it is inside.
+type Kind = waitgraph.Kind
+
+// The kinds of request, which package waitgraph describes.
+const (
+	Open          = waitgraph.Open
+	FileCall      = waitgraph.FileCall
+	DirectoryCall = waitgraph.DirectoryCall
+	Job           = waitgraph.Job
+	Item          = waitgraph.Item
+)
+
+// A Request asks for claims on behalf of a party.
+type Request struct {
+	Kind   Kind
+	Party  Party
+	Claims []enq.Claim
+	// Policy, if set, overrides those of the party's jobs and of the mount. A
+	// job takes no other, and passes its own on to its members' opens.
+	Policy Policy
+	// Job and Command describe a job.
+	Job, Command string
+	// Writes keeps the hold from being downgraded.
+	Writes bool
+	// Nonblock is set for an open with O_NONBLOCK.
+	Nonblock bool
+
+	// Private is set for a create with O_EXCL and mode 0600, as mkstemp makes.
+	Private bool
+	// Named is set for an open of .ctl/enq, whose maker asks for the enqueue itself.
+	// It goes without saying unless the resource is a dataset.
+	Named bool
+
+	// imposed is set for a survivor's hold.
+	imposed bool
+}
+
+// Submit queues a request, and returns it granted or waiting. It fails with
+// EAGAIN if the request may not wait, and EDEADLK if it would wait for ever.
+func (s *Service) Submit(r Request) (*Hold, error) { return s.submit(r, nil) }
+
+// Obtain is Submit and then Wait.
+func (s *Service) Obtain(w Waiter, r Request) (*Hold, error) {
+	h, err := s.Submit(r)
+	if err == nil {
+		err = h.Wait(w)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// submit queues a request that, if parent is set, will add to that hold.
+func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
+	if !r.Party.described() {
+		if h := s.obtainUndescribed(r, parent); h != nil {
+			return h, nil
+		}
+		r.Party = s.Describe(r.Party.Caller)
+	}
+	h, err := s.register(r, parent)
+	if err != nil {
+		return nil, err
+	}
+	submitted := false
+	defer func() { // also on a panic
+		if !submitted {
+			h.Release()
+		}
+		close(h.judged)
+	}()
+	entry, lease, err := s.table.Submit(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token()})
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	h.entry, h.lease = entry, lease
+	if lease != Forever {
+		if s.byLease[lease] == nil {
+			s.byLease[lease] = map[*Hold]struct{}{}
+		}
+		s.byLease[lease][h] = struct{}{}
+	}
+	anyDead := len(s.byLease) > 1
+	s.mu.Unlock()
+	if anyDead && lease != Forever {
+		if err := h.checkNotInsideDead(); err != nil {
+			return nil, err
+		}
+	}
+	if !h.granted() {
+		if err := h.contend(); err != nil {
+			return nil, err
+		}
+	}
+	submitted = true
+	return h, nil
+}
+
+func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
+	h := &Hold{s: s, request: r, judged: make(chan struct{})}
+	seq := s.seq.Add(1)
+	h.node = waitgraph.Request{
+		Token: enq.Token(s.opts.TokenPrefix + strconv.FormatUint(seq, 10)), Seq: seq,
+		Kind: r.Kind, Thread: r.Party.thread, Asked: r.Claims, Named: r.Named || r.Kind == Open && len(r.Claims) > 0 && nameOf(r.Claims[0]) == "",
+		Job: r.Job, Command: r.Command,
+	}
+	if parent != nil {
+		h.node.Parent = &parent.node
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return nil, errStopped
+	}
+	if s.usage[r.Party.UID]+len(r.Claims) > maxPerUser {
+		return nil, fault.New(syscall.ENOLCK, fmt.Sprintf("user %d has reached the limit of %d enqueues; find the runaway with 'dsfs locks'", r.Party.UID, maxPerUser))
+	}
+	s.usage[r.Party.UID] += len(r.Claims)
+	s.holds[h.Token()] = h
+	s.graph.Add(&h.node)
+	return h, nil
+}
+
+// obtainUndescribed grants a request without reading /proc, or returns nil. Events
+// and other hosts must be told who made it, so with either it does not try.
+func (s *Service) obtainUndescribed(r Request, parent *Hold) *Hold {
+	if s.opts.Table != nil || s.events.Wanted() {
+		return nil
+	}
+	h, _ := s.obtainAtOnce(r, parent, s.table.Manager().TryObtain) // submit will meet any error again
+	return h
+}
+
+// Impose records the hold of a process that the daemon did not admit.
+func (s *Service) Impose(claims []enq.Claim, description string) (*Hold, error) {
+	return s.obtainAtOnce(Request{Claims: claims, Command: description, Writes: true, imposed: true}, nil, s.table.Manager().Impose)
+}
+
+// obtainAtOnce enters a request in this host's manager alone, by a call that grants it or fails.
+func (s *Service) obtainAtOnce(r Request, parent *Hold, obtain func(enq.Request) (*enq.Enqueue, error)) (*Hold, error) {
+	h, err := s.register(r, parent)
+	if err != nil {
+		return nil, err
+	}
+	defer close(h.judged)
+	entry, err := obtain(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token()})
+	if err != nil {
+		h.Release()
+		return nil, err
+	}
+	s.mu.Lock()
+	h.entry, h.lease = entry, Forever
+	s.mu.Unlock()
+	h.granted()
+	return h, nil
+}

@@ -1,0 +1,53 @@
+package registry
+
+import (
+	"time"
+
+	"dsfs/internal/common/history"
+	"dsfs/internal/common/wire"
+)
+
+// maxFailures is how many of one queue's failed items get an entry. A map of a
+// million bad inputs would otherwise push all else out of the history.
+const maxFailures = 10_000
+
+func (r *registry) recordFailure(q *queue, f *wire.Failure) {
+	if q.failures++; q.failures > maxFailures {
+		return
+	}
+	r.History.Append(history.Entry{
+		Kind: history.KindJob, UID: q.user.UID, PID: q.pid, Command: f.Command, Detail: f.Error,
+		Job: &history.Job{
+			Name: wire.ItemName(q.name, f.Item), Parent: q.name, ParentID: q.id, Item: f.Input,
+			Exit: f.Exit, Outcome: history.Abnormal, RanSeconds: max(f.Ran, 0).Seconds(), Datasets: datasets(f),
+		},
+	})
+}
+
+func datasets(f *wire.Failure) (all []history.Dataset) {
+	for _, name := range f.SHR {
+		all = append(all, history.Dataset{Name: string(name), Mode: "SHR"})
+	}
+	for _, name := range f.OLD {
+		all = append(all, history.Dataset{Name: string(name), Mode: "OLD"})
+	}
+	return all
+}
+
+// recordEnd writes the queue's own entry. summary is nil if its runner was killed.
+func (r *registry) recordEnd(q *queue, summary *wire.Summary, reason string) {
+	if summary == nil {
+		summary = &wire.Summary{Exit: -1, Items: q.failures, Failed: q.failures, Problem: reason}
+	}
+	outcome := history.Normal
+	if summary.Exit != 0 {
+		outcome = history.Abnormal
+	}
+	r.History.Append(history.Entry{
+		Kind: history.KindJob, UID: q.user.UID, PID: q.pid, Command: q.command, Detail: summary.Problem,
+		Job: &history.Job{
+			Name: q.name, ID: q.id, Parent: q.parent, ParentID: q.parentID, Exit: summary.Exit, Outcome: outcome,
+			RanSeconds: time.Since(q.created).Seconds(), Items: summary.Items, FailedItems: summary.Failed,
+		},
+	})
+}

@@ -1,0 +1,151 @@
+package registry
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/vfile"
+)
+
+// A stateFile is one open of wire.StateFile.
+type stateFile struct {
+	r    *registry
+	user vfile.Caller
+
+	mu       sync.Mutex
+	requests jsonl.Decoder[wire.StateRequest]
+	// reply is what is left of the last one, which may read from files.
+	reply io.Reader
+	files []*os.File
+}
+
+func newStateFile(r *registry, user vfile.Caller) *stateFile {
+	f := &stateFile{r: r, user: user, reply: io.MultiReader()}
+	f.requests.Limit = 8 * wire.MaxStateValue
+	return f
+}
+
+func (*stateFile) Stream() {}
+
+func (f *stateFile) Write(_ vfile.Call, p []byte) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.requests.Feed(p, func(request wire.StateRequest) error {
+		f.closeFiles()
+		reply, err := f.answer(request)
+		reply.Error = fault.From(err)
+		parts := []io.Reader{bytes.NewReader(jsonl.Line(reply))}
+		if err == nil && len(f.files) > 0 {
+			parts = append(parts, io.LimitReader(f.files[0], reply.Notes), io.LimitReader(f.files[1], reply.Output))
+		}
+		f.reply = io.MultiReader(parts...)
+		return nil
+	})
+}
+
+func (f *stateFile) answer(request wire.StateRequest) (reply wire.StateReply, err error) {
+	if len(request.Key) > 64 || strings.Trim(request.Key, "0123456789abcdef") != "" || len(request.Value) > wire.MaxStateValue {
+		return reply, syscall.EINVAL
+	}
+	switch request.Op {
+	case wire.JoinShare, wire.GetRecord, wire.PutRecord, wire.ForgetShare:
+		reply.Value, err = f.answerShare(request)
+		return reply, err
+	case wire.KeepPartial, wire.NotePartial, wire.FetchPartial, wire.DropPartial:
+		return f.answerPartial(request)
+	}
+	return reply, syscall.EINVAL
+}
+
+func (f *stateFile) Read(_ vfile.Call, p []byte, _ int64) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	n, err := f.reply.Read(p)
+	if err == io.EOF {
+		err = nil
+	}
+	return n, err
+}
+
+func (f *stateFile) Close() { f.closeFiles() }
+
+func (f *stateFile) closeFiles() {
+	for _, file := range f.files {
+		_ = file.Close() // they were only read
+	}
+	f.files = nil
+}
+
+// giveToUser makes what a user has stored count against their disk quota. Only
+// a root daemon can, and any other stores it as its own.
+func (f *stateFile) giveToUser(root *os.Root, name string) {
+	if int(f.user.UID) != os.Geteuid() {
+		_ = root.Lchown(name, int(f.user.UID), int(f.user.GID))
+	}
+}
+
+// expire removes the entries of a directory that have not changed for life, and
+// returns how many are left.
+func expire(root *os.Root, dir string, life time.Duration) (left int) {
+	entries, _ := fs.ReadDir(root.FS(), dir) // what cannot be read or removed stays for next time
+	for _, entry := range entries {
+		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) < life || root.RemoveAll(path.Join(dir, entry.Name())) != nil {
+			left++
+		}
+	}
+	return left
+}
+
+// expireAll is expire for the directory of each user in dir.
+func expireAll(root *os.Root, dir string, life time.Duration) {
+	users, _ := fs.ReadDir(root.FS(), dir) // it need not exist
+	for _, user := range users {
+		expire(root, path.Join(dir, user.Name()), life)
+	}
+}
+
+// expireDaily removes old shares and partial outputs, at most once a day. It also
+// removes those of systems that have left the sysplex.
+func (r *registry) expireDaily() {
+	if r.State == nil || time.Since(r.expired) < 24*time.Hour {
+		return
+	}
+	r.expired = time.Now()
+	go func() {
+		expireAll(r.State, sharesDir, shareLife)
+		for _, pattern := range []string{"local", "systems/*"} {
+			dirs, _ := fs.Glob(r.State.FS(), path.Join(pattern, "resume", partialsDir)) // the pattern is valid
+			for _, dir := range dirs {
+				expireAll(r.State, dir, partialLife)
+			}
+		}
+	}()
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// withDir calls use on an open directory.
+func withDir(root *os.Root, name string, use func(*os.File) error) error {
+	dir, err := root.Open(name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(dir)
+}

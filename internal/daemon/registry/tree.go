@@ -1,0 +1,111 @@
+package registry
+
+import (
+	"io/fs"
+	"slices"
+	"strings"
+	"syscall"
+
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/journal"
+	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/vfile"
+)
+
+// queueFiles are the files in a queue's directory.
+var queueFiles = []vfile.Info{
+	{Name: "ctl", Mode: 0o200},
+	{Name: "items.json", Mode: 0o400},
+	{Name: "status", Mode: 0o400},
+	{Name: "status.json", Mode: 0o400},
+}
+
+var (
+	batchFile = strings.TrimPrefix(ctl.BatchFile, wire.Dir+"/")
+	// hiddenFiles are those that dsfs's own commands use. They are not listed.
+	hiddenFiles = []string{wire.Socket, wire.StateFile, journal.File, batchFile}
+)
+
+// lookup is find, with the registry locked and another user's queue unseen.
+func (r *registry) lookup(c vfile.Caller, name string) (*queue, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	q, err := r.find(c, name)
+	if err != nil {
+		return nil, syscall.ENOENT
+	}
+	return q, nil
+}
+
+func (r *registry) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
+	if len(path) == 0 {
+		return vfile.Info{Name: wire.Dir, Mode: fs.ModeDir | 0o555}, nil
+	}
+	if len(path) == 1 && slices.Contains(hiddenFiles, path[0]) {
+		return vfile.Info{Name: path[0], Mode: 0o666}, nil
+	}
+	q, err := r.lookup(c, path[0])
+	if err != nil {
+		return vfile.Info{}, err
+	}
+	info := vfile.Info{Name: q.name, Mode: fs.ModeDir | 0o500}
+	if len(path) > 1 {
+		i := slices.IndexFunc(queueFiles, func(file vfile.Info) bool { return file.Name == path[1] })
+		if i < 0 || len(path) > 2 {
+			return vfile.Info{}, syscall.ENOENT
+		}
+		info = queueFiles[i]
+	}
+	info.UID, info.GID = q.user.UID, q.user.GID
+	return info, nil
+}
+
+func (r *registry) List(c vfile.Caller, path []string) ([]vfile.Info, error) {
+	if len(path) > 0 {
+		if _, err := r.lookup(c, path[0]); err != nil {
+			return nil, err
+		}
+		return slices.Clone(queueFiles), nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var entries []vfile.Info
+	for _, name := range r.queuesOf(func(q *queue) bool { return c.May(q.user.UID) }) {
+		entries = append(entries, vfile.Info{Name: name, Mode: fs.ModeDir | 0o500})
+	}
+	return entries, nil
+}
+
+func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
+	user, access := call.Caller(), flags&syscall.O_ACCMODE
+	info, err := r.Stat(user, path)
+	switch {
+	case err != nil:
+		return nil, err
+	case info.Mode.IsDir():
+		return nil, syscall.EISDIR
+	case info.Name == wire.Socket:
+		return newSocket(r, user), nil
+	case info.Name == batchFile:
+		return r.OpenBatch(), nil
+	case info.Name == wire.StateFile:
+		return newStateFile(r, user), nil
+	case info.Name == journal.File && access == syscall.O_RDONLY:
+		return r.journals.reader(user.UID)
+	case info.Name == journal.File:
+		return &journalWriter{journals: &r.journals, uid: user.UID}, nil
+	case (info.Name == "ctl") == (access == syscall.O_RDONLY):
+		return nil, syscall.EACCES // the kernel lets root past the mode
+	}
+	q, err := r.lookup(user, path[0])
+	if err != nil {
+		return nil, err
+	}
+	switch info.Name {
+	case "ctl":
+		return control{r, q}, nil
+	case "items.json":
+		return r.items(call, q)
+	}
+	return r.status(call, q, info.Name == "status.json")
+}

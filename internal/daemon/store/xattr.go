@@ -1,0 +1,38 @@
+package store
+
+import (
+	"fmt"
+	"strings"
+
+	"dsfs/dataset"
+
+	"golang.org/x/sys/unix"
+)
+
+// isRecordAttr reports whether an extended attribute describes records.
+func isRecordAttr(key string) bool {
+	return strings.HasPrefix(key, "user.dsfs.") && key != dataset.LimitAttr
+}
+
+func copyXattrs(from, to int, wanted func(key string) bool) error {
+	const limit = 64 << 10 // Linux's, for the list and for a value
+	buf := make([]byte, limit)
+	n, err := unix.Listxattr(FDPath(from), buf)
+	if err == unix.EOPNOTSUPP {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for key := range strings.SplitSeq(string(buf[:n]), "\x00") {
+		if key == "" || !wanted(key) {
+			continue
+		}
+		if n, err = unix.Getxattr(FDPath(from), key, buf); err == nil {
+			err = unix.Fsetxattr(to, key, buf[:n], 0)
+		}
+		if err != nil {
+			return fmt.Errorf("keep its attribute %s: %w", key, err)
+		}
+	}
+	return nil
+}

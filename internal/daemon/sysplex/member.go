@@ -1,0 +1,189 @@
+package sysplex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"dsfs/enq"
+	"dsfs/internal/daemon/store"
+)
+
+const (
+	// rejoinPause is the time between attempts to join again.
+	rejoinPause = 250 * time.Millisecond
+	// maxDrain keeps a long lease from slowing a forced unmount.
+	maxDrain = 2 * time.Second
+)
+
+var errLeft = errors.New("the daemon is stopping")
+
+// A Config says which sysplex to join, and as whom.
+type Config struct {
+	Etcd         clientv3.ConfigSpec
+	Name, System string
+	// Lease is a whole number of seconds. etcd may grant more.
+	Lease time.Duration
+	// Waiting, if set, is told why Join has to wait for the system's name.
+	Waiting func(reason string)
+
+	// dialOptions let a test disturb the connection.
+	dialOptions []grpc.DialOption
+}
+
+// A backing is the directory that the hosts share: a store.Store.
+type backing interface {
+	ID() string
+	Unfinished() (systems []string, err error)
+	Recover(system string, stop func(store.Job), fence func() error) error
+}
+
+// A Member is one daemon's place in a sysplex, and its locks.Table.
+type Member struct {
+	config  Config
+	etcd    *client
+	keys    keys
+	id      identity
+	manager enq.Manager
+	// joinedAt is the revision at which it first claimed its name.
+	joinedAt int64
+	// margins has the last that each system announced. It belongs to the executor,
+	// and outlasts a session because etcd can revoke every lease at once.
+	margins map[string]time.Duration
+	// These are set by Start.
+	backing backing
+	stopJob func(store.Job)
+	log     *slog.Logger
+
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	supervisor sync.WaitGroup
+	closing    sync.Once
+	// current is the latest session, which may have lost its lease.
+	current atomic.Pointer[session]
+	// rejoinError is why the last attempt to join again failed.
+	rejoinError atomic.Pointer[error]
+	// flushCloses is the function that OnProbe named.
+	flushCloses atomic.Pointer[func()]
+	losses      atomic.Int64
+}
+
+// Join takes the system's name in the sysplex. If a dead daemon has it, that
+// takes up to a lease. ctx governs only the joining.
+func Join(ctx context.Context, config Config) (*Member, error) {
+	etcd, err := dial(config.Etcd, config.dialOptions)
+	if err != nil {
+		return nil, err
+	}
+	m := &Member{config: config, etcd: etcd, keys: keysOf(config.Name), margins: map[string]time.Duration{}}
+	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
+	var s *session
+	if m.id, err = m.identify(); err == nil {
+		s, err = m.begin()
+	}
+	if err != nil {
+		_ = etcd.Close()
+		return nil, err
+	}
+	m.current.Store(s)
+	return m, nil
+}
+
+// TableID tells the sysplex from one of the same name in another etcd.
+func (m *Member) TableID() string { return m.id.ID }
+
+// Start reads the table and completes the jobs that dead daemons left. It passes
+// those of this system to stop first. From then until Close, the member joins
+// again whenever it loses its lease.
+func (m *Member) Start(ctx context.Context, store *store.Store, stop func(store.Job), log *slog.Logger) error {
+	return m.startOn(ctx, store, stop, log)
+}
+
+func (m *Member) startOn(ctx context.Context, b backing, stop func(store.Job), log *slog.Logger) error {
+	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
+	m.backing, m.stopJob, m.log = b, stop, log
+	if err := m.current.Load().start(); err != nil {
+		return err
+	}
+	m.supervisor.Go(m.supervise)
+	return nil
+}
+
+// TokenPrefix is unique to this daemon, among all that the sysplex has had.
+func (m *Member) TokenPrefix() string { return strconv.FormatInt(m.joinedAt, 36) + "-" }
+
+// Close leaves the sysplex. Whatever the system still holds passes to the
+// others, with no wait for the lease to expire.
+func (m *Member) Close() {
+	m.closing.Do(func() {
+		s := m.current.Load()
+		s.mu.Lock()
+		holding := s.replica.Systems()[m.config.System]
+		s.mu.Unlock()
+		m.stop(errLeft)
+		m.supervisor.Wait()
+		if holding { // I/O may be under way
+			time.Sleep(min(s.lease.margin(), maxDrain))
+		}
+		m.current.Load().leave(errLeft)
+		_ = m.etcd.Close()
+	})
+}
+
+func (m *Member) supervise() {
+	for {
+		lost := m.current.Load()
+		<-lost.lease.Done()
+		if m.ctx.Err() != nil {
+			return
+		}
+		m.losses.Add(1)
+		m.log.Warn("lease lost; open datasets now fail, and jobs are stopped", "reason", lost.lease.Err())
+		for err := m.rejoin(); err != nil; err = m.rejoin() {
+			if m.ctx.Err() != nil {
+				return
+			}
+			if last := m.rejoinError.Swap(&err); last == nil || (*last).Error() != err.Error() {
+				m.log.Warn("cannot rejoin the sysplex yet", "error", err)
+			}
+			pause(m.ctx, rejoinPause)
+		}
+		m.rejoinError.Store(nil)
+		m.log.Info("rejoined the sysplex")
+	}
+}
+
+func (m *Member) rejoin() error {
+	lost := m.current.Load()
+	lost.end(nil)
+	// I/O that was under way has the rest of the lease to finish in.
+	pause(m.ctx, lost.lease.ttl-max(lost.lease.age(), lost.lease.trust()))
+	id, err := m.identify()
+	if err != nil {
+		return err
+	}
+	if id != m.id {
+		return fmt.Errorf("etcd at %s has lost sysplex %q; unmount it on every host, and then mount again", m.etcd.endpoints, m.config.Name)
+	}
+	if err := m.etcd.revoke(m.ctx, dialTimeout, lost.lease); err != nil {
+		return err
+	}
+	s, err := m.begin()
+	if err != nil {
+		return err
+	}
+	m.current.Store(s)
+	if err = s.start(); err != nil {
+		s.lease.lose(err)
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+package view
+
+import (
+	"crypto/rand"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"dsfs/dataset"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/daemon/vfile"
+)
+
+// concatTree is .ctl/concat/. Its concatenations have random names, and are not listed.
+type concatTree struct {
+	Options
+	mu      sync.Mutex
+	defined map[string][]ctl.Part
+}
+
+// Concat returns the tree for ctl.ConcatDir.
+func Concat(o Options) vfile.Tree { return &concatTree{Options: o, defined: map[string][]ctl.Part{}} }
+
+func (t *concatTree) find(name string) ([]ctl.Part, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if parts, ok := t.defined[name]; ok {
+		return parts, nil
+	}
+	return nil, syscall.ENOENT
+}
+
+func (t *concatTree) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
+	info := vfile.Info{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Static: true}
+	if len(path) == 0 {
+		info.Mode = fs.ModeDir | 0o555
+		return info, nil
+	} else if path[0] == ctl.ConcatNew {
+		info.Mode = 0o666
+		return info, nil
+	}
+	parts, err := t.find(path[0])
+	if err != nil {
+		return info, err
+	}
+	info = vfile.Info{Mode: 0o444, UID: c.UID, GID: c.GID, ModTime: time.Unix(0, 0), Inode: identity, Cached: true}
+	err = c.User().Do(func() error {
+		for _, part := range parts {
+			st, err := t.Store.Stat(string(part.Name))
+			if err != nil {
+				return err
+			}
+			info.Size += sizeOf(part, st.Size)
+			if modified := time.Unix(st.Mtim.Unix()); modified.After(info.ModTime) {
+				info.ModTime = modified
+			}
+		}
+		return nil
+	})
+	return info, err
+}
+
+// sizeOf returns how many bytes a dataset of some size gives its concatenation.
+func sizeOf(part ctl.Part, size int64) int64 {
+	if size = max(size-int64(part.Skip), 0); part.End != 0 {
+		size++
+	}
+	return size
+}
+
+func (*concatTree) List(vfile.Caller, []string) ([]vfile.Info, error) { return nil, nil }
+
+func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
+	if path[0] == ctl.ConcatNew {
+		return &definition{tree: t, input: jsonl.Decoder[[]ctl.Part]{Limit: ctl.MaxMessage}}, nil
+	}
+	parts, err := t.find(path[0])
+	if err != nil {
+		return nil, err
+	} else if writes(flags) {
+		return nil, syscall.EROFS
+	}
+	return t.openConcatenation(call, []string{ctl.ConcatDir, path[0]}, parts, flags)
+}
+
+// A definition is an open of ctl.ConcatNew.
+type definition struct {
+	tree *concatTree
+
+	mu    sync.Mutex
+	input jsonl.Decoder[[]ctl.Part]
+	// name is empty until the parts have come. unread is what is left to read of it.
+	name, unread string
+}
+
+func (*definition) Stream() {}
+
+func (d *definition) Write(_ vfile.Call, p []byte) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.input.Feed(p, d.define)
+}
+
+// define makes the concatenation. The caller has d.mu.
+func (d *definition) define(parts []ctl.Part) error {
+	unnamed := func(part ctl.Part) bool { return dataset.CheckName(string(part.Name)) != nil }
+	if d.name != "" || len(parts) > ctl.MaxParts || slices.ContainsFunc(parts, unnamed) {
+		return syscall.EINVAL
+	}
+	d.name = rand.Text()
+	d.unread = d.name
+	d.tree.mu.Lock()
+	defer d.tree.mu.Unlock()
+	d.tree.defined[d.name] = parts
+	return nil
+}
+
+func (d *definition) Read(_ vfile.Call, p []byte, _ int64) (int, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	n := copy(p, d.unread)
+	d.unread = d.unread[n:]
+	return n, nil
+}
+
+func (d *definition) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tree.mu.Lock()
+	defer d.tree.mu.Unlock()
+	delete(d.tree.defined, d.name)
+}

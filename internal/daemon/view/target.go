@@ -1,0 +1,153 @@
+package view
+
+import (
+	"cmp"
+	"os"
+	"syscall"
+	"time"
+
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/whole"
+)
+
+// A target is a dataset that is being changed under the journal of whole writes.
+// Nothing is journalled until the first change.
+type target struct {
+	Options
+	// name is the one by which it was opened.
+	name   string
+	file   *os.File
+	writer whole.Writer
+	// change is nil before the first change, and after the last.
+	change *whole.Write
+}
+
+// begin journals the write, unless that has been done.
+func (t *target) begin(hold *locks.Hold) error {
+	if err := hold.Check(); err != nil || t.change != nil {
+		return err
+	}
+	name := t.name
+	if hold != nil { // its claim has followed any rename
+		name = hold.Claims()[0].RName
+	}
+	// Change keeps the name from moving until the journal has it.
+	return t.Files.Change(name, func() error {
+		st, err := t.stat()
+		if err != nil {
+			return err
+		} else if !t.isAt(name) {
+			return errMoved
+		}
+		t.change, err = t.Writes.Begin(name, int(t.file.Fd()), t.writer, hold.Check)
+		if err == nil && t.writer.UID != 0 && st.Mode&(syscall.S_ISUID|syscall.S_ISGID) != 0 {
+			// A write drops these bits unless it is root's, and the daemon may be root.
+			_ = t.file.Chown(-1, -1)
+		}
+		return err
+	})
+}
+
+func (t *target) stat() (st syscall.Stat_t, err error) {
+	err = syscall.Fstat(int(t.file.Fd()), &st)
+	return st, err
+}
+
+// isAt reports whether name leads to the file.
+func (t *target) isAt(name string) bool {
+	own, ownErr := idOf(t.file)
+	st, err := t.Store.Stat(name)
+	return ownErr == nil && err == nil && own == fileID{st.Dev, st.Ino}
+}
+
+// empty removes the content. If it can, it moves the file aside and goes on with
+// a new one, since otherwise the journal must copy it.
+func (t *target) empty() error {
+	fd := -1
+	err := t.Files.Change(t.change.Name(), func() (err error) {
+		if !t.isAt(t.change.Name()) {
+			return errMoved
+		}
+		fd, err = t.change.Replace(syscall.O_RDWR)
+		return err
+	})
+	if fd >= 0 {
+		_ = t.file.Close() // nothing was written to it
+		t.file = os.NewFile(uintptr(fd), t.name)
+	} else if err == nil {
+		if err = t.change.Protect(0); err == nil {
+			err = t.sync(0)
+		}
+	}
+	return err
+}
+
+// sync cuts the dataset to size, makes it durable, and has the mount show it.
+func (t *target) sync(size int64) error {
+	if err := t.file.Truncate(size); err != nil {
+		return err
+	}
+	return cmp.Or(t.file.Sync(), t.Files.Change(t.change.Name(), func() error { return nil }))
+}
+
+func (t *target) commit() (err error) {
+	if t.change != nil {
+		if err = t.change.Commit(); err == nil {
+			t.change = nil
+		}
+	}
+	return err
+}
+
+// undo puts the old content back. If it fails it can be called again.
+func (t *target) undo(cause error) error {
+	if t.change == nil {
+		return nil
+	}
+	name := t.change.Name()
+	return t.Files.Change(name, func() error {
+		// If the file has been deleted or replaced, as by a job's disposition, the
+		// old content must not come back.
+		if st, err := t.stat(); err == nil && st.Nlink == 0 {
+			return t.commit()
+		}
+		effect, err := t.change.Undo(false)
+		if err == nil {
+			if t.change = nil; effect != whole.Committed {
+				t.Writes.Report(name, t.writer, cause.Error())
+			}
+		}
+		return err
+	})
+}
+
+// close releases the hold once the dataset is whole. If an undo has failed, that
+// may take until someone has mended the disk.
+func (t *target) close(hold *locks.Hold, cause error) {
+	finish := func() {
+		_ = t.file.Close() // it has been synced, or is not wanted
+		release(hold)
+	}
+	if t.change == nil {
+		finish()
+		return
+	}
+	go func() {
+		defer finish()
+		for err := t.undo(cause); err != nil; err = t.undo(cause) {
+			if hold.Check() != nil { // the host that takes over will undo it
+				t.change.Abandon()
+				return
+			}
+			time.Sleep(time.Second)
+		}
+	}()
+}
+
+type fileID struct{ device, inode uint64 }
+
+func idOf(file *os.File) (fileID, error) {
+	var st syscall.Stat_t
+	err := syscall.Fstat(int(file.Fd()), &st)
+	return fileID{st.Dev, st.Ino}, err
+}
