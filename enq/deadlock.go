@@ -57,7 +57,8 @@ func (e *Enqueue) pin(pins []Pin) {
 			e.m.pinners[p.Hold] = by
 			e.m.setPinned(p.Hold, true)
 		}
-		if by.all[e] = true; p.Certain {
+		by.all[e] = true
+		if p.Certain {
 			by.certain[e] = true
 		}
 	}
@@ -71,7 +72,8 @@ func (e *Enqueue) unpin() {
 			continue // the hold was listed twice
 		}
 		delete(by.certain, e)
-		if delete(by.all, e); len(by.all) == 0 {
+		delete(by.all, e)
+		if len(by.all) == 0 {
 			delete(e.m.pinners, p.Hold)
 			e.m.setPinned(p.Hold, false)
 		}

@@ -195,7 +195,8 @@ var closed = func() chan struct{} {
 func (m *Manager) vacate(entries []*entry) {
 	for _, en := range entries {
 		en.leave()
-		if en.queue.size--; en.queue.size == 0 {
+		en.queue.size--
+		if en.queue.size == 0 {
 			delete(m.queues, en.queue.key)
 		}
 	}

@@ -152,7 +152,8 @@ func (en *entry) hold() {
 
 func (en *entry) wait() {
 	q, id := en.queue, en.of.inside.id()
-	if en.lane = q.lanes[id]; en.lane == nil {
+	en.lane = q.lanes[id]
+	if en.lane == nil {
 		if q.lanes == nil {
 			q.lanes = map[string]*lane{}
 		}
@@ -177,7 +178,8 @@ func (en *entry) leave() {
 	delete(l.unlike, en)
 	l.waiting[en.access].remove(&en.place)
 	q.waiting[en.access]--
-	if l.size--; l.size == 0 {
+	l.size--
+	if l.size == 0 {
 		delete(q.lanes, l.id)
 	}
 	en.lane = nil

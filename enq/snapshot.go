@@ -79,7 +79,8 @@ func (m *Manager) Snapshot() Snapshot {
 			m.mu.Lock()
 		}
 		e := all[i].Enqueue
-		if all[i].blockers = e.blockersByClaim(); inCycle[e.token] {
+		all[i].blockers = e.blockersByClaim()
+		if inCycle[e.token] {
 			continue
 		}
 		if cycle := e.deadlock(); cycle != nil {

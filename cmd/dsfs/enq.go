@@ -70,7 +70,8 @@ func checkEnq(spec ctl.JobSpec, args cli.Args) error {
 		return cli.Usagef("put the command after --, or give --test")
 	}
 	scope, err := enq.ParseScope(spec.Enqueue.Scope)
-	if err = cmp.Or(err, enq.Resource{Scope: scope, QName: args.Operands[0], RName: args.Operands[1]}.Validate()); err != nil {
+	err = cmp.Or(err, enq.Resource{Scope: scope, QName: args.Operands[0], RName: args.Operands[1]}.Validate())
+	if err != nil {
 		return cli.Usagef("%v", err)
 	}
 	return nil

@@ -76,7 +76,8 @@ Exit status: 0 all succeeded, 1 some did not, 128+N interrupted by signal N.`,
 			split := flags.String("split", "", "cut each input into pieces of about `SIZE` bytes, such as 64k or 16M")
 			flags.BoolVar(&t.CSV, "csv", false, "with --split, keep quoted newlines within their row")
 			flags.Func("csv-escape", "with --csv, a quote in a field is written in this `STYLE`: double, backslash or none", func(style string) error {
-				if t.CSVEscape = record.Escape(style); !slices.Contains([]record.Escape{record.Doubled, record.Backslash, record.Unescaped}, t.CSVEscape) {
+				t.CSVEscape = record.Escape(style)
+				if !slices.Contains([]record.Escape{record.Doubled, record.Backslash, record.Unescaped}, t.CSVEscape) {
 					return errors.New("choose double, backslash or none")
 				}
 				return nil
@@ -86,10 +87,12 @@ Exit status: 0 all succeeded, 1 some did not, 128+N interrupted by signal N.`,
 			flags.BoolVar(&t.RepeatHeader, "repeat-header", false, "instead give each piece the header, and keep one copy of what is made of it")
 			mount := ctl.MountFlag(flags)
 			return func(ctx context.Context, args cli.Args) (err error) {
-				if o.Recipe, err = makeRecipe(args.Command); err != nil {
+				o.Recipe, err = makeRecipe(args.Command)
+				if err != nil {
 					return err
 				}
-				if o.From, err = inputList(); err != nil {
+				o.From, err = inputList()
+				if err != nil {
 					return err
 				}
 				if flags.Changed("split") {
@@ -202,7 +205,8 @@ func parseSize(text string) (int64, error) {
 
 func scaleSize(text, digits string, unit float64) (int64, error) {
 	n, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
-	if n *= unit; err == nil && n >= 1 && n < math.MaxInt64 {
+	n *= unit
+	if err == nil && n >= 1 && n < math.MaxInt64 {
 		return int64(n), nil
 	}
 	return 0, cli.Usagef("--split %s: give a size of at least a byte, such as 500, 64k or 1.5M", ctl.Quote(text))

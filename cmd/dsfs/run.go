@@ -76,7 +76,8 @@ command.`,
 				if len(args.Command) == 0 || len(args.Operands) > 0 {
 					return cli.Usagef("put the command after --")
 				}
-				if spec.Restartable = *name != ""; spec.Restart && !spec.Restartable {
+				spec.Restartable = *name != ""
+				if spec.Restart && !spec.Restartable {
 					return cli.Usagef("--restart needs the --name that the failed run had")
 				}
 				if err := checkWait(); err != nil {
@@ -88,7 +89,8 @@ command.`,
 				} else if err != nil {
 					return err
 				}
-				if opts.Records.DCBs, err = catalog.ParseDCBs(*dcbs, spec.DDs); err != nil {
+				opts.Records.DCBs, err = catalog.ParseDCBs(*dcbs, spec.DDs)
+				if err != nil {
 					return cli.Usagef("%w", err)
 				}
 				spec.Name = ctl.Text(cmp.Or(*name, filepath.Base(args.Command[0])))
@@ -128,17 +130,20 @@ func declare(spec *ctl.JobSpec, mount string, dds, old, shr []string) (m *ctl.Mo
 	spec.DDs = make([]ctl.DD, len(dds))
 	paths := make([]string, len(dds))
 	for i, text := range dds {
-		if spec.DDs[i], paths[i], err = ctl.ParseDD(text); err != nil {
+		spec.DDs[i], paths[i], err = ctl.ParseDD(text)
+		if err != nil {
 			return nil, cli.Usagef("%w", err)
 		}
 	}
-	if m, err = ctl.Find(mount, slices.Concat(paths, old, shr)...); err != nil && len(dds) > 0 {
+	m, err = ctl.Find(mount, slices.Concat(paths, old, shr)...)
+	if err != nil && len(dds) > 0 {
 		return nil, spec.DDs[0].Wrap(err)
 	} else if err != nil {
 		return nil, err
 	}
 	for i, path := range paths {
-		if spec.DDs[i].Ref, err = m.Locate(path); err != nil {
+		spec.DDs[i].Ref, err = m.Locate(path)
+		if err != nil {
 			return nil, spec.DDs[i].Wrap(err)
 		}
 	}

@@ -88,7 +88,8 @@ and a server that it starts lasts until then. Cleanup runs once, last.`,
 					return err
 				}
 				config.Mount, config.Dir = ctl.Text(m.Root), ctl.Text(dir)
-				if config.Owner, err = client.Owner(*owner); err != nil {
+				config.Owner, err = client.Owner(*owner)
+				if err != nil {
 					return err
 				}
 				return printLine(runner.Spawn(config))

@@ -32,7 +32,8 @@ func (b blocked) skip(from, n int64) (end, count int64, err error) {
 		if err != nil {
 			return 0, 0, err
 		}
-		if count += records; count > n {
+		count += records
+		if count > n {
 			return 0, 0, damage(end, "record %d is not the last of its block, so the file cannot be cut after it", n)
 		}
 		end = next
@@ -42,7 +43,8 @@ func (b blocked) skip(from, n int64) (end, count int64, err error) {
 
 // block passes the block at start, and counts its records.
 func (b blocked) block(start int64) (end, count int64, err error) {
-	if end, err = b.blockEnd(start); err != nil {
+	end, err = b.blockEnd(start)
+	if err != nil {
 		return 0, 0, err
 	}
 	return b.walk(start+rdwSize, end, end, math.MaxInt64)

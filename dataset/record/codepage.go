@@ -107,7 +107,8 @@ type ebcdicLineEnds struct{ r io.ReaderAt }
 func (e ebcdicLineEnds) ReadAt(p []byte, off int64) (int, error) {
 	n, err := e.r.ReadAt(p, off)
 	for i, b := range p[:n] {
-		if p[i] = 0; b == ebcdicLF || b == ebcdicNL {
+		p[i] = 0
+		if b == ebcdicLF || b == ebcdicNL {
 			p[i] = '\n'
 		}
 	}

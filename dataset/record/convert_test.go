@@ -35,7 +35,8 @@ func encode(text string, f Format, piece int) (data []byte, err error) {
 	}
 	for rest := range slices.Chunk([]byte(text), piece) {
 		for len(rest) > 0 {
-			if data, rest, err = e.Encode(data, rest, 50); err != nil {
+			data, rest, err = e.Encode(data, rest, 50)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -56,11 +56,13 @@ func (r *rows) narrowSeparators() error {
 			return nil
 		case '"':
 			var err error
-			if pos, err = r.pastQuote(at); err != nil {
+			pos, err = r.pastQuote(at)
+			if err != nil {
 				return err
 			}
 		default:
-			if pos = at + 1; strings.IndexByte(used, c) < 0 {
+			pos = at + 1
+			if strings.IndexByte(used, c) < 0 {
 				used += string(c)
 			}
 		}
@@ -83,9 +85,11 @@ func (r *rows) rareSeparator(row int64) string {
 func (r *rows) reach(from, target int64) (int64, error) {
 	// Short of the target only quotes matter, and they are quick to find.
 	for last := target - 1; from < last; {
-		if from = r.in.index(from, last, '"'); from < last {
+		from = r.in.index(from, last, '"')
+		if from < last {
 			var err error
-			if from, err = r.pastQuote(from); err != nil {
+			from, err = r.pastQuote(from)
+			if err != nil {
 				return 0, err
 			}
 		}
@@ -95,7 +99,8 @@ func (r *rows) reach(from, target int64) (int64, error) {
 
 func (r *rows) skip(from, n int64) (end, count int64, err error) {
 	for end = from; count < n && err == nil; count++ {
-		if end = r.pastEmpty(end); end == r.in.size {
+		end = r.pastEmpty(end)
+		if end == r.in.size {
 			break
 		}
 		end, err = r.rowEnd(end)
@@ -115,7 +120,8 @@ func (r *rows) rowEnd(pos int64) (int64, error) {
 			return min(at+1, r.in.size), nil
 		}
 		var err error
-		if pos, err = r.pastQuote(at); err != nil {
+		pos, err = r.pastQuote(at)
+		if err != nil {
 			return 0, err
 		}
 	}

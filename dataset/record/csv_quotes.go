@@ -82,7 +82,8 @@ func (r *rows) opensAnyway(quote int64) bool {
 func (r *rows) readQuoted(open int64, escape Escape) (field quotedField) {
 	limit := min(open+MaxQuoted, r.in.size)
 	for pos := open + 1; ; pos++ {
-		if pos = r.in.index(pos, limit, '"'); pos == limit {
+		pos = r.in.index(pos, limit, '"')
+		if pos == limit {
 			r.in.starved = r.in.starved || limit == r.in.size
 			return field
 		}

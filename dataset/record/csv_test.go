@@ -90,7 +90,8 @@ func TestBackslashedRowsAreNeverCutInSilence(t *testing.T) {
 		got, err := cutRows(strings.Join(rows, ""), Backslash)
 		require.NoError(t, err)
 		require.Equal(t, rows, got)
-		if got, err = cutRows(strings.Join(rows, ""), ""); err != nil {
+		got, err = cutRows(strings.Join(rows, ""), "")
+		if err != nil {
 			require.ErrorContains(t, err, "--csv-escape")
 		} else {
 			require.Equal(t, rows, got)

@@ -114,11 +114,15 @@ func (d *Decoder) appendLine(text, data []byte) ([]byte, error) {
 	start := len(text)
 	if d.letters != nil {
 		var bad int
-		if text, bad = d.letters.decode(text, data); bad >= 0 {
+		text, bad = d.letters.decode(text, data)
+		if bad >= 0 {
 			return nil, fmt.Errorf("its byte %d is %02X, which is no character of code page %s", bad+1, data[bad], d.page)
 		}
-	} else if text = append(text, data...); !utf8.Valid(data) {
-		return nil, errors.New("it is not UTF-8; if it is text, name its code page with 'dsfs alloc --codepage'")
+	} else {
+		text = append(text, data...)
+		if !utf8.Valid(data) {
+			return nil, errors.New("it is not UTF-8; if it is text, name its code page with 'dsfs alloc --codepage'")
+		}
 	}
 	switch line := text[start:]; {
 	case bytes.IndexByte(line, '\n') >= 0:

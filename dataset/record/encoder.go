@@ -63,7 +63,8 @@ func (e *Encoder) Encode(dst, text []byte, limit int) (out, rest []byte, err err
 			e.partial = append(e.partial, line...)
 			line = e.partial
 		}
-		if text = rest; ended {
+		text = rest
+		if ended {
 			dst, err = e.appendRecord(dst, line)
 			e.partial = e.partial[:0]
 		} else if len(line) > e.longestLine() {
@@ -94,7 +95,8 @@ func (e *Encoder) Tail() (tail []byte, err error) {
 		return nil, refuse(1, syscall.EILSEQ, `the lines end in bare carriage returns; convert them with tr '\r' '\n'`)
 	}
 	if len(e.partial) > 0 && (e.lines > 0 || string(e.partial) != byteOrderMark) {
-		if tail, err = end.appendRecord(nil, e.partial); err != nil {
+		tail, err = end.appendRecord(nil, e.partial)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -102,10 +104,12 @@ func (e *Encoder) Tail() (tail []byte, err error) {
 }
 
 func (e *Encoder) appendRecord(dst, line []byte) (_ []byte, err error) {
-	if e.lines++; e.lines == 1 {
+	e.lines++
+	if e.lines == 1 {
 		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
 	}
-	if line = bytes.TrimSuffix(line, []byte{'\r'}); bytes.HasSuffix(line, []byte{'\r'}) {
+	line = bytes.TrimSuffix(line, []byte{'\r'})
+	if bytes.HasSuffix(line, []byte{'\r'}) {
 		return nil, refuse(e.lines, syscall.EILSEQ, "it ends with two carriage returns, and so could not be read back")
 	}
 	start, variable := len(dst), e.format.Variable()
@@ -113,7 +117,8 @@ func (e *Encoder) appendRecord(dst, line []byte) (_ []byte, err error) {
 		dst = append(dst, make([]byte, rdwSize)...)
 	}
 	data := len(dst)
-	if dst, err = e.appendData(dst, line); err != nil {
+	dst, err = e.appendData(dst, line)
+	if err != nil {
 		return nil, err
 	}
 	switch length := len(dst) - data; {

@@ -174,7 +174,8 @@ func (f Format) Flags() string {
 // gnucobol and bdw may come anywhere after RECFM.
 func ParseFormat(text string) (f Format, err error) {
 	words := strings.Split(strings.ToLower(text), ",")
-	if f.RecFM, err = ParseRecFM(words[0]); err != nil {
+	f.RecFM, err = ParseRecFM(words[0])
+	if err != nil {
 		return Format{}, err
 	}
 	var rest []string
@@ -192,11 +193,13 @@ func ParseFormat(text string) (f Format, err error) {
 		return Format{}, errors.New("write a format as RECFM[,LRECL[,CODEPAGE]], and add gnucobol or bdw if need be")
 	}
 	rest = append(rest, "", "")
-	if f.LRecL, err = strconv.Atoi(cmp.Or(rest[0], "0")); err != nil {
+	f.LRecL, err = strconv.Atoi(cmp.Or(rest[0], "0"))
+	if err != nil {
 		return Format{}, fmt.Errorf("lrecl %q is not a number; to give a code page alone, leave LRECL empty, as in text,,037", rest[0])
 	}
 	if rest[1] != "" {
-		if f.CodePage, err = ParseCodePage(rest[1]); err != nil {
+		f.CodePage, err = ParseCodePage(rest[1])
+		if err != nil {
 			return Format{}, err
 		}
 	}

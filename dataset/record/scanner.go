@@ -79,7 +79,8 @@ func (s *scanner) nextVariable() (_ []byte, err error) {
 	limit := s.in.size
 	if s.format.BDW {
 		if s.at == s.blockEnd {
-			if s.blockEnd, err = s.variable.blockEnd(s.at); err != nil {
+			s.blockEnd, err = s.variable.blockEnd(s.at)
+			if err != nil {
 				return nil, err
 			}
 			s.at += rdwSize
@@ -115,7 +116,8 @@ func (s *scanner) nextLine() ([]byte, error) {
 			s.at += int64(length + end)
 			return line, nil
 		}
-		if need = len(data) + 1; need > cap(s.in.buf) {
+		need = len(data) + 1
+		if need > cap(s.in.buf) {
 			s.in.buf = make([]byte, 0, min(4*need, MaxLine+len("\r\n")))
 		}
 	}

@@ -54,7 +54,8 @@ func (s *StreamSplitter) cut(least int64, try func() (Range, error)) (Range, err
 			return Range{}, err
 		}
 		var r Range
-		if err = s.resize(size, ended); err == nil {
+		err = s.resize(size, ended)
+		if err == nil {
 			r, err = try()
 		}
 		sure := err == nil && r.End() < s.splitter.in.size && !s.splitter.in.starved
@@ -72,7 +73,8 @@ func (s *StreamSplitter) resize(size int64, ended bool) (err error) {
 		size -= size % int64(cmp.Or(f.LRecL, 1))
 	}
 	if s.splitter == nil || !s.splitter.canGrow() {
-		if s.splitter, err = s.syntax.newSplitter(&window{r: s.stream, size: size, streamed: true}); err != nil {
+		s.splitter, err = s.syntax.newSplitter(&window{r: s.stream, size: size, streamed: true})
+		if err != nil {
 			return err
 		}
 	} else {

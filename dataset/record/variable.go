@@ -48,7 +48,8 @@ func (v *variable) walk(from, target, limit, n int64) (end, count int64, err err
 	uncounted := rdwSize - v.least
 	for end = from; end < target && count < n; {
 		data := v.in.at(end, rdwSize)
-		if data = data[:min(int64(len(data)), limit-end)]; len(data) < rdwSize {
+		data = data[:min(int64(len(data)), limit-end)]
+		if len(data) < rdwSize {
 			return 0, 0, v.damage(end, "the %s ends inside a descriptor word", v.container())
 		}
 		i, step := 0, 0
@@ -61,7 +62,8 @@ func (v *variable) walk(from, target, limit, n int64) (end, count int64, err err
 			step = length + uncounted
 			i += step
 		}
-		if end += int64(i); end > limit {
+		end += int64(i)
+		if end > limit {
 			start := end - int64(step)
 			return 0, 0, v.damage(start, "the last record has only %d of its %d bytes in the %s", limit-start, step, v.container())
 		}

@@ -56,7 +56,8 @@ func readFormat(get getxattr) (Format, error) {
 		return Format{}, err
 	}
 	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw), BDW: bdw == "yes", NoBDW: bdw == "no", CodePage: CodePage(page)}
-	if f.LRecL, err = strconv.Atoi(lrecl); lrecl != "" && err != nil {
+	f.LRecL, err = strconv.Atoi(lrecl)
+	if lrecl != "" && err != nil {
 		err = fmt.Errorf("lrecl %q is not a number", lrecl)
 	} else if bdw != "" && !f.BDW && !f.NoBDW {
 		err = fmt.Errorf("bdw %q is neither yes nor no", bdw)

@@ -135,7 +135,8 @@ func TestTheBatchKilledAtRandomPoints(t *testing.T) {
 				night, span = night+1, span/1.1
 			} else {
 				same(t, old, got, what)
-				if span *= 1.1; begun {
+				span *= 1.1
+				if begun {
 					undone++
 				}
 			}

@@ -50,7 +50,8 @@ func TestDescriptorLimitFailsOnlyTheRequestConcerned(t *testing.T) {
 		var err error
 		for err == nil && len(open) < 2*limit {
 			var f *os.File
-			if f, err = os.Create(m.Path(fmt.Sprint(len(open)))); err == nil {
+			f, err = os.Create(m.Path(fmt.Sprint(len(open))))
+			if err == nil {
 				defer f.Close()
 				open = append(open, f)
 			}

@@ -92,7 +92,8 @@ func (c call) do(m *rig.Mount) (output string, err error) {
 		output, err = c.content, unix.Rename(path, m.Path(fmt.Sprint(c.to)))
 	case "read":
 		var data []byte
-		if data, err = os.ReadFile(path); err == nil && len(data) == 0 {
+		data, err = os.ReadFile(path)
+		if err == nil && len(data) == 0 {
 			return "", errors.New("read a file that was created or truncated, but not yet written")
 		}
 		output = string(data)

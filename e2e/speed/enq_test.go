@@ -30,7 +30,8 @@ func handOffs(b *testing.B, size int) func() {
 			next := &line[i%len(line)]
 			(*next).Release()
 			var err error
-			if *next, err = m.Submit(hot); err != nil {
+			*next, err = m.Submit(hot)
+			if err != nil {
 				b.Fatal(err)
 			}
 		}

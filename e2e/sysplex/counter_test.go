@@ -91,7 +91,8 @@ func TestCounterSurvivesEveryFault(t *testing.T) {
 			var inc increment
 			_, err := fmt.Sscan(line, &op.Call, &op.Return, &inc.read, &inc.stored)
 			require.NoError(t, err)
-			if op.Output = inc; !inc.stored {
+			op.Output = inc
+			if !inc.stored {
 				op.Return = math.MaxInt64
 			}
 			history = append(history, op)

@@ -79,7 +79,8 @@ func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 		random, seen := rand.New(rand.NewPCG(*roundsSeed, 0)), map[string]int{}
 		for round := range *rounds / 2 {
 			i, before := round%len(programs), old
-			if m.Write("f.csv", old); random.IntN(4) == 0 {
+			m.Write("f.csv", old)
+			if random.IntN(4) == 0 {
 				before = absent
 				m.Run("rm", "f.csv").OK()
 			}

@@ -75,7 +75,8 @@ func TestClearStopsAReducer(t *testing.T) {
 			s.Sh(`echo a >a; echo old >all`).OK()
 			reader := s.Hold(rig.SHR, "all")
 			run := s.Start("dsfs", "map", "--reduce", `cat; gate reducer`, "--out", "all", "a", "--", "cat")
-			if s.AwaitWaiters("all", 1); stage == "running" {
+			s.AwaitWaiters("all", 1)
+			if stage == "running" {
 				reader.Release()
 				s.awaitStarted("reducer")
 			}

@@ -56,7 +56,8 @@ func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {
 	q := s.onlyQueue()
 	idle := 0
 	q.await("the map to stall", func(st status) bool {
-		if idle++; st.ActiveWorkers > 0 {
+		idle++
+		if st.ActiveWorkers > 0 {
 			idle = 0
 		}
 		return idle > 20

@@ -88,7 +88,8 @@ func (c *Config) check(paths []string) error {
 	c.Backing, c.Mountpoint = paths[0], paths[len(paths)-1]
 	for i, glob := range c.Exempt {
 		var err error
-		if c.Exempt[i], err = rules.CleanGlob(glob); err != nil {
+		c.Exempt[i], err = rules.CleanGlob(glob)
+		if err != nil {
 			return cli.Usagef("--exempt %v", err)
 		}
 	}
@@ -99,7 +100,8 @@ func (c *Config) check(paths []string) error {
 		return nil
 	}
 	var err error
-	if c.System, err = os.Hostname(); err != nil {
+	c.System, err = os.Hostname()
+	if err != nil {
 		return fmt.Errorf("host name: %w; give --system", err)
 	}
 	return nil

@@ -83,7 +83,8 @@ func (d *daemon) open(ctx context.Context, join Joiner) (err error) {
 	if err := d.point.uncover(); err != nil {
 		return err
 	}
-	if d.store, err = store.Open(d.point.reach(d.Backing), sharing); err == nil {
+	d.store, err = store.Open(d.point.reach(d.Backing), sharing)
+	if err == nil {
 		d.Log = d.point.reach(d.Log)
 		err = d.openState()
 	}

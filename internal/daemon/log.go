@@ -57,7 +57,8 @@ func (l *rotatingLog) open() error {
 	}
 	_ = l.file.Close() // there is none the first time
 	l.file = f
-	if l.size, err = f.Seek(0, io.SeekEnd); err != nil {
+	l.size, err = f.Seek(0, io.SeekEnd)
+	if err != nil {
 		return err
 	}
 	return debug.SetCrashOutput(f, debug.CrashOptions{})

@@ -30,7 +30,8 @@ func (d *daemon) observe(r locks.Report) {
 	var remedy string
 	for _, row := range r.Blockers {
 		conflict := advice.Between(w, row, true, time.Now())
-		if e.BlockedBy = append(e.BlockedBy, conflict.Holder); remedy == "" {
+		e.BlockedBy = append(e.BlockedBy, conflict.Holder)
+		if remedy == "" {
 			remedy = advice.For(conflict).Command("")
 		}
 	}

@@ -43,7 +43,8 @@ type services struct {
 // It runs before recovery.
 func (d *daemon) openState() (err error) {
 	state := store.Private(d.store)
-	if d.logQueue.out, d.storedLog, err = openLog(d.Config, state); err != nil {
+	d.logQueue.out, d.storedLog, err = openLog(d.Config, state)
+	if err != nil {
 		return err
 	}
 	d.log = slog.New(slog.NewTextHandler(&d.logQueue, nil))
@@ -69,7 +70,8 @@ func (d *daemon) loadRules(ctx context.Context) (err error) {
 	if d.member != nil {
 		opts.Refresh = func() { d.store.Refresh(name) }
 	}
-	if d.rules, err = rules.Load(opts); err == nil && d.member != nil {
+	d.rules, err = rules.Load(opts)
+	if err == nil && d.member != nil {
 		go d.rules.Follow(ctx)
 	}
 	return err

@@ -102,7 +102,8 @@ func (c *Sysplex) check(flags *pflag.FlagSet, system string) error {
 	for env, file := range map[string]*string{"ETCDCTL_CACERT": &c.CACert, "ETCDCTL_CERT": &c.Cert, "ETCDCTL_KEY": &c.Key} {
 		if name := cmp.Or(*file, os.Getenv(env)); name != "" {
 			var err error
-			if *file, err = filepath.Abs(name); err != nil {
+			*file, err = filepath.Abs(name)
+			if err != nil {
 				return err
 			}
 		}

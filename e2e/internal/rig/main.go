@@ -68,7 +68,8 @@ func run(m *testing.M, companions []string) (int, error) {
 	}
 	restoreSignals()
 	var err error
-	if binDir, err = os.MkdirTemp("", "dsfs-e2e-bin-"); err != nil {
+	binDir, err = os.MkdirTemp("", "dsfs-e2e-bin-")
+	if err != nil {
 		return 0, err
 	}
 	defer os.RemoveAll(binDir)

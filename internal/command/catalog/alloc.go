@@ -44,7 +44,8 @@ func Alloc(path string, def Definition) error {
 	case def.Limit == 0 && !info.Mode().IsRegular() && limitOf(path) == 0:
 		return errors.New("it is not a regular file; to make a directory a group, add --gdg --limit N")
 	}
-	if def.Format, err = amend(path, exists, def.Format); err != nil {
+	def.Format, err = amend(path, exists, def.Format)
+	if err != nil {
 		return err
 	}
 	if exists {
@@ -138,7 +139,8 @@ func create(path string, def Definition) (err error) {
 	} else {
 		// While it is open, no one can read it unlabelled.
 		var file *os.File
-		if file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
+		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if err == nil {
 			defer file.Close()
 		}
 	}
@@ -150,7 +152,8 @@ func create(path string, def Definition) (err error) {
 	case err != nil:
 		return errors.Unwrap(err)
 	}
-	if err = label(path, def); err != nil {
+	err = label(path, def)
+	if err != nil {
 		_ = os.Remove(path) // err is the one to report
 	}
 	return err

@@ -77,7 +77,8 @@ func List(m *ctl.Mount, paths []string, scan bool) ([]Entry, error) {
 	}
 	for _, given := range paths {
 		found, failed := l.listPath(given)
-		if entries = append(entries, found...); failed != nil {
+		entries = append(entries, found...)
+		if failed != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", ctl.Quote(given), failed))
 		}
 	}
@@ -147,13 +148,15 @@ func (l *lister) describe(name, shown string) (Entry, error) {
 	switch {
 	case info.Mode().IsRegular():
 		e.Type, e.Size = File, info.Size()
-		if e.Format, err = record.FormatOf(abs); err == nil {
+		e.Format, err = record.FormatOf(abs)
+		if err == nil {
 			e.RecFM = cmp.Or(e.RecFM, record.Text)
 			err = l.count(&e)
 		}
 	case info.IsDir():
 		e.Type = Directory
-		if e.Limit = limitOf(abs); e.Limit != 0 {
+		e.Limit = limitOf(abs)
+		if e.Limit != 0 {
 			e.Type = Group
 			err = describeGroup(&e, abs)
 		}

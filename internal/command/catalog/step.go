@@ -93,7 +93,8 @@ func (s *Step) prepare(spec ctl.JobSpec, datasets []ctl.Text) error {
 		if err != nil {
 			return dd.Wrap(err)
 		}
-		if s.held = append(s.held, found...); dd.Name == "" {
+		s.held = append(s.held, found...)
+		if dd.Name == "" {
 			continue
 		}
 		_, again := parts[dd.Name]
@@ -227,7 +228,8 @@ func (s *Step) Verify(abnormal bool) (failures error) {
 		if h.dd.Status == dataset.SHR || disposition != dataset.Keep || seen[h.name] {
 			continue
 		}
-		if seen[h.name] = true; s.verify(h, h.appendsAt) == nil {
+		seen[h.name] = true
+		if s.verify(h, h.appendsAt) == nil {
 			continue
 		}
 		// Reading the table waits for the closes that the daemon has yet to finish.

@@ -46,7 +46,8 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 	signals, strangers := newRelay(), findStrangers()
 	spec.HasChildren = len(strangers) > 0
 	var err error
-	if spec.Mark, err = proc.Mark(); err != nil {
+	spec.Mark, err = proc.Mark()
+	if err != nil {
 		return err
 	}
 	shown := strings.Join(argv, " ")

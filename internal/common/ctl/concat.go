@@ -40,7 +40,8 @@ func (m *Mount) Concatenate(parts []Part) (_ string, definition io.Closer, err e
 		return "", nil, Explain(err)
 	}
 	var name []byte
-	if _, err = file.Write(list); err == nil {
+	_, err = file.Write(list)
+	if err == nil {
 		name, err = io.ReadAll(file)
 	}
 	if err != nil {

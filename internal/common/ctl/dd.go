@@ -60,7 +60,8 @@ func ParseDD(text string) (dd DD, path string, err error) {
 	}
 	words = append(words, "", "")
 	dd = DD{Name: name, Status: dataset.Status(words[0]), Normal: disposition(words[1], dataset.Keep)}
-	if dd.Abnormal = disposition(words[2], dd.Normal); dd.Status == dataset.New && words[2] == "" {
+	dd.Abnormal = disposition(words[2], dd.Normal)
+	if dd.Status == dataset.New && words[2] == "" {
 		dd.Abnormal = dataset.Delete
 	}
 	return dd, path, dd.On(path).Check()
@@ -90,7 +91,8 @@ func CheckDDs(dds []DD) error {
 		if earlier, repeated := written[dd.Name]; repeated && (earlier || writes) {
 			return dd.Wrap(errors.New("it is given twice, and a concatenation is read-only; make each part shr or old, or give each DD its own name"))
 		}
-		if written[dd.Name] = writes; writes && dd.All {
+		written[dd.Name] = writes
+		if writes && dd.All {
 			return dd.Wrap(errors.New("(*) is read-only; make it shr or old"))
 		}
 		if dd.Status == dataset.New && dd.Generation != nil && *dd.Generation <= 0 {

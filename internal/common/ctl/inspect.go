@@ -64,10 +64,12 @@ func inspectPath(path string) (string, error) {
 		}
 		switch target, err := os.Readlink(link); {
 		case err == nil:
-			if links++; links > maxLinks {
+			links++
+			if links > maxLinks {
 				return "", &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
 			}
-			if resolved, rest = filepath.Dir(resolved), target+"/"+rest; filepath.IsAbs(target) {
+			resolved, rest = filepath.Dir(resolved), target+"/"+rest
+			if filepath.IsAbs(target) {
 				resolved = "/"
 			}
 		case errors.Is(err, syscall.ETIMEDOUT):

@@ -51,7 +51,8 @@ func (m *Mount) Submit(spec JobSpec) (*Job, error) {
 		return nil, explainDead(&fs.PathError{Op: "open", Path: path, Err: err})
 	}
 	j := AttachJob(os.NewFile(uintptr(fd), path))
-	if err = j.send(Message{Start: &spec}); err == nil {
+	err = j.send(Message{Start: &spec})
+	if err == nil {
 		err = j.receiveStart()
 	}
 	if err != nil {

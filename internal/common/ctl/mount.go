@@ -82,7 +82,8 @@ func holding(mounts []*mountinfo.Info, path string, inspecting bool) (*Mount, er
 	if err != nil {
 		return nil, err
 	}
-	if m.Root = rootOf(mounts, abs); m.Root == "" {
+	m.Root = rootOf(mounts, abs)
+	if m.Root == "" {
 		return nil, fmt.Errorf("%s is not in a dsfs mount; name a path inside one, or mount its directory with 'dsfs mount'", Quote(path))
 	}
 	return m, nil
@@ -155,7 +156,8 @@ func Canonical(path string) (string, error) {
 		return resolved, explainDead(err)
 	}
 	dir, base := filepath.Split(strings.TrimRight(path, "/"))
-	if dir, err = Canonical(dir); err != nil {
+	dir, err = Canonical(dir)
+	if err != nil {
 		return "", err
 	}
 	path = filepath.Join(dir, base)

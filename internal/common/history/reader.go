@@ -17,7 +17,8 @@ func (l *Log) Entries(q Query) iter.Seq2[Entry, error] {
 		r, err := l.Read(q, nil)
 		for err == nil {
 			var line []byte
-			if line, err = r.Next(); err != nil {
+			line, err = r.Next()
+			if err != nil {
 				break
 			}
 			if e, damage := Decode(line); damage == nil && !yield(e, nil) {
@@ -122,7 +123,8 @@ type cursor struct {
 // advance sets line, unless it is set or there are no more.
 func (c *cursor) advance(s *sieve) error {
 	for c.line == nil {
-		if c.unread = c.unread[s.skip(c.unread):]; len(c.unread) > 0 {
+		c.unread = c.unread[s.skip(c.unread):]
+		if len(c.unread) > 0 {
 			end := bytes.IndexByte(c.unread, '\n') + 1
 			if at, ok := s.pass(c.unread[:end]); ok {
 				c.line, c.time = c.unread[:end], at

@@ -35,7 +35,8 @@ func (l *Log) AppendAlike(key string, e Entry) {
 	if time.Since(r.since) > alikePeriod || len(r.seen) > maxAlikeKeys {
 		r.since, r.seen = time.Now(), map[string]int{}
 	}
-	if r.seen[key]++; r.seen[key] <= maxAlike {
+	r.seen[key]++
+	if r.seen[key] <= maxAlike {
 		l.Append(e)
 		return
 	}

@@ -101,7 +101,8 @@ func (a *appender) append(lines []byte) (paths []string, err error) {
 		room := min(int(a.limits.Segment-a.last.size), len(lines))
 		n := room + bytes.IndexByte(lines[room-1:], '\n')
 		_, err = f.WriteAt(lines[:n], a.last.size)
-		if err = errors.Join(err, f.Close()); err != nil {
+		err = errors.Join(err, f.Close())
+		if err != nil {
 			a.last.number = 0 // so that the next batch cuts off a torn line
 			return paths, err
 		}
@@ -150,7 +151,8 @@ func (a *appender) findLast() error {
 	if err != nil {
 		return err
 	}
-	if last.size = int64(bytes.LastIndexByte(data, '\n') + 1); last.size < int64(len(data)) {
+	last.size = int64(bytes.LastIndexByte(data, '\n') + 1)
+	if last.size < int64(len(data)) {
 		if err := f.Truncate(last.size); err != nil {
 			return err
 		}
@@ -169,7 +171,8 @@ func (a *appender) prune() error {
 		if s.series != a.last.series {
 			continue
 		}
-		if total += s.size; total > a.limits.Series {
+		total += s.size
+		if total > a.limits.Series {
 			if failure := a.state.Remove(s.path()); !gone(failure) {
 				err = errors.Join(err, failure)
 			}

@@ -143,7 +143,8 @@ func onlyOf(uid uint32, line []byte) bool {
 	own := append(strconv.AppendUint(make([]byte, 0, 16), uint64(uid), 10), ',')
 	for {
 		var found bool
-		if _, line, found = bytes.Cut(line, []byte(`uid":`)); !found || !bytes.HasPrefix(line, own) {
+		_, line, found = bytes.Cut(line, []byte(`uid":`))
+		if !found || !bytes.HasPrefix(line, own) {
 			return !found
 		}
 	}

@@ -162,7 +162,8 @@ func (w *Writer) Add(durable bool, entries ...Entry) error {
 
 func (w *Writer) write(message []byte) (err error) {
 	if w.file == nil {
-		if w.file, err = wire.OpenControl(w.Mount, File, unix.O_WRONLY); err != nil {
+		w.file, err = wire.OpenControl(w.Mount, File, unix.O_WRONLY)
+		if err != nil {
 			return err
 		}
 	}

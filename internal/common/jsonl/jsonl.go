@@ -62,7 +62,8 @@ func (d *Decoder[M]) Feed(p []byte, take func(M) error) error {
 		if len(line)+len(part) > d.Limit {
 			return syscall.EMSGSIZE
 		}
-		if line = append(line, part...); !bytes.HasSuffix(line, []byte("\n")) {
+		line = append(line, part...)
+		if !bytes.HasSuffix(line, []byte("\n")) {
 			d.unfinished = line
 			break
 		}

@@ -24,7 +24,8 @@ func UsesBeneath(pid int, dev uint64, dir string) (cwd, file string) {
 	}
 	cwd = follow("cwd")
 	for _, fd := range numbered(path(pid, "fd"), 0) {
-		if file = follow("fd/" + strconv.Itoa(fd)); file != "" {
+		file = follow("fd/" + strconv.Itoa(fd))
+		if file != "" {
 			return cwd, file
 		}
 	}

@@ -41,7 +41,8 @@ type Channel struct {
 
 // listed returns the key under which a census has the channel's descriptors.
 func (c Channel) listed() Channel {
-	if c.Access = 0; c.Kind == Flock {
+	c.Access = 0
+	if c.Kind == Flock {
 		c.Kind = MountFile
 	}
 	return c

@@ -174,7 +174,8 @@ func (in *Inspector) find(o opening) bool {
 	for _, fd := range numbered(path(o.pid, "fd"), 0) {
 		if st, on := statOn(in.Device(), fdPath(o.pid, fd)); on {
 			file := File{st.Ino, access(o.pid, fd)}
-			if seen[opening{o.pid, file}] = fd; file == o.file {
+			seen[opening{o.pid, file}] = fd
+			if file == o.file {
 				has = true
 				if len(seen) == 1 {
 					break
@@ -207,7 +208,8 @@ func (l *Look) Flocked(pid int, file File) bool {
 // may go by an earlier census, and so leave some out.
 func (l *Look) Users(channel Channel) []int {
 	return once(l.users, channel, func() []int {
-		if l.answered = true; channel.Kind == Memory {
+		l.answered = true
+		if channel.Kind == Memory {
 			return slices.DeleteFunc(All(), func(pid int) bool { return !Mapped(pid, channel.Device)[channel.ID] })
 		}
 		in, dev, files := l.in, l.in.Device(), channel.Kind.onMount()

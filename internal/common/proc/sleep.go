@@ -280,7 +280,8 @@ func (s *sleeper) descriptor(fd, depth int) bool {
 		info, watched := fdinfo(s.tid, fd), 0
 		for line := range bytes.Lines(info) {
 			if fields := bytes.Fields(line); len(fields) > 1 && string(fields[0]) == "tfd:" {
-				if watched++; watched > maxPolled || !s.descriptor(int(number(fields[1], 10)), depth+1) {
+				watched++
+				if watched > maxPolled || !s.descriptor(int(number(fields[1], 10)), depth+1) {
 					return false
 				}
 			}

@@ -120,7 +120,8 @@ func (s *threadSlot) read() (Thread, bool) {
 		if err != nil {
 			return Thread{}, false
 		}
-		if s.leader, err = ReadStat(status.PID); err != nil {
+		s.leader, err = ReadStat(status.PID)
+		if err != nil {
 			return Thread{}, false
 		}
 	}

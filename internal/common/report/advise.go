@@ -145,7 +145,8 @@ func (all findings) ranked(root string, inForce *rules.Set) []*Finding {
 		if (!hasRule || a.Kind != rules.Exempt) && covered(advised, rules.Exempt) {
 			continue
 		}
-		if f.InForce = covered(inForce, rules.Exempt) || hasRule && covered(inForce, a.Kind); !f.InForce {
+		f.InForce = covered(inForce, rules.Exempt) || hasRule && covered(inForce, a.Kind)
+		if !f.InForce {
 			f.Command = a.Command(root)
 		}
 		ranked = append(ranked, f)

@@ -132,7 +132,8 @@ func (d *digest) write(w io.Writer, screen Size) error {
 				continue
 			}
 			lines := entryLines(e, d.system)
-			if room -= height(lines...); room >= 0 || shown == nil {
+			room -= height(lines...)
+			if room >= 0 || shown == nil {
 				c.line = []byte(strings.Join(lines, "\n"))
 				shown = append(shown, c)
 			}

@@ -68,7 +68,8 @@ func drawTimeline(w io.Writer, bars []*bar, width int) error {
 		for _, b := range own {
 			row := bytes.Repeat([]byte{' '}, cells)
 			for i := column(b.began); i <= column(b.ended); i++ {
-				if row[i] = '.'; i >= column(b.granted) && b.ended.After(b.granted) {
+				row[i] = '.'
+				if i >= column(b.granted) && b.ended.After(b.granted) {
 					row[i] = '#'
 				}
 			}

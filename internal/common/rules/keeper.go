@@ -113,7 +113,8 @@ func (k *Keeper) Set(assignments []string) error {
 // Add stores rules, and puts them in force. It fails with E2BIG past MaxRules.
 func (k *Keeper) Add(added ...Rule) error {
 	return k.edit("rules added", added, func(stored, flags *Set) (*Set, *Set, error) {
-		if stored = NewSet(slices.Concat(stored.Rules(), added)...); len(stored.Rules()) > MaxRules {
+		stored = NewSet(slices.Concat(stored.Rules(), added)...)
+		if len(stored.Rules()) > MaxRules {
 			return nil, nil, syscall.E2BIG
 		}
 		return stored, flags, nil

@@ -78,7 +78,8 @@ func Parse(kind, glob string) (r Rule, err error) {
 	if len(glob) > MaxGlob {
 		return r, fmt.Errorf("a glob can have at most %d bytes", MaxGlob)
 	}
-	if r.Glob, err = CleanGlob(glob); r.Glob == "." || strings.HasPrefix(r.Glob+"/", "../") {
+	r.Glob, err = CleanGlob(glob)
+	if r.Glob == "." || strings.HasPrefix(r.Glob+"/", "../") {
 		return r, fmt.Errorf("%q matches no file; a glob is a name or a path from the mount's root, and '*' is every file", glob)
 	}
 	return r, err

@@ -40,7 +40,8 @@ func Dial(m *ctl.Mount, hello Hello) (*Conn, Welcome, error) {
 	}
 	c := &Conn{Reader: bufio.NewReaderSize(file, 64<<10), file: file}
 	var welcome Welcome
-	if err = Send(c, hello); err == nil {
+	err = Send(c, hello)
+	if err == nil {
 		welcome, err = Receive[Welcome](c.Reader)
 	}
 	if err == nil && welcome.Error != nil {

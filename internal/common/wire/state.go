@@ -89,7 +89,8 @@ func (c *StateClient) Stream(request StateRequest, read func(StateReply, io.Read
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.file == nil {
-		if c.file, err = OpenControl(c.Mount, StateFile, unix.O_RDWR); err != nil {
+		c.file, err = OpenControl(c.Mount, StateFile, unix.O_RDWR)
+		if err != nil {
 			return err
 		}
 		c.replies = bufio.NewReader(nil)

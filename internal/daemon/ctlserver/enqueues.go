@@ -20,7 +20,8 @@ func (e enqueues) named(path []string) (*ctl.Named, error) {
 	names := []string{"system", "Q", "r"}
 	for i, part := range path {
 		var err error
-		if names[i], err = url.PathUnescape(part); err != nil {
+		names[i], err = url.PathUnescape(part)
+		if err != nil {
 			return nil, syscall.EINVAL
 		}
 	}

@@ -70,7 +70,8 @@ func (s *eventStream) take(viewer vfile.Caller, p []byte) int {
 		view, lines := s.service.View(viewer), json.NewEncoder(&s.unread)
 		for s.unread.Len() < min(len(p), eventsSize/8) {
 			if len(s.taken) == 0 {
-				if s.taken = s.events.Take(); len(s.taken) == 0 {
+				s.taken = s.events.Take()
+				if len(s.taken) == 0 {
 					break
 				}
 			}

@@ -66,7 +66,8 @@ func (s *historyStream) Read(_ vfile.Call, p []byte, _ int64) (n int, err error)
 		if len(s.query) > 0 && json.Unmarshal(s.query, &q) != nil {
 			return 0, syscall.EINVAL
 		}
-		if s.reader, err = s.log.Read(q, s.viewer); err != nil {
+		s.reader, err = s.log.Read(q, s.viewer)
+		if err != nil {
 			return 0, err
 		}
 	}

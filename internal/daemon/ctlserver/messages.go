@@ -56,7 +56,8 @@ func (s *messageStream) charge(p []byte) error {
 			}
 			s.refunds = append(s.refunds, refund)
 		}
-		if s.line += len(part); part[len(part)-1] == '\n' {
+		s.line += len(part)
+		if part[len(part)-1] == '\n' {
 			s.line = 0
 		}
 	}

@@ -42,7 +42,8 @@ func (s *shares) charge(uid uint32, size int) (refund func(), err error) {
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.used[a] -= size; s.used[a] == 0 {
+		s.used[a] -= size
+		if s.used[a] == 0 {
 			delete(s.used, a)
 		}
 	}, nil

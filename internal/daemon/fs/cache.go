@@ -95,7 +95,8 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	case f.hosts.alone() && h.version == o.cache.kept && flags&fuse.FOPEN_DIRECT_IO == 0:
 		flags |= fuse.FOPEN_KEEP_CACHE
 	}
-	if o.cache.opened = h.version; writes(h.flags) {
+	o.cache.opened = h.version
+	if writes(h.flags) {
 		o.cache.opened, o.cache.kept = version{}, version{}
 	}
 	return flags

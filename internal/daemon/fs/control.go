@@ -108,7 +108,8 @@ func (c *controlFS) forget(id, lookups uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.byID[id]
-	if n.lookups -= lookups; n.lookups == 0 {
+	n.lookups -= lookups
+	if n.lookups == 0 {
 		delete(c.byID, id)
 		if c.byKey[n.key] == n {
 			delete(c.byKey, n.key)

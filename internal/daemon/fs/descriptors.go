@@ -59,7 +59,8 @@ func (s *descriptorShares) add(uid uint32, n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.free -= n
-	if s.used[uid] += n; s.used[uid] == 0 {
+	s.used[uid] += n
+	if s.used[uid] == 0 {
 		delete(s.used, uid)
 	}
 }

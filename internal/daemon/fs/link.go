@@ -19,7 +19,8 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 		return f.status(err)
 	}
 	n, source := op.node, &target{place: op.at}
-	if op.at, op.also, op.waitsAt = at, op.at, []*node{at.dir}; source.dir != nil {
+	op.at, op.also, op.waitsAt = at, op.at, []*node{at.dir}
+	if source.dir != nil {
 		op.waitsAt = append(op.waitsAt, source.dir)
 	}
 	var cached bool

@@ -78,7 +78,8 @@ func (m *mappings) set(h *handle, check func() bool) {
 	if m.checks == nil {
 		m.checks = map[*handle]func() bool{}
 	}
-	if m.checks[h] = check; check == nil {
+	m.checks[h] = check
+	if check == nil {
 		delete(m.checks, h)
 	}
 }

@@ -122,7 +122,8 @@ func (t *nodeTable) inode(id fileID) uint64 {
 func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int, volatile bool) (n *node, cacheable bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n = t.byFile[idOf(st)]; n == nil || !n.is(st) || n.leaving {
+	n = t.byFile[idOf(st)]
+	if n == nil || !n.is(st) || n.leaving {
 		if n != nil {
 			t.unindex(n)
 		}
@@ -169,7 +170,8 @@ func (t *nodeTable) forget(id, lookups uint64) {
 	if n == nil || n == t.root {
 		return
 	}
-	if n.lookups -= lookups; n.lookups == 0 {
+	n.lookups -= lookups
+	if n.lookups == 0 {
 		delete(t.byID, id)
 		t.unindex(n)
 	}
@@ -177,7 +179,8 @@ func (t *nodeTable) forget(id, lookups uint64) {
 
 func (t *nodeTable) unindex(n *node) {
 	if id := n.backingFile(); t.byFile[id] == n {
-		if delete(t.byFile, id); id != n.file {
+		delete(t.byFile, id)
+		if id != n.file {
 			t.replaced.Add(-1)
 		}
 	}
@@ -230,7 +233,8 @@ func (t *nodeTable) removed(n *node, at place, st *unix.Stat_t) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n.places, n.former = slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at
-	if n.attr.Nlink = uint32(st.Nlink) - 1; n.attr.Nlink == 0 || n.kind == unix.S_IFDIR {
+	n.attr.Nlink = uint32(st.Nlink) - 1
+	if n.attr.Nlink == 0 || n.kind == unix.S_IFDIR {
 		n.attr.Nlink = 0
 		t.unindex(n) // its number may now be reused
 	}

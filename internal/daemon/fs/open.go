@@ -182,7 +182,8 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []enq.Claim, out *fuse.OpenOut) (outcome, error) {
 	h.node, h.opener, h.uid = op.node, reader{op.caller.TID, op.at.dir}, op.caller.UID
 	hold := op.hold.get()
-	if h.holdsAtOpen = len(claims) > 0; h.holdsAtOpen {
+	h.holdsAtOpen = len(claims) > 0
+	if h.holdsAtOpen {
 		if !slices.Equal(hold.Claims(), claims) {
 			if err := hold.Become(op.call, claims); err != nil {
 				_ = unix.Close(h.fd)

@@ -108,7 +108,8 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 		}
 		return planChanged, nil
 	}
-	if f.descriptors.add(h.uid, 1); first && o.guard.fd != h.fd {
+	f.descriptors.add(h.uid, 1)
+	if first && o.guard.fd != h.fd {
 		f.descriptors.add(h.uid, 1)
 	}
 	if first && passthrough && !o.cache.servesBetter(h, st) {
@@ -123,7 +124,8 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	out.BackingID, out.OpenFlags = o.backing, f.openFlags(h, st)
 	if h.write != nil {
 		// The daemon must see each close, and each write even if an earlier open chose passthrough.
-		if out.OpenFlags &^= fuse.FOPEN_NOFLUSH; o.backing != 0 {
+		out.OpenFlags &^= fuse.FOPEN_NOFLUSH
+		if o.backing != 0 {
 			out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 		}
 	}
@@ -159,7 +161,8 @@ func (f *fileSystem) detach(h *handle) (original int) {
 	}
 	o.guard.close()
 	f.descriptors.add(o.guardUID, -1)
-	if original = o.original; original != 0 {
+	original = o.original
+	if original != 0 {
 		f.nodes.retire(h.node)
 	}
 	o.lock, o.backing, o.mappable, o.original = 0, 0, false, 0

@@ -100,7 +100,8 @@ func (f *fileSystem) resume(op *operation) error {
 		op.previous = f.retries.Take(op.caller.TID)
 	}
 	if op.previous != nil {
-		if op.previous.hold.transferTo(&op.hold); op.hold.waiting() {
+		op.previous.hold.transferTo(&op.hold)
+		if op.hold.waiting() {
 			op.hold.release()
 		}
 	}
@@ -154,7 +155,8 @@ func (f *fileSystem) submit(op *operation, r locks.Request) error {
 	}
 	defer f.rewrites.kept.Drop(op.caller.TID)
 	// The hold of an open outlasts its call, and so may that of a link.
-	if r.Party.Caller = op.caller; r.Kind == locks.Open || op.node != nil {
+	r.Party.Caller = op.caller
+	if r.Kind == locks.Open || op.node != nil {
 		r.Party = f.Locks.Describe(op.caller)
 	}
 	hold, err := f.Locks.Submit(r)

@@ -54,7 +54,8 @@ func (f *fileSystem) change(name string, complete bool, step func() error) (expi
 	}
 	var old *node
 	t.st, err = f.Store.Stat(name)
-	if t.exists = err == nil; t.exists {
+	t.exists = err == nil
+	if t.exists {
 		old = f.nodes.find(&t.st)
 	}
 	if old != nil {
@@ -66,7 +67,8 @@ func (f *fileSystem) change(name string, complete bool, step func() error) (expi
 	_ = f.removing(vfile.Caller{}, t, func() error {
 		err = step()
 		after, missing := f.Store.Stat(name)
-		if gone = missing != nil; !gone && idOf(&after) == idOf(&t.st) {
+		gone = missing != nil
+		if !gone && idOf(&after) == idOf(&t.st) {
 			return unix.EEXIST // the step has left the file in its place
 		}
 		return nil

@@ -93,7 +93,8 @@ func (f *fileSystem) openAs(n *node, name string, flags int, st *unix.Stat_t) (i
 	default:
 		return -1, err
 	}
-	if err = unix.Fstat(fd, st); err == nil && !n.is(st) {
+	err = unix.Fstat(fd, st)
+	if err == nil && !n.is(st) {
 		err = unix.ENOENT
 	}
 	if err != nil {

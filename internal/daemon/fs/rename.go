@@ -35,7 +35,8 @@ func (f *fileSystem) inspect(t *target) error {
 	*t = target{place: t.place, name: f.nodes.name(t.place)}
 	return f.inDirectory(t.place, func(dir int) error {
 		err := unix.Fstatat(dir, t.base, &t.st, unix.AT_SYMLINK_NOFOLLOW)
-		if t.exists = err == nil; err == unix.ENOENT {
+		t.exists = err == nil
+		if err == unix.ENOENT {
 			return nil
 		}
 		return err
@@ -135,7 +136,8 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 	op.plan = func() (locks.Request, error) { return f.survey(t) }
 	op.act = func() (result outcome, err error) {
 		err = f.inDirectory(at, func(dir int) (err error) {
-			if result, err = f.prepare(op, &victims, dir, t); result != done || err != nil {
+			result, err = f.prepare(op, &victims, dir, t)
+			if result != done || err != nil {
 				return err
 			}
 			return f.removing(c.caller, t, func() error { return f.unlinkAt(dir, base, flags) })
@@ -175,7 +177,8 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 		}
 		err = f.inDirectory(from.place, func(fromDir int) error {
 			return f.inDirectory(to.place, func(toDir int) (err error) {
-				if result, err = f.prepare(op, &victims, fromDir, from); result == done && err == nil {
+				result, err = f.prepare(op, &victims, fromDir, from)
+				if result == done && err == nil {
 					result, err = f.prepare(op, &victims, toDir, to)
 				}
 				if result != done || err != nil {

@@ -77,7 +77,8 @@ func (f *fileSystem) awaitRetry(c call, id uint64) (err error) {
 			f.keepForRetry(op)
 			return nil // the retry will meet any error again
 		}
-		if err = f.submit(op, request); err == nil {
+		err = f.submit(op, request)
+		if err == nil {
 			err = f.await(c, op)
 		}
 	}

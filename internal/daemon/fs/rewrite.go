@@ -62,7 +62,8 @@ func (r *rewrites) closed(h *handle) {
 	}
 	r.mu.Lock()
 	reads := r.readers[h.opener]
-	if reads.count--; reads.count > 0 {
+	reads.count--
+	if reads.count > 0 {
 		r.readers[h.opener] = reads
 	} else {
 		delete(r.readers, h.opener)

@@ -82,7 +82,8 @@ type fileSystem struct {
 func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
 	f := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), Options: opts, kernel: kernel, hosts: oneHost{}, device: device}
 	var err error
-	if f.root.fd, err = opts.Store.OpenAt(".", unix.O_PATH, 0); err != nil {
+	f.root.fd, err = opts.Store.OpenAt(".", unix.O_PATH, 0)
+	if err != nil {
 		return nil, err
 	}
 	var state unix.Stat_t

@@ -51,7 +51,8 @@ func (all *temps) set(inode uint64, t *temp) {
 	if all.byInode == nil {
 		all.byInode = map[uint64]*temp{}
 	}
-	if all.byInode[inode] = t; t == nil {
+	all.byInode[inode] = t
+	if t == nil {
 		delete(all.byInode, inode)
 	}
 }
@@ -67,7 +68,8 @@ func (f *fileSystem) Tmpfile(interrupted <-chan struct{}, in *fuse.CreateIn, out
 			return err
 		}
 		h := &handle{flags: int(in.Flags), temp: &temp{uid: in.Uid, file: file}}
-		if h.fd, err = unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0); err == nil {
+		h.fd, err = unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
 			_, err = f.adoptNew(op, h, nil, out) // with no claims, it cannot need a second attempt
 		}
 		if err != nil {

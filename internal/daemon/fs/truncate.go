@@ -21,7 +21,8 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 	if err != nil {
 		return err
 	}
-	if op.waitsAt = []*node{op.node}; op.at.dir != nil {
+	op.waitsAt = []*node{op.node}
+	if op.at.dir != nil {
 		op.waitsAt = append(op.waitsAt, op.at.dir)
 	}
 	op.plan = func() (locks.Request, error) {
@@ -42,7 +43,8 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 			return result, err
 		}
 		if w := op.node.currentWrite(); w != nil && !w.hasEnded() {
-			if op.awaited, h.write = w, w; w.closing.Load() {
+			op.awaited, h.write = w, w
+			if w.closing.Load() {
 				_ = unix.Close(fd)
 				return writeIsEnding, nil
 			}

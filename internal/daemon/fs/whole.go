@@ -99,7 +99,8 @@ func (t *wholeWrites) add(w *wholeWrite) {
 func (t *wholeWrites) remove(w *wholeWrite) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byPlace[w.at] = slices.DeleteFunc(t.byPlace[w.at], func(other *wholeWrite) bool { return other == w }); len(t.byPlace[w.at]) == 0 {
+	t.byPlace[w.at] = slices.DeleteFunc(t.byPlace[w.at], func(other *wholeWrite) bool { return other == w })
+	if len(t.byPlace[w.at]) == 0 {
 		delete(t.byPlace, w.at)
 	}
 	t.count.Add(-1)
@@ -238,7 +239,8 @@ func (w *wholeWrite) stored(fd, length int, fromMapping bool, err error) {
 	if !fromMapping { // a mapping's pages may come after their writer's death
 		w.verdict.Wrote()
 	}
-	if w.unflushed += length; w.unflushed >= writebackStep {
+	w.unflushed += length
+	if w.unflushed >= writebackStep {
 		w.unflushed = 0
 		_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // the commit will meet any error
 	}

@@ -184,7 +184,8 @@ func (s *Server) AwaitWrites(names []string) {
 	for _, w := range f.writes.all() {
 		own := f.nodes.name(f.nodes.placeOf(w.node, 0))
 		if slices.ContainsFunc(names, func(name string) bool { return name == "." || own == name || strings.HasPrefix(own, name+"/") }) {
-			if f.settleWrite(w); w.closing.Load() {
+			f.settleWrite(w)
+			if w.closing.Load() {
 				<-w.ended
 			}
 		}
@@ -201,7 +202,8 @@ func (s *Server) EndWrites() {
 		time.Sleep(time.Millisecond)
 	}
 	for _, w := range f.writes.all() {
-		if f.settleWrite(w); !w.closing.Swap(true) {
+		f.settleWrite(w)
+		if !w.closing.Swap(true) {
 			w.mu.Lock()
 			w.verdict.Fail("the daemon was stopped")
 			w.mu.Unlock()

@@ -42,7 +42,8 @@ func (f *fileSystem) unlisted(at place, tid int) bool {
 	if w == nil || !w.hidden.Load() {
 		return false
 	}
-	if f.settleWrite(w); w.closing.Load() {
+	f.settleWrite(w)
+	if w.closing.Load() {
 		// It is being flushed or undone. What is left to list is what the directory says.
 		return w.hasEnded() && w.hidden.Load()
 	}

@@ -35,7 +35,8 @@ func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, 
 	size, err := f.getXAttr(in, key, value)
 	if f.judgesCallers && key == accessACL && (err == unix.ENODATA || err == unix.EOPNOTSUPP) {
 		var acl []byte
-		if acl, err = f.callersACL(callerOf(in).User(), in.NodeId); err == nil {
+		acl, err = f.callersACL(callerOf(in).User(), in.NodeId)
+		if err == nil {
 			size, err = copyACL(value, acl)
 		}
 	}

@@ -45,12 +45,14 @@ func Mount(o Options) (*Conn, error) {
 		return nil, fmt.Errorf("open %s: %w; install the fuse3 package and run 'modprobe fuse', or give the container --device %[1]s", device, err)
 	}
 	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,%s", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), o.common(general))
-	if err = unix.Mount(o.Source, o.Mountpoint, "fuse."+o.Subtype, general.bits, data); err != nil {
+	err = unix.Mount(o.Source, o.Mountpoint, "fuse."+o.Subtype, general.bits, data)
+	if err != nil {
 		_ = unix.Close(fd)
 		if err != unix.EPERM {
 			return nil, &fs.PathError{Op: "mount", Path: o.Mountpoint, Err: err}
 		}
-		if fd, err = mountByHelper(o, general); err != nil {
+		fd, err = mountByHelper(o, general)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -126,7 +128,8 @@ func Unmount(mountpoint string, lazy bool) error {
 	if err == unix.EPERM {
 		cmd := exec.Command(helper, args, "--", mountpoint)
 		cmd.Env = []string{"LC_ALL=C"}
-		if err = runHelper(cmd); err != nil && strings.Contains(err.Error(), "resource busy") {
+		err = runHelper(cmd)
+		if err != nil && strings.Contains(err.Error(), "resource busy") {
 			err = unix.EBUSY
 		}
 	}

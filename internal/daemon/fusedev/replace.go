@@ -24,7 +24,8 @@ func Dead(path string) bool {
 // cover. It removes them only from a mount namespace that nothing else uses.
 func OpenCovered(mountpoint string) (fd int, err error) {
 	onDisposableThread(func() {
-		if err = unix.Unshare(unix.CLONE_NEWNS); err == nil {
+		err = unix.Unshare(unix.CLONE_NEWNS)
+		if err == nil {
 			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 		}
 		for err == nil && Dead(mountpoint) {

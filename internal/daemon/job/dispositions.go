@@ -30,7 +30,8 @@ func (j *job) allocate() (err error) {
 		if dd.Status != dataset.Mod {
 			continue
 		}
-		if appends = append(appends, name); j.m.Locks.Exempt(name) {
+		appends = append(appends, name)
+		if j.m.Locks.Exempt(name) {
 			return dd.Wrap(fault.New(syscall.EINVAL, ctl.Quote(name)+" is exempt from enqueues, so mod cannot make its writes append; use old, and open it to append"))
 		}
 	}
@@ -44,7 +45,8 @@ func (j *job) allocate() (err error) {
 			return fmt.Errorf("DD %s: %w", dds[i].Name, err)
 		}
 	}
-	if j.allocation, err = store.Allocate(j.start, j.m.Store, owner, dds, j.note()); err != nil {
+	j.allocation, err = store.Allocate(j.start, j.m.Store, owner, dds, j.note())
+	if err != nil {
 		return err
 	}
 	return context.Cause(j.start)
@@ -65,7 +67,8 @@ func (j *job) dispose(outcome store.Outcome) error {
 	j.awaitWrites()
 	err := j.hold.Check()
 	if err == nil && j.allocation != nil {
-		if err = j.allocation.End(outcome); err != nil {
+		err = j.allocation.End(outcome)
+		if err != nil {
 			j.m.Log.Error("a disposition failed", "job", j.spec.Name, "error", err)
 		}
 	}

@@ -53,7 +53,8 @@ func (j *job) locate(early bool) ([]string, error) {
 		v, inherited := outer[name]
 		var err error
 		if !inherited || *dd.Generation > 0 && !v.turn {
-			if v, err = j.view(name, slices.Contains(turns, name)); err == nil && early && v.turn {
+			v, err = j.view(name, slices.Contains(turns, name))
+			if err == nil && early && v.turn {
 				continue
 			}
 		}

@@ -71,7 +71,8 @@ func (j *job) run() {
 		j.awaitEnd()
 		return
 	}
-	if j.announced = j.recorded(); j.announced {
+	j.announced = j.recorded()
+	if j.announced {
 		j.hold.Announce(locks.EventJobStart, "", 0)
 	}
 	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil)
@@ -85,7 +86,8 @@ func (j *job) serve() {
 	for {
 		select {
 		case m := <-j.inbox:
-			if j.batch.takeBack(); j.handle(m) {
+			j.batch.takeBack()
+			if j.handle(m) {
 				return
 			}
 		case <-stepped:
@@ -102,7 +104,8 @@ func (j *job) serve() {
 			j.lose(j.hold.Check())
 			return
 		case <-j.life.Done():
-			if j.batch.takeBack(); len(j.inbox) == 0 { // a client need not wait for the answer to its End
+			j.batch.takeBack()
+			if len(j.inbox) == 0 { // a client need not wait for the answer to its End
 				j.lose(context.Cause(j.life))
 				return
 			}
@@ -141,7 +144,8 @@ func (j *job) enqueue(policy locks.Policy) error {
 	if j.spec.Deferred {
 		r.Kind = locks.Item
 	}
-	if j.hold, err = j.m.Locks.Submit(r); err != nil || !j.hold.Waiting() {
+	j.hold, err = j.m.Locks.Submit(r)
+	if err != nil || !j.hold.Waiting() {
 		return err
 	}
 	j.waiter.Store(new(j.hold.Token()))
@@ -170,7 +174,8 @@ func (j *job) obtain() error {
 			return err
 		}
 	}
-	if j.granted = time.Now(); !j.spec.Test {
+	j.granted = time.Now()
+	if !j.spec.Test {
 		if err := j.allocate(); err != nil {
 			return err
 		}

@@ -212,7 +212,8 @@ func (r *restartable) noteMade(j *job, stamp func(name string) string) {
 		}
 	}
 	for _, name := range j.exclusive {
-		if name = encode(name); r.Made[name] != "" {
+		name = encode(name)
+		if r.Made[name] != "" {
 			made[name] = stamp(name)
 		}
 	}
@@ -238,7 +239,8 @@ func (r *restartable) save() {
 	if err == nil {
 		err = store.WriteFile(s, r.file, data)
 	}
-	if r.stored = true; err != nil {
+	r.stored = true
+	if err != nil {
 		r.m.Log.Warn("cannot record a job's progress, so a restart may repeat steps", "job", r.name, "error", err)
 	}
 }

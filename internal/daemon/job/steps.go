@@ -29,11 +29,13 @@ func (j *job) beginStep() (skipped *step) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if p := r.plan; p != nil {
-		if skipped = p.take(&p.skip, s); skipped != nil {
+		skipped = p.take(&p.skip, s)
+		if skipped != nil {
 			return skipped
 		}
 		// The steps after one that is new may depend on it.
-		if j.previous = p.take(&p.rerun, s); j.previous == nil {
+		j.previous = p.take(&p.rerun, s)
+		if j.previous == nil {
 			r.drop(p.skip)
 			p.skip, p.rerun = nil, append(p.skip, p.rerun...)
 		} else { // in case it is refused

@@ -31,7 +31,8 @@ func (s *Service) Change(call vfile.Call, token enq.Token, mode enq.Mode, mayWri
 		before := h.Claims()
 		after := slices.Clone(before)
 		for i, c := range before {
-			if after[i].Mode = mode; c.QName == enq.DatasetQName && mode > c.Mode {
+			after[i].Mode = mode
+			if c.QName == enq.DatasetQName && mode > c.Mode {
 				if err := mayWrite(c.RName); err != nil {
 					return err
 				}

@@ -22,12 +22,14 @@ func (h *Hold) contend() error {
 		}
 	}
 	if len(a.Inside) > 0 {
-		if h.relate(a.Relations); h.granted() {
+		h.relate(a.Relations)
+		if h.granted() {
 			return nil
 		}
 	}
 	obstacles := s.graph.Obstacles(h.Token())
-	if s.awaitCloses(obstacles...); h.granted() {
+	s.awaitCloses(obstacles...)
+	if h.granted() {
 		return nil
 	}
 	a.AddOpens(true)
@@ -92,7 +94,8 @@ func (h *Hold) extend(list *[]enq.Token, holds []enq.Token) bool {
 	before := len(*list)
 	*list = append(*list, holds...)
 	slices.Sort(*list)
-	if *list = slices.Compact(*list); len(*list) == before {
+	*list = slices.Compact(*list)
+	if len(*list) == before {
 		return false
 	}
 	h.sendRelations()

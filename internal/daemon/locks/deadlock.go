@@ -36,12 +36,14 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 	h.s.judging.Lock()
 	defer h.s.judging.Unlock()
 	h.examined = true
-	if cycle = h.entry.Deadlock(); cycle == nil || !cycle.Certain {
+	cycle = h.entry.Deadlock()
+	if cycle == nil || !cycle.Certain {
 		return nil, nil, false
 	}
 	members := make([]*Hold, len(cycle.Tokens))
 	for i, token := range cycle.Tokens {
-		if members[i] = h.s.find(token); members[i] == nil {
+		members[i] = h.s.find(token)
+		if members[i] == nil {
 			return nil, nil, false
 		}
 	}

@@ -42,7 +42,8 @@ func (h *Hold) Announce(event Event, outcome string, exit int) {
 		return
 	}
 	n := h.notice(event)
-	if n.Outcome = outcome; event == EventJobEnd {
+	n.Outcome = outcome
+	if event == EventJobEnd {
 		n.Exit = &exit
 	}
 	if event != EventUndone {

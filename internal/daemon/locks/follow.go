@@ -47,7 +47,8 @@ func (s *Service) Unlinked(f File, by Party) {
 		if c.Resource != s.dataset(f.Name) || h.graphState().File.Inode != f.Inode {
 			return []enq.Claim{c}
 		}
-		if h.losePrivacy(); by.thread.SameProgram(h.node.Thread) {
+		h.losePrivacy()
+		if by.thread.SameProgram(h.node.Thread) {
 			return []enq.Claim{s.InodeClaim(f, c.Mode)}
 		}
 		h.unlinked = true
@@ -85,7 +86,8 @@ func (h *Hold) rebindEach(change func(*Hold, enq.Claim) []enq.Claim) {
 	for _, c := range before {
 		after = append(after, change(h, c)...)
 	}
-	if after = slices.Compact(after); !slices.Equal(before, after) {
+	after = slices.Compact(after)
+	if !slices.Equal(before, after) {
 		_ = h.rebind(after) // it fails only if the hold has ended
 	}
 }

@@ -155,7 +155,8 @@ func (h *Hold) enter(next state) {
 	case held:
 		s.metrics.Holds.Add(-1)
 	}
-	switch h.state = next; next {
+	h.state = next
+	switch next {
 	case waiting:
 		s.waiting[h.Token()] = h
 		s.metrics.Waiters.Add(1)
@@ -233,11 +234,13 @@ func (h *Hold) Release() {
 	}
 	h.enter(released)
 	if leased := s.byLease[h.lease]; leased != nil {
-		if delete(leased, h); len(leased) == 0 {
+		delete(leased, h)
+		if len(leased) == 0 {
 			delete(s.byLease, h.lease)
 		}
 	}
-	if s.usage[r.Party.UID] -= len(r.Claims); s.usage[r.Party.UID] == 0 {
+	s.usage[r.Party.UID] -= len(r.Claims)
+	if s.usage[r.Party.UID] == 0 {
 		delete(s.usage, r.Party.UID)
 	}
 	delete(s.holds, h.Token())
@@ -254,8 +257,11 @@ func (h *Hold) Release() {
 		h.Closing()
 		s.table.ReleaseClosed(h.entry)
 		s.graph.Remove(&h.node)
-	} else if s.graph.Remove(&h.node); h.entry != nil {
-		s.table.Release(h.entry)
+	} else {
+		s.graph.Remove(&h.node)
+		if h.entry != nil {
+			s.table.Release(h.entry)
+		}
 	}
 	if was == waiting {
 		h.endWait(EventCancel)

@@ -68,7 +68,8 @@ type longWaits struct {
 func (l *longWaits) add(h *Hold) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.undescribed = append(l.undescribed, h); !l.ticking {
+	l.undescribed = append(l.undescribed, h)
+	if !l.ticking {
 		l.ticking = true
 		time.AfterFunc(longWaitTick, func() { l.tick(h.s) })
 	}
@@ -92,7 +93,8 @@ func (l *longWaits) tick(s *Service) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ticking = len(l.undescribed)+len(l.unlogged) > 0; l.ticking {
+	l.ticking = len(l.undescribed)+len(l.unlogged) > 0
+	if l.ticking {
 		time.AfterFunc(longWaitTick, func() { l.tick(s) })
 	}
 }

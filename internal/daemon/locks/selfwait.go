@@ -45,7 +45,8 @@ func (h *Hold) awaitIdleFile(own []*waitgraph.Request) {
 			return
 		}
 		before := file
-		if file, open = s.stat(holds); file != before {
+		file, open = s.stat(holds)
+		if file != before {
 			since = time.Now()
 		}
 	}

@@ -41,7 +41,8 @@ func (t *turns) take(holder proc.ID, look func() (cost time.Duration)) {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l.length--; l.length == 0 {
+	l.length--
+	if l.length == 0 {
 		delete(t.lines, holder)
 	} else {
 		time.AfterFunc(2*cost, func() { <-l.turn })

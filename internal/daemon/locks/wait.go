@@ -71,7 +71,8 @@ func (h *Hold) follow(a *waitgraph.Analysis) {
 	if h.state != waiting {
 		return
 	}
-	if stop(w.review); a.Unsure {
+	stop(w.review)
+	if a.Unsure {
 		w.review = time.AfterFunc(min(max(time.Since(w.start), secondReadDelay/8), secondReadDelay), h.review)
 	}
 	if len(a.Reopened) > 0 && !w.probing && h.endsSelfWaits() {

@@ -93,7 +93,8 @@ func (w *watcher) remove(h *Hold) {
 		return
 	}
 	h.wait.queue = nil
-	if q.waiters.Remove(h.wait.place); h.opensToWrite() {
+	q.waiters.Remove(h.wait.place)
+	if h.opensToWrite() {
 		q.writers--
 	}
 	if q.waiters.Len() > 0 {
@@ -101,7 +102,8 @@ func (w *watcher) remove(h *Hold) {
 		return
 	}
 	q.timer.Stop()
-	if delete(w.queues, q.resource); len(w.queues) == 0 {
+	delete(w.queues, q.resource)
+	if len(w.queues) == 0 {
 		h.s.inspector.Forget()
 	}
 }
@@ -113,7 +115,8 @@ func (q *watchedQueue) noteChange() {
 	if q.changed.Before(q.eager) {
 		pause = 0
 	}
-	if pause = max(pause, q.cost); q.changed.Add(pause).Before(q.due) && q.timer.Stop() {
+	pause = max(pause, q.cost)
+	if q.changed.Add(pause).Before(q.due) && q.timer.Stop() {
 		q.schedule(pause)
 	}
 }
@@ -137,7 +140,8 @@ func (w *watcher) look(s *Service, q *watchedQueue) {
 	var cost time.Duration
 	if len(ends) > 0 && (eager || time.Since(ends[0].wait.start) >= firstLook) {
 		w.turns.take(ends[0].firstHolder(), func() time.Duration {
-			if cost = processorTime(func() { acted = w.examine(s, q, ends, writers) }); acted {
+			cost = processorTime(func() { acted = w.examine(s, q, ends, writers) })
+			if acted {
 				cost = 0
 			}
 			return cost

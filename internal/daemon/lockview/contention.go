@@ -21,7 +21,8 @@ func (v *View) Contention() []ctl.Contention {
 	rows := foldInodes(snapshot.Rows)
 	g := graph{rows: map[enq.Token][]enq.Row{}, pinnedBy: map[enq.Token]enq.Token{}}
 	for _, row := range rows {
-		if g.rows[row.Token] = append(g.rows[row.Token], row); len(g.rows[row.Token]) > 1 {
+		g.rows[row.Token] = append(g.rows[row.Token], row)
+		if len(g.rows[row.Token]) > 1 {
 			continue
 		}
 		for _, p := range row.Pins {

@@ -35,7 +35,8 @@ func (v *View) Owner(token enq.Token, recorded enq.Owner) Owner {
 		thread = v.t.Describe(o.TID)
 		o.PID, o.Command = thread.Process.PID, cmp.Or(o.Command, thread.Name)
 	}
-	if o.appends, o.declared = state.Appends, r.Kind.IsJob() || r.Named; o.PID == 0 {
+	o.appends, o.declared = state.Appends, r.Kind.IsJob() || r.Named
+	if o.PID == 0 {
 		return o
 	}
 	p := v.process(thread.Process)
@@ -59,7 +60,8 @@ func (v *View) process(id proc.ID) process {
 	graph := v.t.Graph
 	p = readUnlessStuck(&v.t.stuck, id, func() (p process) {
 		p.command = proc.CommandLine(id)
-		if p.exited = p.command == "" && !id.Alive(); !p.exited {
+		p.exited = p.command == "" && !id.Alive()
+		if !p.exited {
 			for _, job := range graph.JobsOf(id.PID) {
 				p.job = cmp.Or(p.job, job.Job)
 			}

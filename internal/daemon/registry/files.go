@@ -45,7 +45,8 @@ func (r *registry) ask(ctx context.Context, call vfile.Call, q *queue, request w
 	var line []byte
 	for buf := make([]byte, 4096); !bytes.HasSuffix(line, []byte("\n")); {
 		n, err := end.in.read(ctx, call, buf)
-		switch line = append(line, buf[:n]...); {
+		line = append(line, buf[:n]...)
+		switch {
 		case err != nil:
 			return nil, err
 		case n == 0: // the runner has gone

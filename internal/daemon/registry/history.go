@@ -12,7 +12,8 @@ import (
 const maxFailures = 10_000
 
 func (r *registry) recordFailure(q *queue, f *wire.Failure) {
-	if q.failures++; q.failures > maxFailures {
+	q.failures++
+	if q.failures > maxFailures {
 		return
 	}
 	r.History.Append(history.Entry{

@@ -79,10 +79,12 @@ func (w *journalWriter) reopen() error {
 			return err
 		}
 	}
-	if w.file, err = dir.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0); !errors.Is(err, fs.ErrNotExist) {
+	w.file, err = dir.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+	if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if w.file, err = dir.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err != nil {
+	w.file, err = dir.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
 		return err
 	}
 	// A durable entry needs a durable name.

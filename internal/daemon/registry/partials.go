@@ -42,7 +42,8 @@ func (f *stateFile) answerPartial(request wire.StateRequest) (reply wire.StateRe
 	case request.Op == wire.NotePartial:
 		return reply, f.notePartial(root, dir, request.Value)
 	}
-	if reply.Notes, err = f.openToSend(root, path.Join(dir, notesName)); err == nil {
+	reply.Notes, err = f.openToSend(root, path.Join(dir, notesName))
+	if err == nil {
 		reply.Output, err = f.openToSend(root, path.Join(dir, outputName))
 	}
 	if err != nil {

@@ -119,7 +119,8 @@ func (r *registry) register(user vfile.Caller, hello wire.Hello, signals *pipe) 
 	}
 	if hello.Category != "" {
 		var err error
-		if q.category, err = r.category(user.UID, hello.Category); err != nil {
+		q.category, err = r.category(user.UID, hello.Category)
+		if err != nil {
 			return nil, err
 		}
 	}

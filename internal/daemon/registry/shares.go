@@ -91,14 +91,16 @@ func (f *stateFile) putRecord(dir string, request wire.StateRequest) error {
 	err := root.Symlink(request.Value, name)
 	if errors.Is(err, fs.ErrExist) {
 		next := name + "." + rand.Text()
-		if err = cmp.Or(root.Symlink(request.Value, next), f.r.CheckHold(request.Claim)); err == nil {
+		err = cmp.Or(root.Symlink(request.Value, next), f.r.CheckHold(request.Claim))
+		if err == nil {
 			err = root.Rename(next, name)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if f.giveToUser(root, name); !request.Durable {
+	f.giveToUser(root, name)
+	if !request.Durable {
 		return nil
 	}
 	return withDir(root, dir, (*os.File).Sync)

@@ -103,7 +103,8 @@ func (s *socket) welcome(hello wire.Hello) error {
 func (s *socket) greet(hello wire.Hello) (welcome wire.Welcome, err error) {
 	switch hello.Verb {
 	case wire.Register:
-		if s.queue, err = s.r.register(s.user, hello, s.replies); err == nil {
+		s.queue, err = s.r.register(s.user, hello, s.replies)
+		if err == nil {
 			welcome.Queue = s.queue.name
 		}
 	case wire.Cap:
@@ -128,7 +129,8 @@ func (s *socket) join(hello wire.Hello) error {
 		s.peer, err = q.accept(hello.Call)
 		return err
 	}
-	if s.dialled, err = s.r.connect(q); err == nil {
+	s.dialled, err = s.r.connect(q)
+	if err == nil {
 		s.peer = &s.dialled.duplex
 	}
 	return err

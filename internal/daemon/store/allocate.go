@@ -127,7 +127,8 @@ func (s *Store) examine(u User, dd dataset.DD) (exists bool, err error) {
 	case err == unix.ENOENT && (dd.Status == dataset.SHR || dd.Status == dataset.OLD):
 		return false, fault.New(unix.ENOENT, fmt.Sprintf("%q does not exist, and status %s needs it; new or mod would create it", name, dd.Status))
 	case err == unix.ENOENT:
-		if err = s.access(path.Dir(name), unix.W_OK|unix.X_OK); err == unix.ENOENT {
+		err = s.access(path.Dir(name), unix.W_OK|unix.X_OK)
+		if err == unix.ENOENT {
 			err = fault.New(unix.ENOENT, fmt.Sprintf("the directory %q does not exist; make it first", path.Dir(name)))
 		}
 		return false, err
@@ -175,7 +176,8 @@ func (s *Store) create(job Job, e entry) error {
 		if !e.Generation {
 			return nil
 		}
-		if err = copyXattrs(dir, fd, isRecordAttr); err != nil {
+		err = copyXattrs(dir, fd, isRecordAttr)
+		if err != nil {
 			_ = unix.Unlinkat(dir, base, 0) // err is the one to report
 		}
 		return err

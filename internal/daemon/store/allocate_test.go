@@ -49,7 +49,7 @@ func TestOutcomes(t *testing.T) {
 				if c.before != absent {
 					b.write(name, c.before)
 				}
-				a := b.allocate(dataset.DD{"F", name, c.status, c.normal, c.abnormal})
+				a := b.allocate(dataset.DD{Name: "F", Dataset: name, Status: c.status, Normal: c.normal, Abnormal: c.abnormal})
 				if outcome != Unstarted {
 					b.write(name, "new")
 				}

@@ -23,7 +23,8 @@ func CopyContent(to, from *os.File, check func() error) error {
 	}
 	size, err := from.Seek(0, io.SeekEnd)
 	for pos := int64(0); err == nil && pos < size; {
-		if pos, err = from.Seek(pos, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		pos, err = from.Seek(pos, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			return to.Truncate(size)
 		} else if err == nil {
 			pos, err = copyExtent(to, from, pos)

@@ -78,7 +78,8 @@ func (a *Allocation) end(outcome Outcome) (err error) {
 	if a.outcome != running {
 		outcome = a.outcome
 	} else if outcome == Normal {
-		if err = a.flush(); err != nil {
+		err = a.flush()
+		if err != nil {
 			outcome = Abnormal
 		}
 	}

@@ -106,10 +106,12 @@ func (a *Allocation) begin(ctx context.Context) error {
 	data, err := json.Marshal(a.intent)
 	// If another system has already recovered this one, an intent written now
 	// would later undo the work of other jobs.
-	if err = cmp.Or(err, a.fenced()); err == nil {
+	err = cmp.Or(err, a.fenced())
+	if err == nil {
 		err = st.writeDurably(a.intentName(running, a.system), append(data, '\n'))
 	}
-	if err = cmp.Or(err, st.sync(path.Dir(a.dir)), a.fenced()); err != nil {
+	err = cmp.Or(err, st.sync(path.Dir(a.dir)), a.fenced())
+	if err != nil {
 		return fmt.Errorf("cannot journal the job: %w", err)
 	}
 	return nil

@@ -29,7 +29,8 @@ func (s *Store) alternateKeys(u User, name string) (keys []string) {
 		for n := uint32(1); ok; n++ {
 			key := name + "." + strconv.Itoa(int(n))
 			serial, isTree := s.btreeSerial(key)
-			if ok = isTree && serial == first+n*serialStep; ok {
+			ok = isTree && serial == first+n*serialStep
+			if ok {
 				keys = append(keys, key)
 			}
 		}

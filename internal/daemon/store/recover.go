@@ -58,7 +58,8 @@ func (s *Store) Recover(system string, stop func(Job), fence func() error) error
 		if errors.Is(failed, errTaken) {
 			failed = fmt.Errorf("%w: %w", ErrUnfinished, failed)
 		}
-		if err = errors.Join(err, failed); errors.Is(err, ErrUnfinished) {
+		err = errors.Join(err, failed)
+		if errors.Is(err, ErrUnfinished) {
 			break // an older job may enclose this one, and must come after it
 		}
 	}

@@ -16,7 +16,8 @@ func (s *Store) Refresh(names ...string) {
 		if done[name] {
 			return
 		}
-		if done[name] = true; name != "." {
+		done[name] = true
+		if name != "." {
 			refresh(path.Dir(name))
 		}
 		// Whatever fails here will fail again for the one who uses the name.

@@ -57,7 +57,8 @@ func (a *Allocation) saveCopy(ctx context.Context, e *entry, name string) error 
 	if err := CopyContent(to, from, func() error { return context.Cause(ctx) }); err != nil {
 		return err
 	}
-	if e.Saved, err = describeCopy(to); err != nil {
+	e.Saved, err = describeCopy(to)
+	if err != nil {
 		return err
 	}
 	// The copy can take the original's place only if it can be made just like
@@ -82,7 +83,8 @@ func (a *Allocation) openDataset(e entry, flags int) (file *os.File, st unix.Sta
 		if err != nil {
 			return err
 		}
-		if err = unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = unix.Fstat(fd, &st)
+		if err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
 			_ = unix.Close(fd)
 			return errors.Join(err, fault.New(unix.EINVAL, "it is not a regular file"))
 		}

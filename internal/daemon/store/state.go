@@ -58,10 +58,12 @@ func (st *state) open(s *Store, opts Options) error {
 	own := systemDir(st.system)
 	st.ownName = own
 	var err error
-	if err = st.dir.MkdirAll(own, 0o700); err != nil {
+	err = st.dir.MkdirAll(own, 0o700)
+	if err != nil {
 		return err
 	}
-	if st.own, err = st.dir.OpenRoot(own); err != nil {
+	st.own, err = st.dir.OpenRoot(own)
+	if err != nil {
 		return err
 	}
 	if err := st.lock(st.own, unix.LOCK_EX); err != nil {
@@ -202,7 +204,8 @@ func (st *state) checkSysplex(opts Options) error {
 	name, rest, _ := strings.Cut(record, "\n")
 	table, id, _ := strings.Cut(rest, "\n")
 	const orLeave = "or, once every host has unmounted it, remove " + dataset.StateDir + "/sysplex"
-	switch st.id = id; {
+	st.id = id
+	switch {
 	case err != nil:
 		return err
 	case name != opts.Sysplex:

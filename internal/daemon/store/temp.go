@@ -47,7 +47,8 @@ func (t *Temp) createNamed(u User, dir int, mode uint32) error {
 	if parent.Mode&unix.S_ISGID != 0 {
 		u.GID = parent.Gid
 	}
-	if err = unix.Fchown(t.FD, int(u.UID), int(u.GID)); err != nil {
+	err = unix.Fchown(t.FD, int(u.UID), int(u.GID))
+	if err != nil {
 		t.Discard()
 	}
 	return err

@@ -27,7 +27,8 @@ func copyXattrs(from, to int, wanted func(key string) bool) error {
 		if key == "" || !wanted(key) {
 			continue
 		}
-		if n, err = unix.Getxattr(FDPath(from), key, buf); err == nil {
+		n, err = unix.Getxattr(FDPath(from), key, buf)
+		if err == nil {
 			err = unix.Fsetxattr(to, key, buf[:n], 0)
 		}
 		if err != nil {

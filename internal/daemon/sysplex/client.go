@@ -51,7 +51,8 @@ func dial(spec clientv3.ConfigSpec, options []grpc.DialOption) (*client, error) 
 		grpc.WithChainUnaryInterceptor(c.noteTrouble),
 	}
 	config.DialOptions = append(config.DialOptions, options...)
-	if c.Client, err = clientv3.New(*config); err != nil {
+	c.Client, err = clientv3.New(*config)
+	if err != nil {
 		return nil, c.explain(err)
 	}
 	return c, nil

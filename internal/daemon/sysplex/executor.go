@@ -136,7 +136,8 @@ func (x *executor) recoverSystem(system string) bool {
 		}
 	}
 	err := x.backing.Recover(system, stop, x.lease.Err)
-	if x.note(system, err); errors.Is(err, store.ErrUnfinished) {
+	x.note(system, err)
+	if errors.Is(err, store.ErrUnfinished) {
 		return false
 	}
 	return x.send(replica.NewOp(replica.Purge, enq.Request{Owner: enq.Owner{System: system}})) == nil

@@ -24,7 +24,8 @@ type assembler map[string][]byte
 
 func (a assembler) add(entry *mvccpb.KeyValue) (m message, whole bool) {
 	writer, of := parseEntry(entry.Key)
-	if a[writer] = append(a[writer], entry.Value...); of == kindPart {
+	a[writer] = append(a[writer], entry.Value...)
+	if of == kindPart {
 		return message{}, false
 	}
 	defer delete(a, writer)
@@ -164,7 +165,8 @@ func (s *session) load() (assembler, error) {
 	var appends int64
 	for _, kv := range reply.Kvs {
 		if system, isMember := strings.CutPrefix(string(kv.Key), s.keys.members()); isMember {
-			if members[system], err = parseMembership(kv); err != nil {
+			members[system], err = parseMembership(kv)
+			if err != nil {
 				return nil, err
 			}
 		} else if string(kv.Key) == s.keys.counter() {

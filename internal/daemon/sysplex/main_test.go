@@ -86,7 +86,8 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 		h.Close()
 	})
 	log := slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", system)
-	if err = sysplex.StartOn(h.Member, t.Context(), o.backing, nil, log); err != nil {
+	err = sysplex.StartOn(h.Member, t.Context(), o.backing, nil, log)
+	if err != nil {
 		h.Close()
 	}
 	return h, err

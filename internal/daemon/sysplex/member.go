@@ -87,7 +87,8 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
 	var s *session
-	if m.id, err = m.identify(); err == nil {
+	m.id, err = m.identify()
+	if err == nil {
 		s, err = m.begin()
 	}
 	if err != nil {
@@ -182,7 +183,8 @@ func (m *Member) rejoin() error {
 		return err
 	}
 	m.current.Store(s)
-	if err = s.start(); err != nil {
+	err = s.start()
+	if err != nil {
 		s.lease.lose(err)
 	}
 	return err

@@ -49,7 +49,8 @@ func (s *session) renewOnIdle(idle chan *renewalStream) {
 	default:
 		ctx, cancel := context.WithCancel(s.lease.ctx)
 		opened, err := pb.NewLeaseClient(s.etcd.ActiveConnection()).LeaseKeepAlive(ctx)
-		if stream = (&renewalStream{opened, cancel}); err != nil {
+		stream = (&renewalStream{opened, cancel})
+		if err != nil {
 			cancel()
 			return
 		}

@@ -52,7 +52,8 @@ func (s *session) systems() (live, dead string) {
 	defer s.mu.Unlock()
 	alive, unrecovered := map[string]bool{}, s.replica.Systems()
 	for system, holder := range s.members {
-		if unrecovered[system] = true; holder.Executor == "" {
+		unrecovered[system] = true
+		if holder.Executor == "" {
 			alive[system] = true
 			delete(unrecovered, system)
 		}

@@ -153,8 +153,10 @@ func (d *draft) empty() {
 func (d *draft) write(c vfile.Caller, hold *locks.Hold, text []byte) (err error) {
 	var records []byte
 	if d.encoder == nil {
-		if d.encoder = new(d.fresh); !d.emptied {
-			if records, err = d.seekEnd(c); err != nil {
+		d.encoder = new(d.fresh)
+		if !d.emptied {
+			records, err = d.seekEnd(c)
+			if err != nil {
 				return err
 			}
 		}
@@ -162,7 +164,8 @@ func (d *draft) write(c vfile.Caller, hold *locks.Hold, text []byte) (err error)
 	d.unflushed, d.died = true, nil
 	for len(text) > 0 {
 		const batch = 256 << 10 // short lines can make very long records
-		if records, text, err = d.encoder.Encode(records, text, batch); err != nil {
+		records, text, err = d.encoder.Encode(records, text, batch)
+		if err != nil {
 			return err
 		}
 		if err := d.put(hold, records); err != nil {
@@ -220,7 +223,8 @@ func (d *draft) ready(hold *locks.Hold) error {
 	d.emptied = err != nil
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if d.replacing = false; idErr == nil && d.opens > 0 && t.drafts[id] == nil { // later opens will find the new file
+	d.replacing = false
+	if idErr == nil && d.opens > 0 && t.drafts[id] == nil { // later opens will find the new file
 		d.ids, t.drafts[id] = append(d.ids, id), d
 	}
 	return cmp.Or(err, idErr)
@@ -256,7 +260,8 @@ func (d *draft) storeTail(hold *locks.Hold) error {
 		return nil
 	}
 	var tail []byte
-	if tail, d.tailErr = d.encoder.Tail(); d.tailErr != nil {
+	tail, d.tailErr = d.encoder.Tail()
+	if d.tailErr != nil {
 		return nil //nolint:nilerr // the rest of the line may mend it, as it may end a character
 	}
 	if err := d.put(hold, tail); err != nil || d.change == nil || d.emptied {

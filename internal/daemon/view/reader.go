@@ -50,7 +50,8 @@ func (t *textTree) newReader(name string, file *os.File, hold *locks.Hold) (*tex
 		return nil, err
 	}
 	r := &textReader{tree: t, name: name, hold: hold, source: source{file: file}}
-	if r.lines, err = record.NewDecoder(&r.source, info.Size(), format); err != nil {
+	r.lines, err = record.NewDecoder(&r.source, info.Size(), format)
+	if err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -93,7 +94,8 @@ type source struct {
 
 func (s *source) ReadAt(p []byte, off int64) (int, error) {
 	const readsPerLook = 512
-	if s.reads++; s.reads%readsPerLook == 0 && proc.Interrupted(s.tid) {
+	s.reads++
+	if s.reads%readsPerLook == 0 && proc.Interrupted(s.tid) {
 		return 0, syscall.EINTR
 	}
 	return s.file.ReadAt(p, off)

@@ -75,7 +75,8 @@ func (t *target) empty() error {
 		_ = t.file.Close() // nothing was written to it
 		t.file = os.NewFile(uintptr(fd), t.name)
 	} else if err == nil {
-		if err = t.change.Protect(0); err == nil {
+		err = t.change.Protect(0)
+		if err == nil {
 			err = t.sync(0)
 		}
 	}
@@ -92,7 +93,8 @@ func (t *target) sync(size int64) error {
 
 func (t *target) commit() (err error) {
 	if t.change != nil {
-		if err = t.change.Commit(); err == nil {
+		err = t.change.Commit()
+		if err == nil {
 			t.change = nil
 		}
 	}
@@ -113,7 +115,8 @@ func (t *target) undo(cause error) error {
 		}
 		effect, err := t.change.Undo(false)
 		if err == nil {
-			if t.change = nil; effect != whole.Committed {
+			t.change = nil
+			if effect != whole.Committed {
 				t.Writes.Report(name, t.writer, cause.Error())
 			}
 		}

@@ -71,7 +71,8 @@ func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.
 			return nil, err
 		}
 	}
-	if names = slices.DeleteFunc(names, o.Locks.Exempt); len(names) == 0 {
+	names = slices.DeleteFunc(names, o.Locks.Exempt)
+	if len(names) == 0 {
 		return nil, nil
 	}
 	r := locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Writes: writes(flags), Nonblock: flags&syscall.O_NONBLOCK != 0}
@@ -88,7 +89,8 @@ func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.
 			hold.Opened(vfile.Info{Inode: identity}.Number(path), flags)
 			return hold, nil
 		}
-		if hold.Release(); err != nil {
+		hold.Release()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +98,8 @@ func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.
 
 func (o Options) queueSurvivor(names []string, mode enq.Mode) (found bool, err error) {
 	for _, name := range names {
-		if found, err = o.Files.QueueSurvivor(name, mode); found || err != nil {
+		found, err = o.Files.QueueSurvivor(name, mode)
+		if found || err != nil {
 			break
 		}
 	}
@@ -121,7 +124,8 @@ func (o Options) open(u store.User, name string, access int) (_ *os.File, size i
 		return nil, 0, err
 	}
 	var st syscall.Stat_t
-	if err = syscall.Fstat(fd, &st); err == nil && st.Mode&syscall.S_IFMT != syscall.S_IFREG {
+	err = syscall.Fstat(fd, &st)
+	if err == nil && st.Mode&syscall.S_IFMT != syscall.S_IFREG {
 		err = syscall.EINVAL
 	}
 	if err != nil {

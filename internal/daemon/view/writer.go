@@ -37,7 +37,8 @@ func (t *textTree) openWriter(c vfile.Caller, name string, hold *locks.Hold, fla
 		return nil, err
 	}
 	w := &textWriter{hold: hold, onlyAppends: hold.Appends(name)}
-	if w.draft, err = t.joinDraft(c, name, file, size); err != nil {
+	w.draft, err = t.joinDraft(c, name, file, size)
+	if err != nil {
 		return nil, err
 	}
 	w.appends = w.onlyAppends || flags&syscall.O_APPEND != 0

@@ -174,7 +174,8 @@ func (g *Graph) Update(r *Request, change func(*State)) {
 		return
 	}
 	waited := r.state.Waiting
-	if change(&r.state); r.state.Waiting != waited {
+	change(&r.state)
+	if r.state.Waiting != waited {
 		g.noteWaiting(r)
 	}
 	// The link of an unnamed file leaves its hold to the file's open.
@@ -320,7 +321,8 @@ func insert(l *list.List, r *Request) *list.Element {
 func (g *Graph) unindex(r *Request) {
 	for _, p := range r.places {
 		l := g.opens[p.key]
-		if l.Remove(p.element); l.Len() == 0 {
+		l.Remove(p.element)
+		if l.Len() == 0 {
 			delete(g.opens, p.key)
 		}
 	}

@@ -92,7 +92,8 @@ func (w *walk) stalledLoop(pid int, p proc.Program, opener int) []int {
 	first, last, loops := 0, 0, 0
 	for i, tid := range p.Threads {
 		if w.waiter(tid) != nil {
-			if waiting, last = append(waiting, tid), i; len(waiting) == 1 {
+			waiting, last = append(waiting, tid), i
+			if len(waiting) == 1 {
 				first = i
 			}
 			continue

@@ -86,7 +86,8 @@ func TestExamine(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := family(1)
 			w.open(10, 9, "f", old)
-			if w.sleeps[10] = c.holder; c.more != nil {
+			w.sleeps[10] = c.holder
+			if c.more != nil {
 				c.more(w)
 			}
 			waiter := w.ask(20, Open, "f", shr)
@@ -241,7 +242,8 @@ func drawModel(t *rapid.T) model {
 		for _, child := range m.Children(m.of(tid).PID) {
 			choices = append(choices, onChild(child), anyChild)
 		}
-		if m.sleeps[tid] = rapid.SampledFrom(choices).Draw(t, "sleep"); rapid.IntRange(0, 2).Draw(t, "waits") == 0 {
+		m.sleeps[tid] = rapid.SampledFrom(choices).Draw(t, "sleep")
+		if rapid.IntRange(0, 2).Draw(t, "waits") == 0 {
 			m.waiters[tid] = m.ask(tid, Open, "f", shr)
 		}
 	}
@@ -276,12 +278,14 @@ func TestAdmitsOnlyWhatCouldNeverEnd(t *testing.T) {
 		m := drawModel(t)
 		var waiters, deserving []*Request
 		for tid, r := range m.waiters {
-			if waiters = append(waiters, r); !m.holdersMove(0) && m.holdersMove(tid) {
+			waiters = append(waiters, r)
+			if !m.holdersMove(0) && m.holdersMove(tid) {
 				deserving = append(deserving, r)
 			}
 		}
 		found := m.Examine(m, waiters...)
-		if outcomes[found.Waiter != nil]++; len(deserving) == 0 {
+		outcomes[found.Waiter != nil]++
+		if len(deserving) == 0 {
 			require.Nil(t, found.Waiter)
 			return
 		}

@@ -53,13 +53,15 @@ func (w *walk) visitProcesses() bool {
 	for len(w.pending)+len(w.channels) > 0 {
 		if len(w.pending) > 0 {
 			next := w.pending[0]
-			if w.pending = w.pending[1:]; !w.visitProcess(next) {
+			w.pending = w.pending[1:]
+			if !w.visitProcess(next) {
 				return false
 			}
 			continue
 		}
 		next := w.channels[0]
-		if w.channels = w.channels[1:]; !followed[next] && !w.add(w.look.Users(next)) {
+		w.channels = w.channels[1:]
+		if !followed[next] && !w.add(w.look.Users(next)) {
 			return false
 		}
 		followed[next] = true

@@ -127,7 +127,8 @@ func (f *Failed) list(wanted func(uid uint32) bool) []keptFile {
 		files, _ := fs.ReadDir(f.private.FS(), path.Join(failedDir, user.Name()))
 		for _, file := range files {
 			k := keptFile{uid: uint32(uid), name: file.Name()}
-			if k.info, err = f.private.Lstat(k.path()); err == nil {
+			k.info, err = f.private.Lstat(k.path())
+			if err == nil {
 				all = append(all, k)
 			}
 		}

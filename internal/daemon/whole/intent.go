@@ -55,7 +55,8 @@ func (in intent) save(root *os.Root, name string) error {
 	if err != nil {
 		return err
 	}
-	if err = json.NewEncoder(file).Encode(in); err == nil {
+	err = json.NewEncoder(file).Encode(in)
+	if err == nil {
 		err = file.Sync()
 	}
 	return errors.Join(err, file.Close())

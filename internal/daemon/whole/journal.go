@@ -84,7 +84,8 @@ func (j *Journal) makeDir() error {
 func (j *Journal) track(w *Write, active bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.writes[w] = struct{}{}; !active {
+	j.writes[w] = struct{}{}
+	if !active {
 		delete(j.writes, w)
 	}
 }

@@ -70,7 +70,8 @@ func (j *Journal) recoverWrite(id string, fence func() error) error {
 		// A crash can tear an intent only before its write has changed anything.
 		return w.giveUp(errDamaged)
 	}
-	if err = w.reopen(); err == nil {
+	err = w.reopen()
+	if err == nil {
 		if mark, _ := j.private.Readlink(id + closedSuffix); mark != "" && mark == w.closedMark() && w.Commit() == nil {
 			return nil
 		}

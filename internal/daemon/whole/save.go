@@ -117,7 +117,8 @@ func (w *Write) Replace(flags int) (fd int, err error) {
 	}
 	defer dir.Close()
 	intents, id := int(dir.Fd()), path.Base(w.id)
-	if fd, err = unix.Open(store.FDPath(int(fresh.Fd())), flags|unix.O_CLOEXEC, 0); err != nil {
+	fd, err = unix.Open(store.FDPath(int(fresh.Fd())), flags|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return -1, nil // its mode has changed since it was opened
 	}
 	if !twin || unix.Linkat(unix.AT_FDCWD, store.FDPath(int(w.file.Fd())), intents, id+oldSuffix, unix.AT_SYMLINK_FOLLOW) != nil {

@@ -20,7 +20,8 @@ func (f *Failed) find(c vfile.Caller, path []string) (keptFile, error) {
 		uid, err := strconv.ParseUint(user.Name(), 10, 32)
 		k := keptFile{uid: uint32(uid), name: path[0]}
 		if err == nil && c.May(k.uid) {
-			if k.info, err = f.private.Lstat(k.path()); err == nil {
+			k.info, err = f.private.Lstat(k.path())
+			if err == nil {
 				return k, nil
 			}
 		}

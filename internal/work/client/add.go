@@ -65,7 +65,8 @@ func (q Queue) Add(recipe wire.Recipe, holds Holds, list *InputList) error {
 	if err := holds.checkTemplates(); err != nil && list != nil {
 		return err
 	}
-	if recipe.Template = list != nil; recipe.Template && !template.Has(wire.Strings(recipe.Command)...) {
+	recipe.Template = list != nil
+	if recipe.Template && !template.Has(wire.Strings(recipe.Command)...) {
 		recipe.Command = append(recipe.Command, "{}")
 	}
 	// A setup hook or an earlier item may yet provide a missing program.
@@ -94,10 +95,12 @@ func (q Queue) Add(recipe wire.Recipe, holds Holds, list *InputList) error {
 		items := make([]wire.Item, len(inputs))
 		for i, input := range inputs {
 			item := &items[i]
-			if item.SHR, err = resolve(holds.SHR, input); err != nil {
+			item.SHR, err = resolve(holds.SHR, input)
+			if err != nil {
 				return err
 			}
-			if item.OLD, err = resolve(holds.OLD, input); err != nil {
+			item.OLD, err = resolve(holds.OLD, input)
+			if err != nil {
 				return err
 			}
 			item.Input, item.SHR = ctl.Text(input), append(item.SHR, program...)

@@ -28,7 +28,8 @@ func (l InputList) Read(take func(entries []string) error) error {
 	file, name := os.Stdin, "standard input"
 	if l.Path != "-" {
 		var err error
-		if file, err = os.Open(l.Path); err != nil {
+		file, err = os.Open(l.Path)
+		if err != nil {
 			return fmt.Errorf("--from: %w", err)
 		}
 		defer file.Close()
@@ -79,7 +80,8 @@ func (l InputList) clean(entry []byte, first bool) ([]byte, error) {
 		}
 		entry = bytes.TrimPrefix(entry, []byte("\xef\xbb\xbf"))
 	}
-	switch entry = bytes.TrimRight(entry, "\r"); {
+	entry = bytes.TrimRight(entry, "\r")
+	switch {
 	case bytes.IndexByte(entry, 0) >= 0:
 		return nil, errors.New("it has a NUL byte; use -0 for a list that NULs separate")
 	case bytes.IndexByte(entry, '\r') >= 0:

@@ -52,7 +52,8 @@ func (p *Paths) Canonical(path string) (string, error) {
 
 func (d *directory) hasLink(name string) bool {
 	const worthListing = 100
-	if d.visits++; d.visits == worthListing {
+	d.visits++
+	if d.visits == worthListing {
 		d.list()
 	}
 	if d.links != nil {

@@ -38,8 +38,11 @@ func (p *Printer) Print(report wire.Report, body io.Reader) error {
 	var err error
 	if p.JSON {
 		err = p.printJSON(report, result, body)
-	} else if err = p.copy(p.Stdout, body, report.Stdout); err == nil {
-		err = p.copy(errorStream{p}, body, report.Stderr)
+	} else {
+		err = p.copy(p.Stdout, body, report.Stdout)
+		if err == nil {
+			err = p.copy(errorStream{p}, body, report.Stderr)
+		}
 	}
 	if err != nil || report.Item == 0 {
 		return err
@@ -49,7 +52,8 @@ func (p *Printer) Print(report wire.Report, body io.Reader) error {
 		p.complain(report, "failed"+attempts(report.Attempts)+": "+report.Error)
 	}
 	if report.Then != "" {
-		if err = p.callBack(report, result); err != nil {
+		err = p.callBack(report, result)
+		if err != nil {
 			p.complain(report, "was collected, but its --then failed: "+err.Error())
 		}
 	}

@@ -57,7 +57,8 @@ func (g *glob) start() position { return g.reach(nil, 0) }
 // reach adds a part to a position, and those after it if it can match no name at all.
 func (g *glob) reach(at position, part int) position {
 	for ; !slices.Contains(at, part); part++ {
-		if at = append(at, part); g.parts[part] != "**" {
+		at = append(at, part)
+		if g.parts[part] != "**" {
 			break
 		}
 	}

@@ -56,7 +56,8 @@ func (l *locator) locate(path string) (at place, now string, err error) {
 	}
 	if l.mount == nil || !strings.HasPrefix(at.path, l.mount.Root+"/") {
 		group, _ := cutGeneration(at.path)
-		if l.mount, _ = ctl.Find("", group); l.mount == nil {
+		l.mount, _ = ctl.Find("", group)
+		if l.mount == nil {
 			return at, "", nil // outside a mount, it is only a name
 		}
 	}
@@ -86,14 +87,16 @@ func (p *Plan) locateOutput(l *locator, f *files, number int) error {
 	} else if p.Out == "" {
 		return nil
 	}
-	if f.output = (template.Values{Input: f.input, Number: number}).Expand(p.Out); strings.HasSuffix(f.output, "/") {
+	f.output = (template.Values{Input: f.input, Number: number}).Expand(p.Out)
+	if strings.HasSuffix(f.output, "/") {
 		return cli.Usagef("the output of %s would be a directory, %s; end --out with a file name, such as {/}", ctl.Quote(f.input), ctl.Quote(f.output))
 	}
 	at, now, err := l.locate(f.output)
 	if err != nil {
 		return fmt.Errorf("the output of %s: %w", ctl.Quote(f.input), err)
 	}
-	if f.out = at; at.generation != nil && *at.generation.Generation <= 0 {
+	f.out = at
+	if at.generation != nil && *at.generation.Generation <= 0 {
 		f.out = place{path: now}
 	}
 	return nil

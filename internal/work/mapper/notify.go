@@ -69,7 +69,8 @@ func (n *notifier) scan() (listed []match, err error) {
 	before := n.dirs
 	n.dirs = map[int][]watchedDir{}
 	for _, g := range n.globs {
-		if listed, err = n.enter(listed, watchedDir{match{glob: g}, g.start()}); err != nil {
+		listed, err = n.enter(listed, watchedDir{match{glob: g}, g.start()})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -104,7 +105,8 @@ func (n *notifier) enter(listed []match, dir watchedDir) ([]match, error) {
 		if !entry.IsDir() && matches {
 			listed = append(listed, child.match)
 		} else if entry.IsDir() && len(child.at) > 0 {
-			if listed, err = n.enter(listed, child); err != nil {
+			listed, err = n.enter(listed, child)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -78,7 +78,8 @@ func NewPlan(o Options) (*Plan, error) {
 	}
 	p.items = make([]wire.Item, len(p.Inputs))
 	for i := range p.items {
-		if p.items[i], err = p.item(all[i], i+1); err != nil {
+		p.items[i], err = p.item(all[i], i+1)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -99,7 +100,8 @@ func (p *Plan) locateAll() (all []files, err error) {
 	operands := len(p.Inputs)
 	if p.From != nil {
 		err = p.From.Read(func(entries []string) error {
-			if p.Inputs = append(p.Inputs, entries...); len(p.Inputs) > wire.MaxItems {
+			p.Inputs = append(p.Inputs, entries...)
+			if len(p.Inputs) > wire.MaxItems {
 				return fmt.Errorf("a map takes at most %d inputs; divide the list", wire.MaxItems)
 			}
 			return nil
@@ -114,8 +116,11 @@ func (p *Plan) locateAll() (all []files, err error) {
 		f := &all[i]
 		if i < operands && input == Stdin {
 			f.input = Stdin
-		} else if f.input, f.in, err = l.input(input); err != nil {
-			return nil, fmt.Errorf("input %s: %w", ctl.Quote(input), err)
+		} else {
+			f.input, f.in, err = l.input(input)
+			if err != nil {
+				return nil, fmt.Errorf("input %s: %w", ctl.Quote(input), err)
+			}
 		}
 		if p.Reduce == "" {
 			if err := p.locateOutput(&l, f, i+1); err != nil {
@@ -168,10 +173,14 @@ func (p *Plan) findMount(all []files) (err error) {
 	var inside []string
 	if len(all) > 0 && all[len(all)-1].out.path != "" {
 		inside = []string{cmp.Or(all[0].out.path, all[len(all)-1].out.path)}
-	} else if inside, err = firstInAMount(all); err != nil {
-		return err
+	} else {
+		inside, err = firstInAMount(all)
+		if err != nil {
+			return err
+		}
 	}
-	if p.mount, err = ctl.Find(p.Mount, inside...); err != nil {
+	p.mount, err = ctl.Find(p.Mount, inside...)
+	if err != nil {
 		return err
 	}
 	p.program, err = client.Program(p.mount, &p.Recipe)
@@ -243,7 +252,8 @@ func (p *Plan) notDone(items []wire.Item, recipe *wire.Recipe, input func(wire.I
 func (p *Plan) Describe(w io.Writer) (err error) {
 	items := p.items
 	if p.Watch {
-		if items, err = p.unwatchedItems(); err != nil {
+		items, err = p.unwatchedItems()
+		if err != nil {
 			return err
 		}
 	}

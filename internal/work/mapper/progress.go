@@ -80,7 +80,8 @@ func (p *progress) finish() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.over = true
-	if p.draw(); p.drawn {
+	p.draw()
+	if p.drawn {
 		fmt.Fprintln(os.Stderr)
 	}
 }

@@ -98,11 +98,13 @@ func (m *mapRun) startReducer(ctx context.Context, ended func()) (*reducer, erro
 		}
 		_ = dir.Remove() // or else the next map sweeps it away
 	}
-	if task.Stream, r.input, err = os.Pipe(); err == nil {
+	task.Stream, r.input, err = os.Pipe()
+	if err == nil {
 		task.Commit, r.commit, err = os.Pipe()
 	}
 	if err == nil && task.Item.Holds() {
-		if job, err = m.holdOutput(ctx); err == nil {
+		job, err = m.holdOutput(ctx)
+		if err == nil {
 			task.Job, task.Item = job.File(), task.Item.Granted(m.mount.Root, job.Datasets)
 		}
 	}
@@ -119,7 +121,8 @@ func (m *mapRun) startReducer(ctx context.Context, ended func()) (*reducer, erro
 	ctx, r.kill = context.WithCancel(ctx)
 	go func() {
 		var err error
-		if r.result, r.output, err = process.Run(ctx, task, nil); err != nil {
+		r.result, r.output, err = process.Run(ctx, task, nil)
+		if err != nil {
 			r.result.Ending = worker.Ending(err)
 		}
 		if job != nil && err != nil {
@@ -144,7 +147,8 @@ func (m *mapRun) holdOutput(ctx context.Context) (*ctl.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = job.Wait(ctx); err == nil {
+	err = job.Wait(ctx)
+	if err == nil {
 		err = job.Adopt(0)
 	}
 	if err != nil {
@@ -160,10 +164,12 @@ func (p *Plan) relocateGenerations() (err error) {
 	var l locator
 	for _, i := range p.reduction.relative {
 		var f files
-		if f.input, f.in, err = l.input(p.Inputs[i]); err != nil {
+		f.input, f.in, err = l.input(p.Inputs[i])
+		if err != nil {
 			return err
 		}
-		if p.items[i], err = p.item(f, i+1); err != nil {
+		p.items[i], err = p.item(f, i+1)
+		if err != nil {
 			return err
 		}
 	}
@@ -182,7 +188,8 @@ func (m *mapRun) reduce(ctx context.Context) error {
 	screen := m.printer.Stdout
 	m.printer.Stdout = reducerInput{r}
 	m.onFailure = r.kill
-	if err = m.relocateGenerations(); err == nil {
+	err = m.relocateGenerations()
+	if err == nil {
 		err = m.runItems()
 	}
 	if whole := err == nil && m.queue.Status().Succeeded == len(m.items); whole {

@@ -78,14 +78,16 @@ func (p *Plan) Run(ctx context.Context) (err error) {
 		w = &watcher{Plan: p, files: map[string]*watchedFile{}, writers: map[ctl.Text]string{}}
 		filter = w
 	} else if p.share != nil {
-		if filter, err = p.share, p.joinShare(); err != nil {
+		filter, err = p.share, p.joinShare()
+		if err != nil {
 			return err
 		}
 	}
 	config := p.config()
 	config.Foreground, config.Command = true, runner.CommandLine()
 	m := &mapRun{Plan: p, onFailure: func() {}, onEnd: func(queue.Delivery) {}}
-	if m.runner, err = runner.Start(config, filter); err != nil {
+	m.runner, err = runner.Start(config, filter)
+	if err != nil {
 		return err
 	}
 	m.queue = m.runner.Queue
@@ -157,7 +159,8 @@ func (m *mapRun) finish(ctx context.Context, err error) error {
 	counts, summary := m.queue.Status().Counts, m.runner.Summary()
 	done := counts.Succeeded + counts.Skipped + m.skipped
 	sig, interrupted := errors.AsType[interruption](context.Cause(ctx))
-	if interrupted = interrupted && (err != nil || m.Watch); interrupted {
+	interrupted = interrupted && (err != nil || m.Watch)
+	if interrupted {
 		summary.Exit, summary.Problem = wire.ExitSignal+int(sig), "it was interrupted"
 	} else if err != nil {
 		summary.Exit, summary.Problem = wire.ExitFailed, err.Error()
@@ -202,7 +205,8 @@ func (p *Plan) Detach() (token string, err error) {
 	config := p.config()
 	config.Owner = self.ID
 	q := client.Queue{Mount: p.mount}
-	if q.Name, err = runner.Spawn(config); err != nil {
+	q.Name, err = runner.Spawn(config)
+	if err != nil {
 		return "", err
 	}
 	adder, err := q.Adder(p.Recipe)

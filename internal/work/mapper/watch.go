@@ -80,7 +80,8 @@ func (p *Plan) unwatchedItems() ([]wire.Item, error) {
 	}
 	defer n.file.Close()
 	listed, err := n.scan()
-	if err = cmp.Or(err, w.readJournal()); err != nil {
+	err = cmp.Or(err, w.readJournal())
+	if err != nil {
 		return nil, err
 	}
 	return w.admit(news{listed: listed})
@@ -203,7 +204,8 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 			if stamps[i] == (journal.Stamp{}) || !w.isNew(f, stamps[i]) {
 				continue
 			}
-			if modified[item.Input] = stamps[i].Modified; fresh {
+			modified[item.Input] = stamps[i].Modified
+			if fresh {
 				item.Seen = stamps[i].Changed
 			}
 		}
@@ -257,7 +259,8 @@ func (w *watcher) forget(input string) {
 // drop needs the watcher locked.
 func (w *watcher) drop(f *watchedFile) {
 	input := string(f.item.Input)
-	if delete(w.files, input); w.writers[f.item.Output] == input {
+	delete(w.files, input)
+	if w.writers[f.item.Output] == input {
 		delete(w.writers, f.item.Output)
 	}
 }
@@ -285,7 +288,8 @@ func (w *watcher) collected(d queue.Delivery) (again []wire.Item) {
 		w.recent[*entry] = true
 	}
 	f := w.files[string(d.Report().Input)]
-	switch f.queued, f.again = f.again, false; {
+	f.queued, f.again = f.again, false
+	switch {
 	case f.queued:
 		return []wire.Item{f.item}
 	case f.handled == nil:
@@ -309,7 +313,8 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 		began := time.Now()
 		scanning := seen.lost || sysplex && !began.Before(nextScan)
 		if scanning {
-			if seen.listed, err = n.scan(); err != nil {
+			seen.listed, err = n.scan()
+			if err != nil {
 				return err
 			}
 			w.keepOnly(seen.listed)

@@ -81,7 +81,8 @@ func (s *slot) Holding(token string) {
 // giveBack returns to the queue the items that the slot's worker will not start.
 func (s *slot) giveBack() {
 	q, ahead := s.q, s.ahead
-	if s.ahead = nil; len(ahead) == 0 {
+	s.ahead = nil
+	if len(ahead) == 0 {
 		return
 	}
 	if s.retired {

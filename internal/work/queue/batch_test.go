@@ -47,7 +47,8 @@ func (w *batchWorld) StartWorker(string) (Worker, error) {
 func (w *batchWorld) begin(number int, follows bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.ran = append(w.ran, number); follows {
+	w.ran = append(w.ran, number)
+	if follows {
 		w.followers++
 	}
 }

@@ -164,7 +164,8 @@ func (q *Queue) review() {
 	c := &q.claims
 	// The datasets of an item with no place in their queues may be free by now.
 	// Asking again takes at most a tenth of the time.
-	if c.overflowCost = max(c.overflowCost-reviewInterval/10, 0); c.overflowCost == 0 && q.queued.len() == 0 {
+	c.overflowCost = max(c.overflowCost-reviewInterval/10, 0)
+	if c.overflowCost == 0 && q.queued.len() == 0 {
 		q.requeue(c.overflow.values())
 		c.overflow = fifo[*item]{}
 	}

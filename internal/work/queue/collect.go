@@ -65,7 +65,8 @@ func (q *Queue) deliver(it *item) {
 func (q *Queue) archive(it *item) {
 	it.output.Free()
 	it.output = worker.Output{}
-	if q.done.history.push(it); q.done.history.len() > maxHistory {
+	q.done.history.push(it)
+	if q.done.history.len() > maxHistory {
 		q.done.history.pop()
 	}
 }

@@ -28,7 +28,8 @@ func (s *slot) setUp() (err error) {
 			err = fmt.Errorf("the setup hook of worker %d failed: %w", s.number, err)
 		}
 	}()
-	if s.hookHost, err = s.startProcess(); err != nil || config.Setup == "" {
+	s.hookHost, err = s.startProcess()
+	if err != nil || config.Setup == "" {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -121,7 +122,8 @@ func (q *Queue) runCleanup() error {
 	outside := &slot{q: q}
 	defer outside.tearDown(false)
 	var err error
-	if outside.hookHost, err = outside.startProcess(); err != nil {
+	outside.hookHost, err = outside.startProcess()
+	if err != nil {
 		return err
 	}
 	return q.runHook(context.Background(), outside.hookHost, q.config.Cleanup, q.baseEnv())

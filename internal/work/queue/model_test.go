@@ -65,7 +65,8 @@ func pick[V any](t *rapid.T, items map[int]V) int {
 }
 
 func (m *model) drawResult(t *rapid.T, n int) worker.Result {
-	if m.ends[n] = wire.Succeeded; rapid.Bool().Draw(t, "fails") {
+	m.ends[n] = wire.Succeeded
+	if rapid.Bool().Draw(t, "fails") {
 		m.ends[n] = wire.Failed
 		return worker.Result{Ending: wire.Ending{Exit: 1, Error: "it failed"}}
 	}
@@ -113,7 +114,8 @@ func (m *model) collect(t *rapid.T) {
 func (m *model) collector(t *rapid.T, room int) Collector {
 	return func(batch []Delivery) (int, error) {
 		for i, d := range batch {
-			if room--; room < 0 {
+			room--
+			if room < 0 {
 				return i, errors.New("the collector died")
 			}
 			report := d.Report()
@@ -201,7 +203,8 @@ func TestTheQueueAgreesWithItsModel(t *testing.T) {
 				"resume": func(*rapid.T) { m.q.Resume(); m.paused = false },
 				"wait":   func(*rapid.T) { time.Sleep(reviewInterval) },
 				"close": func(t *rapid.T) {
-					if m.closed = m.closed || rapid.IntRange(0, 9).Draw(t, "really") == 9; m.closed {
+					m.closed = m.closed || rapid.IntRange(0, 9).Draw(t, "really") == 9
+					if m.closed {
 						m.q.Close()
 					}
 				},

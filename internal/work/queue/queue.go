@@ -128,7 +128,8 @@ func (q *Queue) Add(batch *wire.Batch) error {
 	}
 	recipe.Env = q.lastEnv
 	for _, spec := range batch.Items {
-		if q.last++; spec.Number == 0 {
+		q.last++
+		if spec.Number == 0 {
 			spec.Number = q.last
 		}
 		q.queued.push(&item{Item: spec, recipe: &recipe, state: wire.Queued, turn: q.last})
@@ -187,7 +188,8 @@ func (it *item) failure() wire.Failure {
 		Item: it.Number, Input: wire.Clip(string(it.Input)), Command: wire.Clip(strings.Join(it.args(), " ")), Ending: it.ending,
 		SHR: spec.SHR[:min(len(spec.SHR), mostNames)], OLD: spec.OLD[:min(len(spec.OLD), mostNames)],
 	}
-	if f.Error = wire.Clip(f.Error); !it.started.IsZero() {
+	f.Error = wire.Clip(f.Error)
+	if !it.started.IsZero() {
 		f.Ran = time.Since(it.started)
 	}
 	return f
@@ -195,7 +197,8 @@ func (it *item) failure() wire.Failure {
 
 // endFiltered ends an item that the Filter has found to be dealt with.
 func (q *Queue) endFiltered(it *item, ending wire.Ending) {
-	if it.filtered = true; ending.Error != "" {
+	it.filtered = true
+	if ending.Error != "" {
 		q.end(it, wire.Failed, ending)
 	} else {
 		q.end(it, wire.Skipped, ending)
@@ -221,7 +224,8 @@ func (q *Queue) announce() {
 		return
 	}
 	q.work.Broadcast()
-	if q.cleaning = !q.anySlot(func(s *slot) bool { return !s.gone }); q.cleaning {
+	q.cleaning = !q.anySlot(func(s *slot) bool { return !s.gone })
+	if q.cleaning {
 		go q.cleanUp()
 	}
 }

@@ -175,7 +175,8 @@ func (s *slot) vacate() {
 }
 
 func (q *Queue) endWith(it *item, result worker.Result) {
-	switch it.result = result; {
+	it.result = result
+	switch {
 	case result.Stopped:
 		q.end(it, wire.Cleared, wire.Ending{})
 	case result.Error != "":

@@ -141,7 +141,8 @@ func (r *Runner) collect(conn *wire.Conn, request wire.Request) (*wire.Outcome, 
 		}
 		// Until the client has printed a report, it may die and lose it.
 		for range acks {
-			if taken++; taken == len(batch) {
+			taken++
+			if taken == len(batch) {
 				return taken, nil
 			}
 		}

@@ -34,7 +34,8 @@ func NewWorkDir() (*WorkDir, error) {
 	}
 	d := &WorkDir{Path: path}
 	// Where flock fails, as on NFS, the directory is never swept.
-	if d.lock, err = os.Open(path); err == nil && unix.Flock(int(d.lock.Fd()), unix.LOCK_SH) == nil {
+	d.lock, err = os.Open(path)
+	if err == nil && unix.Flock(int(d.lock.Fd()), unix.LOCK_SH) == nil {
 		err = os.WriteFile(path+lockedMarker, nil, 0o600)
 	}
 	if err == nil {

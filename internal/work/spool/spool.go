@@ -147,7 +147,8 @@ func (f *File) free(span Span) {
 	const worthwhile = 64 << 10
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.unread -= span.Length; f.unread == 0 && f.end-f.freed >= worthwhile {
+	f.unread -= span.Length
+	if f.unread == 0 && f.end-f.freed >= worthwhile {
 		span, f.freed = Span{0, f.end}, f.end
 	}
 	if span.Length >= worthwhile {

@@ -42,13 +42,15 @@ func (r *run) runBatch(ctx context.Context) (last *run, e event, err error) {
 		cancel(r.outlastBatch(ctx))
 	})
 	defer func() {
-		if cancel(nil); !stop() {
+		cancel(nil)
+		if !stop() {
 			<-over
 		}
 	}()
 	last = r
 	for yielded := time.Now(); ; {
-		if e, err = last.execute(ctx); err != nil || len(last.More) == 0 || ctx.Err() != nil {
+		e, err = last.execute(ctx)
+		if err != nil || len(last.More) == 0 || ctx.Err() != nil {
 			return last, e, err
 		}
 		next := last.advance(e)
@@ -75,7 +77,8 @@ func (r *run) advance(e event) *run {
 	if b.open.Err() != nil || r.output != nil && !r.mayPublishLater() || r.job.Next(task.Item.JobSpecIn(r.Queue, r.Recipe)) != nil {
 		return nil
 	}
-	if e.Next = true; r.output == nil {
+	e.Next = true
+	if r.output == nil {
 		e.Done = r.result(nil)
 	} else {
 		r.postpone(&e)
@@ -96,7 +99,8 @@ func (r *run) outlastBatch(ctx context.Context) error {
 	}
 	r.tell(event{Token: r.job.Token})
 	guarded, stop := r.job.Guard(ctx)
-	if <-guarded.Done(); stop() {
+	<-guarded.Done()
+	if stop() {
 		return ctl.ErrLost
 	}
 	return nil
@@ -116,7 +120,8 @@ func (r *run) publishAside() error {
 	var ready []*run
 	for _, item := range aside {
 		output, err := ctl.NewPublish(item.output.file, item.output.name, r.Recipe.Transform.InPlace)
-		if err = cmp.Or(unrecorded, err); err != nil {
+		err = cmp.Or(unrecorded, err)
+		if err != nil {
 			item.endAside(err)
 		} else {
 			outputs, ready = append(outputs, output), append(ready, item)

@@ -37,7 +37,8 @@ func (c *children) start(path string, argv []string, attr syscall.ProcAttr, mayW
 	// In a group of its own, a script's "kill 0" spares the worker.
 	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL, PidFD: &started.pidfd}
 	var err error
-	if started.pid, err = launch.Start(path, argv, &attr); err != nil {
+	started.pid, err = launch.Start(path, argv, &attr)
+	if err != nil {
 		return nil, err
 	}
 	if c.awaited == nil {

@@ -149,7 +149,8 @@ func (c *command) follow(ctx context.Context) (cutShort bool, err error) {
 			c.children.reap()
 			reaped = now
 		}
-		switch err = cmp.Or(context.Cause(ctx), err); {
+		err = cmp.Or(context.Cause(ctx), err)
+		switch {
 		case err != nil:
 			return false, err
 		case exited.IsZero():

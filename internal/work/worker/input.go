@@ -29,7 +29,8 @@ func openInput(path string) (*os.File, journal.Stamp, error) {
 		return nil, journal.Stamp{}, explained
 	}
 	var st unix.Stat_t
-	if err = unix.Fstat(fd, &st); err == nil {
+	err = unix.Fstat(fd, &st)
+	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)
 	}
 	switch kind := st.Mode & unix.S_IFMT; {
@@ -96,7 +97,8 @@ func (s *spooledStream) Fill(want int64) (int64, bool, error) {
 	defer buffers.Put(buf)
 	for s.size < want && !s.ended {
 		n, err := s.from.Read(buf[:])
-		if s.ended = err == io.EOF; err != nil && !s.ended {
+		s.ended = err == io.EOF
+		if err != nil && !s.ended {
 			return 0, false, err
 		}
 		if _, err := s.WriteAt(buf[:n], s.size); err != nil {

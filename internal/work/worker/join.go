@@ -24,9 +24,11 @@ func (s *split) join(ctx context.Context, output io.Writer) {
 	for p := range s.pieces {
 		<-p.done
 		var err error
-		switch intact = intact && p.succeeded && (ctx.Err() == nil || s.partial != nil); {
+		intact = intact && p.succeeded && (ctx.Err() == nil || s.partial != nil)
+		switch {
 		case intact:
-			if err = s.emit(func() error { return s.appendPiece(output, p, &headers) }); err == nil {
+			err = s.emit(func() error { return s.appendPiece(output, p, &headers) })
+			if err == nil {
 				err = s.markJoined(p, headers)
 			}
 			intact = err == nil
@@ -69,7 +71,8 @@ func (s *split) appendPiece(output io.Writer, p *piece, headers *headerFilter) (
 	}
 	var skip int64
 	if t := s.Recipe.Transform; t.RepeatHeader {
-		if skip, err = headers.repeated(p.stdout, s.syntax, t.Header); err != nil {
+		skip, err = headers.repeated(p.stdout, s.syntax, t.Header)
+		if err != nil {
 			return incurable{fmt.Errorf("piece %d, at offset %d: %w", p.number, p.Offset, err)}
 		}
 	}
@@ -94,7 +97,8 @@ func (h *headerFilter) repeated(output *scratch, syntax record.Syntax, records i
 	}
 	h.Outputs++
 	if h.Outputs == 1 {
-		if h.Length, err = syntax.HeaderEnd(output.File, output.size, records); err != nil {
+		h.Length, err = syntax.HeaderEnd(output.File, output.size, records)
+		if err != nil {
 			return 0, fmt.Errorf("cannot find the header in its output, which --repeat-header needs in the input's format: %w", err)
 		}
 		h.Sum, err = sumOfStart(output, h.Length)

@@ -29,7 +29,8 @@ func (w *worker) newOutput(name string) (*tempOutput, error) {
 	o := &tempOutput{name: name}
 	fd, err := open()
 	if err == unix.ENOENT {
-		if err = os.MkdirAll(dir, 0o777); err == nil {
+		err = os.MkdirAll(dir, 0o777)
+		if err == nil {
 			fd, err = open()
 		}
 	}

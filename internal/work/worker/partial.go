@@ -133,7 +133,8 @@ func (p *partial) restore(ctx context.Context) error {
 
 func (p *partial) rewind(to checkpoint) (err error) {
 	file := p.output.file
-	if p.now = to; to.Output > 0 {
+	p.now = to
+	if to.Output > 0 {
 		err = p.output.buf.Flush()
 	}
 	p.output.buf.Reset(file)

@@ -76,7 +76,8 @@ func Start(m *ctl.Mount, dir string) (*Process, error) {
 		return nil, fmt.Errorf("start a worker: %w", err)
 	}
 	var ready event
-	if err = p.link.send(order{Start: &start{Mount: ctl.Text(m.Root), Dir: ctl.Text(dir)}, Files: 3}, stdout, stderr, theirNotes); err == nil {
+	err = p.link.send(order{Start: &start{Mount: ctl.Text(m.Root), Dir: ctl.Text(dir)}, Files: 3}, stdout, stderr, theirNotes)
+	if err == nil {
 		ready, err = p.link.receive()
 	}
 	if err != nil {
@@ -94,7 +95,8 @@ func (p *Process) spawn() error {
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "runner")
 	defer theirs.Close()
-	if p.link, err = newLink[event, order](pair[0]); err != nil {
+	p.link, err = newLink[event, order](pair[0])
+	if err != nil {
 		return err
 	}
 	p.cmd = Self(Command)
@@ -178,7 +180,8 @@ func (p *Process) Run(ctx context.Context, task Task, listener Listener) (Result
 	o := order{Task: &task}
 	var files []*os.File
 	for i, file := range task.files() {
-		if o.Has[i] = *file != nil; o.Has[i] {
+		o.Has[i] = *file != nil
+		if o.Has[i] {
 			files, o.Files = append(files, *file), o.Files+1
 		}
 	}

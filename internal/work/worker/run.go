@@ -128,7 +128,8 @@ func (r *run) finish(ctx context.Context, err error) *Result {
 
 func (r *run) result(err error) *Result {
 	result := &Result{Ending: Ending(err), Stopped: errors.Is(err, errStopped), Incurable: isIncurable(err), Partial: r.partial != nil && r.partial.kept}
-	if result.Attempts = r.attempts; err == nil {
+	result.Attempts = r.attempts
+	if err == nil {
 		result.Entry, result.Journalled = r.entry, r.journalled
 	}
 	return result

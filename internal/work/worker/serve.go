@@ -122,7 +122,8 @@ func (w *worker) start() error {
 		return errors.New("only a queue's runner starts a worker; see 'dsfs work'")
 	}
 	var err error
-	if w.link, err = newLink[order, event](0); err != nil {
+	w.link, err = newLink[order, event](0)
+	if err != nil {
 		return err
 	}
 	first, err := w.link.receive()
@@ -136,11 +137,13 @@ func (w *worker) start() error {
 	w.stdout.File, w.stderr.File, w.notes = files[0], files[1], files[2]
 	w.mount, w.dir = &ctl.Mount{Root: string(first.Start.Mount)}, string(first.Start.Dir)
 	w.journal.Mount, w.state.Mount = w.mount, w.mount
-	if w.null, err = os.Open(os.DevNull); err != nil {
+	w.null, err = os.Open(os.DevNull)
+	if err != nil {
 		return err
 	}
 	leaveTerminal()
-	if w.mark, err = proc.Mark(); err != nil {
+	w.mark, err = proc.Mark()
+	if err != nil {
 		return err
 	}
 	return w.link.send(event{Mark: w.mark})
@@ -165,9 +168,11 @@ func (w *worker) begin(tasks chan<- func(), t *Task) context.CancelCauseFunc {
 	if t.Job != nil {
 		r.job = ctl.AttachJob(t.Job)
 	}
-	if w.endBatch(); len(t.More) > 0 {
+	w.endBatch()
+	if len(t.More) > 0 {
 		r.batch = &batch{}
-		if r.batch.open, w.endBatch = context.WithTimeout(context.Background(), BatchTime); w.recalled {
+		r.batch.open, w.endBatch = context.WithTimeout(context.Background(), BatchTime)
+		if w.recalled {
 			w.endBatch()
 		}
 	}

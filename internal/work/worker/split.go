@@ -59,11 +59,13 @@ func (r *run) split(ctx context.Context, input *os.File, output io.Writer) (err 
 	s := &split{run: r, input: input, pieces: make(chan *piece, 2*r.Workers+2)}
 	ctx, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
-	if s.syntax, err = r.syntaxOf(input); err != nil {
+	s.syntax, err = r.syntaxOf(input)
+	if err != nil {
 		return incurable{err}
 	}
 	if r.Stream != nil {
-		if s.stream, err = newSpooledStream(ctx, input); err != nil {
+		s.stream, err = newSpooledStream(ctx, input)
+		if err != nil {
 			return err
 		}
 		defer s.stream.Close()
@@ -133,7 +135,8 @@ func (s *split) open() (splitter, error) {
 	if err != nil {
 		return nil, incurable{err}
 	}
-	if err = s.takeHeader(cutter, func() int64 { return s.inStamp.Size }); s.from.Pieces > 0 {
+	err = s.takeHeader(cutter, func() int64 { return s.inStamp.Size })
+	if s.from.Pieces > 0 {
 		cutter.SkipTo(s.from.Input)
 	}
 	return cutter, err
@@ -144,7 +147,8 @@ func (s *split) takeHeader(cutter splitter, size func() int64) (err error) {
 	if t.Header == 0 {
 		return nil
 	}
-	if s.header, err = cutter.Take(t.Header); err != nil {
+	s.header, err = cutter.Take(t.Header)
+	if err != nil {
 		return err
 	}
 	if s.stream == nil && t.InFormat == nil {
@@ -207,7 +211,8 @@ func (s *split) transformPiece(ctx context.Context, p *piece, lane int) {
 		p.stderr.close()
 		p.stdout, p.stderr = &scratch{}, &scratch{}
 		err := s.attemptPiece(ctx, p, lane)
-		if p.succeeded = err == nil; p.succeeded || ctx.Err() != nil {
+		p.succeeded = err == nil
+		if p.succeeded || ctx.Err() != nil {
 			return
 		}
 		if p.attempts > s.Recipe.Retries {
@@ -280,7 +285,8 @@ type scratch struct {
 
 func (s *scratch) Write(p []byte) (n int, err error) {
 	if s.File == nil {
-		if s.File, err = spool.Temp(); err != nil {
+		s.File, err = spool.Temp()
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -23,7 +23,8 @@ const shutdownGrace = time.Second
 // which it leaves ready to publish.
 func (r *run) transform(ctx context.Context) (err error) {
 	if r.Item.Output == "" {
-		if err = r.runAttempts(ctx); err == nil {
+		err = r.runAttempts(ctx)
+		if err == nil {
 			err = r.recordPrinted()
 		}
 		return err
@@ -43,7 +44,8 @@ func (r *run) transform(ctx context.Context) (err error) {
 		return incurable{fmt.Errorf("the command changed %s itself, so what it printed was not put in its place; "+
 			"make it read standard input and write standard output", ctl.Quote(r.output.name))}
 	}
-	if r.outStamp, err = r.output.flush(); err != nil {
+	r.outStamp, err = r.output.flush()
+	if err != nil {
 		return err
 	}
 	return r.output.fit(r.outStamp.Size, format, label)
@@ -79,7 +81,8 @@ func (r *run) runAttempts(ctx context.Context) error {
 func (r *run) attempt(ctx context.Context) (err error) {
 	input := r.Stream
 	if input == nil {
-		if input, r.inStamp, err = openInput(r.Recipe.Path(r.Item.Input)); err != nil {
+		input, r.inStamp, err = openInput(r.Recipe.Path(r.Item.Input))
+		if err != nil {
 			return err
 		}
 		defer input.Close()
@@ -87,7 +90,8 @@ func (r *run) attempt(ctx context.Context) (err error) {
 	stdout := r.spooled(&r.stdout)
 	if r.Item.Output != "" {
 		r.output.close()
-		if r.output, err = r.newOutput(string(r.Item.Output)); err != nil {
+		r.output, err = r.newOutput(string(r.Item.Output))
+		if err != nil {
 			return err
 		}
 		stdout = r.output
@@ -125,7 +129,8 @@ func (r *run) recordPrinted() error {
 	silent := r.stdout.Empty() && t.Split == 0
 	r.mu.Unlock()
 	r.entry = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, journal.Stamp{}))
-	if r.journalled = silent; silent {
+	r.journalled = silent
+	if silent {
 		_ = r.journal.Add(false, *r.entry) // at worst, --resume runs it again
 	}
 	return nil

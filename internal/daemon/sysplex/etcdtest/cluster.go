@@ -38,7 +38,8 @@ func Init() {
 	config, err := embed.ConfigFromFile(file)
 	if err == nil {
 		var server *embed.Etcd
-		if server, err = embed.StartEtcd(config); err == nil {
+		server, err = embed.StartEtcd(config)
+		if err == nil {
 			err = <-server.Err()
 		}
 	}

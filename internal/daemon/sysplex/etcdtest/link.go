@@ -44,7 +44,8 @@ func (l *Link) Mend() { l.set(false, false) }
 func (l *Link) set(dropRequests, dropReplies bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.dropRequests, l.dropReplies = dropRequests, dropReplies; !dropReplies {
+	l.dropRequests, l.dropReplies = dropRequests, dropReplies
+	if !dropReplies {
 		for _, conn := range l.conns {
 			_ = conn.Close()
 		}

@@ -92,7 +92,8 @@ func (r *Replica) add(submit func(enq.Request) (*enq.Enqueue, error), request en
 	if e, err := submit(request); err == nil {
 		r.arrivals++
 		entry := &Entry{Enqueue: e, arrival: r.arrivals, relations: request.Relations}
-		if r.entries[e.Token()] = entry; !e.Held() {
+		r.entries[e.Token()] = entry
+		if !e.Held() {
 			r.waited[entry] = true
 		}
 	}

@@ -100,10 +100,13 @@ func TestReplicasAgreeThoughTheyMissOps(t *testing.T) {
 			}
 			if behind == 0 {
 				follower.Apply(transmit(t, op))
-			} else if behind--; behind > 0 {
-				continue
 			} else {
-				grantsByRestore += restore(t, follower, transmit(t, h.table.Save()))
+				behind--
+				if behind > 0 {
+					continue
+				} else {
+					grantsByRestore += restore(t, follower, transmit(t, h.table.Save()))
+				}
 			}
 			require.Equal(t, state(h.table), state(follower), "seed %d, step %d", seed, step)
 
