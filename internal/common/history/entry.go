@@ -38,7 +38,7 @@ const (
 // MinWait is the shortest wait that gets an entry.
 const MinWait = time.Second
 
-// An Entry is one line of the history. A sieve relies on the order of the fields.
+// An Entry is one line of the history. GlanceAt relies on the order of the fields.
 type Entry struct {
 	Kind Kind `json:"kind"`
 	// Time is when the job or wait ended. Append sets it, and System.
@@ -122,10 +122,14 @@ func (e Entry) encode() []byte {
 	if e.Job != nil {
 		e.Job = e.stored()
 	}
+	return marshal(e)
+}
+
+func marshal[T Entry | string](v T) []byte {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(e) // only a number that is not finite could fail, and it leaves no line
+	_ = encoder.Encode(v) // only a number that is not finite could fail, and it leaves no line
 	return line.Bytes()
 }
 

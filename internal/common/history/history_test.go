@@ -58,7 +58,7 @@ func jobNames(t *testing.T, l *Log) (names []string) {
 func TestQueryAgreesWithMatch(t *testing.T) {
 	text := rapid.SampledFrom([]string{"", "a", "a/b", "ab", "<é>", "\xff", "\u2028", `"`, "x\n" + string(job("a").encode()), `"outcome":"normal","ended":"`, "\ufffd"})
 	names := text.Filter(func(s string) bool { return s != "\xff" })
-	kinds := rapid.SampledFrom(append([]Kind{KindJob}, kinds...))
+	kinds := rapid.SampledFrom([]Kind{KindJob, KindJob, KindWait, KindObserved, KindSelfWait, KindDeadlock, KindUndone})
 	state, start := newState(t), time.Now().UTC().Truncate(time.Second).Add(-time.Hour)
 	rapid.Check(t, func(t *rapid.T) {
 		require.NoError(t, state.RemoveAll(Dir))

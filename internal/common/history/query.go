@@ -1,9 +1,11 @@
 package history
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"dsfs/internal/common/ctl"
 )
@@ -35,6 +37,26 @@ func (q Query) covers(name string) bool {
 		rest, ok := strings.CutPrefix(name, string(p))
 		return p == "." || ok && (rest == "" || rest[0] == '/')
 	})
+}
+
+func (q Query) onlyByTime() bool {
+	return q.Job == "" && len(q.Paths) == 0 && !q.Failed && len(q.Kinds) == 0
+}
+
+// clues returns texts of which the line of every chosen entry has one, or nil if
+// there are none. A line without any need not be decoded.
+func (q Query) clues() (clues [][]byte) {
+	names := q.Paths
+	if q.Job != "" {
+		names = []ctl.Text{ctl.Text(q.Job)}
+	}
+	for _, name := range names {
+		if name == "." || strings.ContainsRune(string(name), utf8.RuneError) { // JSON alters what is not UTF-8
+			return nil
+		}
+		clues = append(clues, bytes.Trim(marshal(string(name)), "\"\n"))
+	}
+	return clues
 }
 
 // wants reports whether a segment could hold an entry that the query chooses.

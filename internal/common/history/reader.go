@@ -33,14 +33,16 @@ func (l *Log) Entries(q Query) iter.Seq2[Entry, error] {
 
 // A Reader yields the lines that a query chooses. It keeps no file open.
 type Reader struct {
-	sieve   *sieve
+	query Query
+	// clues are the query's.
+	clues   [][]byte
 	viewer  *Viewer
 	cursors []*cursor
 }
 
 // Read starts a query. A nil viewer sees everything.
 func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
-	r := &Reader{sieve: q.sieve(), viewer: viewer}
+	r := &Reader{query: q, clues: q.clues(), viewer: viewer}
 	if l == nil {
 		return r, nil
 	}
@@ -66,29 +68,43 @@ func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
 func (r *Reader) Next() ([]byte, error) {
 	for {
 		line, err := r.oldest()
-		if err != nil || !r.sieve.inexact && (r.viewer == nil || onlyOf(r.viewer.UID, line)) {
-			return line, err
+		if err != nil {
+			return nil, err
+		}
+		hides := r.viewer != nil && !onlyOf(r.viewer.UID, line)
+		if !hides && r.query.onlyByTime() {
+			return line, nil
 		}
 		e, err := Decode(line)
 		if err != nil {
 			continue // one damaged line must not hide the rest
 		}
 		// Hiding comes first, or a match would give a hidden name away.
-		if r.viewer != nil {
+		if hides {
 			e.redact(r.viewer)
 			line = e.encode()
 		}
-		if r.sieve.query.Match(e) {
+		if r.query.Match(e) {
 			return line, nil
 		}
 	}
+}
+
+// candidate returns the time of a line, unless it is damaged or plainly not chosen.
+func (r *Reader) candidate(line []byte) (time.Time, bool) {
+	has := func(clue []byte) bool { return bytes.Contains(line, clue) }
+	if r.clues != nil && !slices.ContainsFunc(r.clues, has) || r.query.Failed && !GlanceAt(line).Failed {
+		return time.Time{}, false
+	}
+	at, ok := timeOf(line)
+	return at, ok && !at.Before(r.query.Since)
 }
 
 // oldest takes the oldest line that any cursor has to offer.
 func (r *Reader) oldest() ([]byte, error) {
 	var oldest *cursor
 	for _, c := range r.cursors {
-		if err := c.advance(r.sieve); err != nil {
+		if err := c.advance(r); err != nil {
 			return nil, err
 		}
 		if c.line != nil && (oldest == nil || c.time.Before(oldest.time)) {
@@ -115,18 +131,17 @@ type cursor struct {
 	buffer []byte
 	// unread is the whole lines in buffer that are yet to be looked at.
 	unread []byte
-	// line is the next line that passes the sieve, and time is its time.
+	// line is the next line that the query could choose, and time is its time.
 	line []byte
 	time time.Time
 }
 
 // advance sets line, unless it is set or there are no more.
-func (c *cursor) advance(s *sieve) error {
+func (c *cursor) advance(r *Reader) error {
 	for c.line == nil {
-		c.unread = c.unread[s.skip(c.unread):]
 		if len(c.unread) > 0 {
 			end := bytes.IndexByte(c.unread, '\n') + 1
-			if at, ok := s.pass(c.unread[:end]); ok {
+			if at, ok := r.candidate(c.unread[:end]); ok {
 				c.line, c.time = c.unread[:end], at
 			}
 			c.unread = c.unread[end:]
