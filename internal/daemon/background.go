@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +26,7 @@ const (
 func start(c Config, serve func(ready func()) error) error {
 	switch {
 	case c.Foreground:
-		return serve(notifyReady)
+		return serve(func() { notify("READY=1\nSTATUS=") }) // the empty status withdraws any earlier one
 	case os.Getenv(childEnv) == "":
 		if err := spawn(); err != nil {
 			return err
@@ -93,4 +95,12 @@ func spawn() error {
 		return fmt.Errorf("the daemon ended before it had mounted (%v)", err)
 	}
 	return errors.New(string(report))
+}
+
+// notify tells the service manager, if there is one.
+func notify(state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		// The manager keeps standard error beside its own report of the timeout.
+		fmt.Fprintf(os.Stderr, "dsfs mount: report to $NOTIFY_SOCKET: %v\n", err)
+	}
 }

@@ -4,15 +4,12 @@ import (
 	"io"
 	"log/slog"
 	"sync"
-	"time"
+
+	"dsfs/internal/common/stuck"
 )
 
-const (
-	// maxQueuedLog is how many bytes of the log may wait to be written.
-	maxQueuedLog = 1 << 20
-	// logPatience is how long a flush waits for a log that is stuck.
-	logPatience = time.Second
-)
+// maxQueuedLog is how many bytes of the log may wait to be written.
+const maxQueuedLog = 1 << 20
 
 // A logQueue writes the log in the background, so that a stuck disk or an unread
 // pipe never holds up a request. It drops the lines that it has no room for.
@@ -64,9 +61,6 @@ func (q *logQueue) flush() {
 	idle := q.idle
 	q.mu.Unlock()
 	if idle != nil {
-		select {
-		case <-idle:
-		case <-time.After(logPatience):
-		}
+		stuck.Wait(idle, stuck.Patience)
 	}
 }

@@ -6,13 +6,13 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"dsfs/internal/common/stuck"
 )
 
 const (
 	// maxPending is how many bytes of a series may wait for the disk.
 	maxPending = 8 << 20
-	// patience is how long anyone waits for the disk before it counts as stuck.
-	patience = time.Second
 	// syncDelay is how much a power cut can lose.
 	syncDelay = time.Second
 )
@@ -93,7 +93,7 @@ func (l *Log) Flush() {
 		return
 	}
 	l.mu.Lock()
-	done, limit := l.written, patience
+	done, limit := l.written, stuck.Patience
 	if l.writing != nil {
 		limit -= time.Since(l.writingSince)
 		if done == nil {
@@ -102,10 +102,7 @@ func (l *Log) Flush() {
 	}
 	l.mu.Unlock()
 	if done != nil {
-		select {
-		case <-done:
-		case <-time.After(limit):
-		}
+		stuck.Wait(done, limit)
 	}
 }
 
@@ -167,13 +164,5 @@ func (l *Log) Close() {
 	}
 	l.appendFolded()
 	l.Flush()
-	synced := make(chan struct{})
-	go func() {
-		l.sync()
-		close(synced)
-	}()
-	select {
-	case <-synced:
-	case <-time.After(patience):
-	}
+	stuck.Run(stuck.Patience, l.sync)
 }

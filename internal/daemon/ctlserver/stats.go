@@ -7,21 +7,22 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/vfile"
 )
 
 // stats is the tree in which 'dsfs why' resolves paths. It has the names and
 // links of peek, but gives up on stuck storage, and a file reads as its identity.
 type stats struct {
-	peek    peek
-	storage *impatient
+	peek  peek
+	sight *Sight
 }
 
 func (s stats) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 	if len(path) == 0 {
 		return directory{}.Stat(c, nil)
 	}
-	entry, err := ask(s.storage, c.UID, strings.Join(path, "/"), func() (vfile.Info, error) { return s.peek.Stat(c, path) })
+	entry, err := stuck.Ask(s.sight.storage(c.UID), strings.Join(path, "/"), func() (vfile.Info, error) { return s.peek.Stat(c, path) })
 	return vfile.Info{Mode: entry.Mode, Target: entry.Target}, err
 }
 
@@ -32,7 +33,7 @@ func (s stats) Open(call vfile.Call, path []string, flags int) (vfile.File, erro
 		return nil, unix.EROFS
 	}
 	c := call.Caller()
-	return ask(s.storage, c.UID, strings.Join(path, "/"), func() (vfile.Snapshot, error) {
+	return stuck.Ask(s.sight.storage(c.UID), strings.Join(path, "/"), func() (vfile.Snapshot, error) {
 		fd, err := s.peek.open(c, path, unix.O_PATH)
 		if err != nil {
 			return nil, err

@@ -1,6 +1,6 @@
 // Package ctlserver serves the files under a mount's .ctl/. Package ctl is their client.
 //
-// Locks: an open file's mutex comes before shares.mu and impatient.mu, which are leaves.
+// Locks: an open file's mutex comes before shares.mu and Sight.mu, which are leaves.
 package ctlserver
 
 import (
@@ -63,7 +63,7 @@ func New(o Options) vfile.Tree {
 		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
-		ctl.StatDir:       stats{peek{o.Store}, &o.Sight.storage},
+		ctl.StatDir:       stats{peek{o.Store}, o.Sight},
 	}
 	root[ctl.TextDir] = view.Text(o.Views, root["peek"])
 	if o.Log != "" {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/proc"
+	"dsfs/internal/common/stuck"
 )
 
 // announcePatience is how long a change waits for its announcement.
@@ -116,10 +117,7 @@ func (a *announcer) announce(name string, removed bool) {
 	default:
 		return
 	}
-	select {
-	case <-change.made:
-	case <-time.After(announcePatience):
-	}
+	stuck.Wait(change.made, announcePatience)
 }
 
 func (a *announcer) pretend(change *announcement) {

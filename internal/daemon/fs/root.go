@@ -2,16 +2,12 @@ package fs
 
 import (
 	"sync"
-	"sync/atomic"
-	"time"
 
+	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/store"
 
 	"golang.org/x/sys/unix"
 )
-
-// rootPatience is how long the backing filesystem has to describe the root.
-const rootPatience = time.Second
 
 // accessACL is the extended attribute that the kernel reads to judge a caller.
 const accessACL = "system.posix_acl_access"
@@ -29,8 +25,8 @@ type rootCache struct {
 	fd int
 	// remote is set if a server answers for it. A local fstat never waits for the disk.
 	remote bool
-	// overdue counts the questions that the backing filesystem has left unanswered.
-	overdue atomic.Int32
+	// storage has one key, since any question that is stuck means that all would be.
+	storage stuck.Guard[struct{}]
 
 	mu   sync.Mutex
 	last rootPermissions
@@ -101,19 +97,10 @@ func (r *rootCache) readACL() error {
 }
 
 // refresh runs read, unless the storage is stuck, and returns what is then known.
-func (r *rootCache) refresh(read func() error) (p rootPermissions, err error) {
-	if r.overdue.Load() == 0 {
-		answered := make(chan error, 1)
-		go func() { answered <- read() }()
-		select {
-		case err = <-answered:
-		case <-time.After(rootPatience):
-			r.overdue.Add(1)
-			go func() {
-				<-answered //nolint:errcheck // its caller has gone on without it
-				r.overdue.Add(-1)
-			}()
-		}
+func (r *rootCache) refresh(read func() error) (rootPermissions, error) {
+	_, err := stuck.Ask(&r.storage, struct{}{}, func() (struct{}, error) { return struct{}{}, read() })
+	if err == unix.ETIMEDOUT {
+		err = nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

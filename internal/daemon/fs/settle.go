@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/fusedev"
 )
 
@@ -44,15 +45,9 @@ func (f *fileSystem) settle(patience time.Duration, matters func(*fusedev.Header
 	if f.retries.Empty() && f.rewrites.kept.Empty() && f.mappings.empty() {
 		return
 	}
-	swept := make(chan struct{})
-	go func() {
-		defer close(swept)
+	stuck.Run(tablePatience, func() {
 		f.retries.Sweep()
 		f.rewrites.kept.Sweep()
 		f.mappings.sweep()
-	}()
-	select {
-	case <-swept:
-	case <-time.After(tablePatience):
-	}
+	})
 }

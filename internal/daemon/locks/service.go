@@ -127,6 +127,7 @@ func New(opts Options) *Service {
 	s.inspector.Device = func() uint64 { return s.mount.Device() }
 	s.graph = waitgraph.New(&s.inspector, s.table.Manager())
 	s.views = lockview.Table{Manager: s.table.Manager(), Graph: s.graph, Inspector: &s.inspector, Prepare: s.prepareView, MaySee: opts.MaySee, Describe: s.threads.Describe}
+	s.views.Stuck.Hurry = 50 * time.Millisecond
 	return s
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/waitgraph"
 )
 
@@ -58,7 +59,7 @@ func (v *View) process(id proc.ID) process {
 		return p
 	}
 	graph := v.t.Graph
-	p = readUnlessStuck(&v.t.stuck, id, func() (p process) {
+	p, _ = stuck.Ask(&v.t.Stuck, id, func() (p process, _ error) { // if it is stuck, nothing is known
 		p.command = proc.CommandLine(id)
 		p.exited = p.command == "" && !id.Alive()
 		if !p.exited {
@@ -66,7 +67,7 @@ func (v *View) process(id proc.ID) process {
 				p.job = cmp.Or(p.job, job.Job)
 			}
 		}
-		return p
+		return p, nil
 	})
 	v.processes[id] = p
 	return p
@@ -93,14 +94,14 @@ func (v *View) inheritor(r *waitgraph.Request, state waitgraph.State) (found pro
 func (v *View) usersOf(file proc.File) []int {
 	if v.users == nil {
 		t := v.t
-		v.users = readUnlessStuck(&t.stuck, proc.ID{}, func() map[proc.File][]int {
+		v.users, _ = stuck.Ask(&t.Stuck, proc.ID{}, func() (map[proc.File][]int, error) { // if it is stuck, none is known
 			users := map[proc.File][]int{}
 			for _, pid := range proc.All() {
 				for _, o := range t.Inspector.Opens(pid, waitgraph.Inheritable, t.Graph.IsOpen) {
 					users[o.File] = append(users[o.File], pid)
 				}
 			}
-			return users
+			return users, nil
 		})
 	}
 	return v.users[file]

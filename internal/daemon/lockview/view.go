@@ -14,6 +14,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/waitgraph"
 )
@@ -36,7 +37,9 @@ type Table struct {
 	// Describe identifies the maker of a request that was granted without that.
 	Describe func(tid int) proc.Thread
 
-	stuck stuckReads
+	// Stuck has the processes whose reads of /proc were given up on. A read of a command
+	// line blocks for as long as the process is in a page fault on stuck storage.
+	Stuck stuck.Guard[proc.ID]
 }
 
 // A View describes the table to one user. It remembers what it reads, so it
