@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/dataset/record"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/wire"
 )
@@ -106,13 +107,22 @@ func EntryFor(recipe *wire.Recipe, item wire.Item, in, out Stamp) Entry {
 	}
 	// Settings that are not given add nothing, so entries from before they existed still match.
 	if t.CSVEscape != "" || t.InFormat != nil || t.OutFormat != nil {
-		text = fmt.Appendf(text, " %q %v %v", t.CSVEscape, t.InFormat, t.OutFormat)
+		text = fmt.Appendf(text, " %q %s %s", t.CSVEscape, formatText(t.InFormat), formatText(t.OutFormat))
 	}
 	for _, n := range []int64{in.Size, in.Modified, in.Changed, out.Size, out.Modified} {
 		text = binary.BigEndian.AppendUint64(text, uint64(n))
 	}
 	sum := sha256.Sum256(text)
 	return Entry(sum[:EntrySize])
+}
+
+// formatText names each field that the digest covers, so that a new field of
+// record.Format does not change the entries that users have stored.
+func formatText(f *record.Format) string {
+	if f == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("&{%s %d %s %t %t %s}", string(f.RecFM), f.LRecL, string(f.RDW), f.BDW, f.NoBDW, string(f.CodePage))
 }
 
 // A Writer adds to the caller's journal. It opens it when first used. It is safe
