@@ -63,7 +63,9 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			whyCommand(),
 			cancelCommand(),
 			historyCommand(),
+			lineageCommand(),
 			adviseCommand(),
+			checkCommand(),
 
 			// Datasets.
 			allocCommand(),

@@ -108,6 +108,9 @@ func (d *daemon) start(ctx context.Context) error {
 	if err := d.recover(ctx); err != nil {
 		return err
 	}
+	if err := d.history.RecordLost(d.System); err != nil {
+		d.log.Warn("the history lacks the jobs that the last daemon was running", "error", err)
+	}
 	return d.mount()
 }
 

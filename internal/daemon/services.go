@@ -7,8 +7,10 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/common/history"
+	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/ctlserver"
 	"dsfs/internal/daemon/fs"
 	"dsfs/internal/daemon/fusedev"
@@ -28,6 +30,7 @@ type services struct {
 	// storedLog is the log's name in the store, if it is kept there.
 	storedLog string
 	history   *history.Log
+	activity  *activity.Tracker
 	rules     *rules.Keeper
 	writes    *whole.Journal
 	// stopChores ends the background work that openState starts.
@@ -49,6 +52,7 @@ func (d *daemon) openState() (err error) {
 	}
 	d.log = slog.New(slog.NewTextHandler(&d.logQueue, nil))
 	d.history = history.Open(state, d.System, history.DefaultLimits, d.log)
+	d.activity = activity.New(d.history, d.Mountpoint)
 	job.RecordRecoveries(d.store, d.history)
 	d.writes = whole.Open(d.store, d.log, d.history)
 	d.sight.Store = d.store
@@ -82,6 +86,7 @@ func (d *daemon) closeState() {
 	if d.stopChores != nil {
 		d.stopChores()
 	}
+	d.activity.Close()
 	d.history.Close()
 	d.logQueue.flush()
 }
@@ -96,7 +101,7 @@ func (d *daemon) mount() error {
 	var err error
 	d.server, err = fs.New(d.conn, d.device, fs.Options{
 		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
-		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Mountpoint: d.Mountpoint,
+		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Activity: d.activity, Mountpoint: d.Mountpoint,
 	})
 	if err != nil {
 		return err
@@ -107,21 +112,22 @@ func (d *daemon) mount() error {
 		d.member.OnProbe(d.server.Settle)
 	}
 	d.store.OnChange(d.server.Change)
-	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history}
+	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history, Activity: d.activity}
 	return nil
 }
 
 // controlTree returns the files of .ctl/.
 func (d *daemon) controlTree() vfile.Tree {
 	return ctlserver.New(ctlserver.Options{
-		Locks: d.locks, Jobs: d.jobs, Store: d.store, Rules: d.rules, History: d.history, Sight: &d.sight,
+		Locks: d.locks, Jobs: d.jobs, Store: d.store, Rules: d.rules, History: d.history, Activity: d.activity, Sight: &d.sight,
 		Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
-		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Log: d.log, Mountpoint: d.Mountpoint},
+		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Activity: d.activity, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{
 			"failed": d.writes.Failed,
 			wire.Dir: registry.NewTree(registry.Options{
 				ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
 				History: d.history, JobOf: d.jobs.JobOf, OpenBatch: d.jobs.OpenBatch, CheckHold: d.locks.CheckHold,
+				Activity: d.activity, ProcessOf: func(c vfile.Caller) proc.ID { return d.locks.Describe(c).Process() },
 			}),
 		},
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,15 +29,26 @@ func (d *duration) String() string {
 }
 
 func (d *duration) Set(s string) error {
+	v, err := ParseDuration(s)
+	if err == nil {
+		*d = duration(v)
+	}
+	return err
+}
+
+// ParseDuration reads a Go duration, bare seconds, or whole days as in 7d.
+func ParseDuration(s string) (time.Duration, error) {
+	if days, err := strconv.ParseUint(strings.TrimSuffix(s, "d"), 10, 16); err == nil && strings.HasSuffix(s, "d") {
+		return time.Duration(days) * 24 * time.Hour, nil
+	}
 	if strings.Trim(s, "0123456789.") == "" {
 		s += "s"
 	}
 	v, err := time.ParseDuration(s)
 	if err != nil || v < 0 {
-		return errors.New("give seconds (30) or a duration (1.5s, 2m)")
+		return 0, errors.New("give seconds (30) or a duration (1.5s, 2m, 7d)")
 	}
-	*d = duration(v)
-	return nil
+	return v, nil
 }
 
 // ChoiceVar declares a flag that takes one of choices. The first is the default.

@@ -1,27 +1,40 @@
 package ctl
 
 import (
+	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const (
 	// StatDir is the control directory that describes datasets without waiting.
 	// Where the storage does not answer promptly, it fails with ETIMEDOUT.
 	StatDir = "stat"
-	// IdentityFormat is the content of a file in StatDir.
-	IdentityFormat = "inode: %d\nlinks: %d\n"
 	// HistoryFile reads as the history. A query written to it first narrows that.
 	HistoryFile = "history"
 )
 
-// An Identity tells whether two names are one file. A directory's is zero.
-type Identity struct{ Inode, Links uint64 }
+// An Identity is the content of a file in StatDir. It tells whether two names are one
+// file, and how the file came to be. A directory's is zero.
+type Identity struct {
+	Inode    uint64    `json:"inode"`
+	Links    uint64    `json:"links"`
+	Modified time.Time `json:"modified"`
+	// Writer is set if the daemon remembers that the last write was outside any job.
+	Writer *Writer `json:"writer,omitempty"`
+}
+
+// A Writer is a program that wrote a file.
+type Writer struct {
+	Program string    `json:"program"`
+	UID     uint32    `json:"uid"`
+	Time    time.Time `json:"time"`
+}
 
 // Identify describes a dataset, without waiting for it or for stuck storage.
 func (m *Mount) Identify(name string) (id Identity, err error) {
@@ -31,7 +44,7 @@ func (m *Mount) Identify(name string) (id Identity, err error) {
 	}
 	data, err := os.ReadFile(path)
 	if err == nil {
-		_, err = fmt.Sscanf(string(data), IdentityFormat, &id.Inode, &id.Links)
+		err = json.Unmarshal(data, &id)
 	}
 	return id, err
 }

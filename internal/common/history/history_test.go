@@ -71,6 +71,7 @@ func TestQueryAgreesWithMatch(t *testing.T) {
 			if e.Kind == KindJob {
 				e.Job = &Job{
 					Name: names.Draw(t, "name"), Parent: names.Draw(t, "parent"), Datasets: []Dataset{{Name: text.Draw(t, "dataset")}},
+					Read: []string{text.Draw(t, "read")}, Wrote: []string{rapid.SampledFrom([]string{"./", "a/", "b", "\xff"}).Draw(t, "wrote")},
 					Outcome: rapid.SampledFrom([]Outcome{Normal, Abnormal, Refused}).Draw(t, "outcome"),
 				}
 			} else {

@@ -2,6 +2,8 @@ package history
 
 import (
 	"cmp"
+	"slices"
+	"unicode/utf8"
 
 	"dsfs/internal/common/ctl"
 )
@@ -21,6 +23,8 @@ const (
 // and each of its failed items is a step of it.
 type Job struct {
 	Name string `json:"name"`
+	// Named is set if the user chose the name.
+	Named bool `json:"named,omitempty"`
 	// Parent is the name of the job that this one is a step of.
 	Parent string `json:"parent"`
 	// ID tells this run from every other, and ParentID is that of its parent.
@@ -33,6 +37,13 @@ type Job struct {
 	Datasets   []Dataset `json:"datasets"`
 	// MoreDatasets counts those that Append left out, past maxDatasets.
 	MoreDatasets int `json:"more_datasets,omitempty"`
+	// Read and Wrote have the files that the job's processes used. A name that ends
+	// with a slash stands for some of the files beneath that directory.
+	Read  []string `json:"read,omitempty"`
+	Wrote []string `json:"wrote,omitempty"`
+	// Append sets each of these if a name in its list is not UTF-8. Decode puts it back.
+	ReadEncoded  []ctl.Text `json:"read_encoded,omitempty"`
+	WroteEncoded []ctl.Text `json:"wrote_encoded,omitempty"`
 	// Skipped is set for a step that a restart left out. Exit is its earlier status.
 	Skipped bool `json:"skipped,omitempty"`
 	// Items and FailedItems count those of a map or queue.
@@ -65,11 +76,30 @@ func (j Job) stored() *Job {
 	for i := range j.Datasets {
 		j.Datasets[i].NameEncoded = ctl.Exact(j.Datasets[i].Name)
 	}
+	j.ReadEncoded, j.WroteEncoded = encoded(j.Read), encoded(j.Wrote)
 	return &j
+}
+
+// encoded returns names as Text if JSON would alter any, and otherwise nothing.
+func encoded(names []string) (texts []ctl.Text) {
+	if slices.ContainsFunc(names, func(name string) bool { return !utf8.ValidString(name) }) {
+		for _, name := range names {
+			texts = append(texts, ctl.Text(name))
+		}
+	}
+	return texts
+}
+
+func decodeInto(names []string, texts []ctl.Text) {
+	for i := range min(len(names), len(texts)) {
+		names[i] = string(texts[i])
+	}
 }
 
 // loaded makes the names of a job that has been read exact again.
 func (j *Job) loaded() {
+	decodeInto(j.Read, j.ReadEncoded)
+	decodeInto(j.Wrote, j.WroteEncoded)
 	for i := range j.Datasets {
 		d := &j.Datasets[i]
 		d.Name = cmp.Or(string(d.NameEncoded), d.Name)
@@ -80,6 +110,13 @@ func (j *Job) loaded() {
 // as that user may see it.
 func (j *Job) redact(hide func(name string) string) {
 	j.Item = ""
+	for _, names := range []*[]string{&j.Read, &j.Wrote} {
+		for i, name := range *names {
+			(*names)[i] = hide(name)
+		}
+		slices.Sort(*names) // the place of a hidden name would hint at it
+		*names = slices.Compact(*names)
+	}
 	for i := range j.Datasets {
 		d := &j.Datasets[i]
 		d.Name, d.NameEncoded = hide(d.Name), ""

@@ -121,12 +121,7 @@ func (l *Log) drain() {
 		} else {
 			l.failing = false
 		}
-		if len(l.unsynced) == 0 && len(paths) > 0 {
-			time.AfterFunc(syncDelay, l.sync)
-		}
-		for _, path := range paths {
-			l.unsynced[path] = true
-		}
+		l.syncSoon(paths...)
 		close(l.writing)
 	}
 	l.draining, l.writing = false, nil
@@ -138,6 +133,16 @@ func (l *Log) write(batch map[string][]byte) (paths []string, err error) {
 		paths, err = append(paths, written...), errors.Join(err, failure)
 	}
 	return paths, err
+}
+
+// syncSoon has files synced within syncDelay. The caller has l.mu.
+func (l *Log) syncSoon(paths ...string) {
+	if len(l.unsynced) == 0 && len(paths) > 0 {
+		time.AfterFunc(syncDelay, l.sync)
+	}
+	for _, path := range paths {
+		l.unsynced[path] = true
+	}
 }
 
 // sync makes what has been written survive a power cut.

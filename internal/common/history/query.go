@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -29,14 +30,32 @@ func (q Query) Match(e Entry) bool {
 	return !e.Time.Before(q.Since) && (!q.Failed || e.Failed()) &&
 		(len(q.Kinds) == 0 || slices.Contains(q.Kinds, e.Kind)) &&
 		(q.Job == "" || e.InJob == q.Job || e.Job != nil && (e.Name == q.Job || e.Parent == q.Job)) &&
-		(len(q.Paths) == 0 || q.covers(e.Path) || e.Job != nil && slices.ContainsFunc(e.Datasets, func(d Dataset) bool { return q.covers(d.Name) }))
+		(len(q.Paths) == 0 || slices.ContainsFunc(q.Paths, e.concerns))
 }
 
-func (q Query) covers(name string) bool {
-	return name != "" && slices.ContainsFunc(q.Paths, func(p ctl.Text) bool {
-		rest, ok := strings.CutPrefix(name, string(p))
-		return p == "." || ok && (rest == "" || rest[0] == '/')
-	})
+// concerns reports whether the entry names a dataset, one beneath it, or a directory
+// above it that a job held, or that stands for files that it used.
+func (e Entry) concerns(p ctl.Text) bool {
+	subject := string(p)
+	if e.Job == nil {
+		return within(e.Path, subject)
+	}
+	held := func(d Dataset) bool { return within(d.Name, subject) || d.Name != "." && within(subject, d.Name) }
+	used := func(name string) bool { return within(name, subject) || StandsFor(name, subject) }
+	return slices.ContainsFunc(e.Datasets, held) || slices.ContainsFunc(e.Read, used) || slices.ContainsFunc(e.Wrote, used)
+}
+
+// within reports whether name is dir, or is beneath it.
+func within(name, dir string) bool {
+	rest, ok := strings.CutPrefix(name, dir)
+	return name != "" && dir != "" && (dir == "." || ok && (rest == "" || rest[0] == '/'))
+}
+
+// StandsFor reports whether a name in Job.Read or Job.Wrote is that of a directory
+// which may stand for a file.
+func StandsFor(listed, name string) bool {
+	dir, isDir := strings.CutSuffix(listed, "/")
+	return isDir && within(name, dir)
 }
 
 func (q Query) onlyByTime() bool {
@@ -46,15 +65,22 @@ func (q Query) onlyByTime() bool {
 // clues returns texts of which the line of every chosen entry has one, or nil if
 // there are none. A line without any need not be decoded.
 func (q Query) clues() (clues [][]byte) {
-	names := q.Paths
-	if q.Job != "" {
-		names = []ctl.Text{ctl.Text(q.Job)}
+	names := []string{q.Job}
+	if q.Job == "" {
+		names = nil
+		for _, p := range q.Paths {
+			names = append(names, string(p), "./")
+			clues = append(clues, bytes.TrimSuffix(marshal(string(p)), []byte("\"\n"))) // what is beneath it
+			for dir := path.Dir(string(p)); dir != "." && dir != "/"; dir = path.Dir(dir) {
+				names = append(names, dir, dir+"/")
+			}
+		}
 	}
 	for _, name := range names {
-		if name == "." || strings.ContainsRune(string(name), utf8.RuneError) { // JSON alters what is not UTF-8
+		if name == "." || strings.ContainsRune(name, utf8.RuneError) { // JSON alters what is not UTF-8
 			return nil
 		}
-		clues = append(clues, bytes.Trim(marshal(string(name)), "\"\n"))
+		clues = append(clues, bytes.TrimSpace(marshal(name)))
 	}
 	return clues
 }

@@ -212,7 +212,7 @@ func (f *Finding) writeText(out io.Writer, root string) {
 		counts = append(counts, Count(f.Counts[kind], strings.Replace(string(kind), "observed", "observed overlap", 1)))
 	}
 	if f.LongestSeconds >= history.MinWait.Seconds() {
-		counts = append(counts, "the longest "+span(seconds(f.LongestSeconds)))
+		counts = append(counts, "the longest "+Span(seconds(f.LongestSeconds)))
 	}
 	fmt.Fprintf(out, "%s: %s. Held by %s, wanted by %s.\n", quoted(f.Paths), strings.Join(counts, ", "), quoted(f.Holders), quoted(f.Waiters))
 	if !f.InForce {

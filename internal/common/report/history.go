@@ -49,10 +49,10 @@ func entryLines(e history.Entry, here string) []string {
 		name += " on " + ctl.Quote(e.System)
 	}
 	if e.WaitedSeconds >= 0.1 {
-		waited = span(seconds(e.WaitedSeconds))
+		waited = Span(seconds(e.WaitedSeconds))
 	}
 	if e.Job != nil && e.Outcome != history.Refused {
-		ran = span(seconds(e.RanSeconds))
+		ran = Span(seconds(e.RanSeconds))
 	}
 	lines := []string{fmt.Sprintf(historyRow, e.Time.Local().Format(time.Stamp), Cell(string(e.Kind)), result(e), waited, ran, name)}
 	for _, note := range []string{ctl.Escape(e.Detail), changeNote(e), waitNote(e), countNote(e)} {

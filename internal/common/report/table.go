@@ -42,10 +42,10 @@ func Table(w io.Writer, rows [][]string) error {
 }
 
 // age returns the time since a moment, which by another host's clock may be ahead.
-func age(since, now time.Time) string { return span(max(now.Sub(since), 0)) }
+func age(since, now time.Time) string { return Span(max(now.Sub(since), 0)) }
 
-// span returns a duration in its two largest units.
-func span(d time.Duration) string {
+// Span returns a duration in its two largest units.
+func Span(d time.Duration) string {
 	const day = 24 * time.Hour
 	switch {
 	case d < 10*time.Second:

@@ -82,6 +82,6 @@ func drawTimeline(w io.Writer, bars []*bar, width int) error {
 		}
 	}
 	draw("", "")
-	fmt.Fprintf(out, "%s  . waiting  # running  %s in all\n", strings.Repeat(" ", nameWidth), span(last.Sub(first)))
+	fmt.Fprintf(out, "%s  . waiting  # running  %s in all\n", strings.Repeat(" ", nameWidth), Span(last.Sub(first)))
 	return out.Flush()
 }

@@ -1,21 +1,24 @@
 package ctlserver
 
 import (
-	"fmt"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/jsonl"
 	"dsfs/internal/common/stuck"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/vfile"
 )
 
 // stats is the tree in which 'dsfs why' resolves paths. It has the names and
 // links of peek, but gives up on stuck storage, and a file reads as its identity.
 type stats struct {
-	peek  peek
-	sight *Sight
+	peek     peek
+	sight    *Sight
+	activity *activity.Tracker
 }
 
 func (s stats) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
@@ -41,6 +44,10 @@ func (s stats) Open(call vfile.Call, path []string, flags int) (vfile.File, erro
 		defer unix.Close(fd)
 		var st unix.Stat_t
 		err = unix.Fstat(fd, &st)
-		return fmt.Appendf(nil, ctl.IdentityFormat, st.Ino, st.Nlink), err
+		id := ctl.Identity{Inode: st.Ino, Links: uint64(st.Nlink), Modified: time.Unix(st.Mtim.Unix())} //nolint:unconvert // it is narrower on some processors
+		if writer, ok := s.activity.Writer(strings.Join(path, "/")); ok {
+			id.Writer = &writer
+		}
+		return jsonl.Line(id), err
 	})
 }

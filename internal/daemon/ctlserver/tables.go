@@ -22,8 +22,9 @@ func (o Options) status(vfile.Caller) (vfile.Snapshot, error) {
 	return text, nil
 }
 
-func (o Options) metrics(vfile.Caller) (vfile.Snapshot, error) {
-	return vfile.Snapshot(o.Locks.Metrics()), nil
+func (o Options) metrics() func(vfile.Caller) (vfile.Snapshot, error) {
+	jobs := &jobMetrics{log: o.History}
+	return func(vfile.Caller) (vfile.Snapshot, error) { return append(o.Locks.Metrics(), jobs.text()...), nil }
 }
 
 func (o Options) locksText(c vfile.Caller) (vfile.Snapshot, error) {

@@ -13,6 +13,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/job"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
@@ -27,6 +28,8 @@ type Options struct {
 	Store   *store.Store
 	Rules   *rules.Keeper
 	History *history.Log
+	// Activity knows who wrote a file outside any job.
+	Activity *activity.Tracker
 	// Sight says what each user may know of.
 	Sight *Sight
 	// Status returns the keys and values of the status file.
@@ -49,7 +52,7 @@ func New(o Options) vfile.Tree {
 	memory := &shares{used: map[account]int{}}
 	root := directory{
 		"status":          memory.table(o.status),
-		"metrics":         memory.table(o.metrics),
+		"metrics":         memory.table(o.metrics()),
 		"locks":           memory.table(o.locksText),
 		"locks.json":      memory.table(o.locksJSON),
 		"contention":      memory.table(o.contentionText),
@@ -63,7 +66,7 @@ func New(o Options) vfile.Tree {
 		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
-		ctl.StatDir:       stats{peek{o.Store}, o.Sight},
+		ctl.StatDir:       stats{peek{o.Store}, o.Sight, o.Activity},
 	}
 	root[ctl.TextDir] = view.Text(o.Views, root["peek"])
 	if o.Log != "" {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 )
@@ -14,7 +15,7 @@ import (
 // onNewName returns an operation that holds a name while it is made.
 func (f *fileSystem) onNewName(c call, dir uint64, base string) (*operation, error) {
 	at, err := f.place(dir, base)
-	op := &operation{call: c, at: at, waitsAt: []*node{at.dir}}
+	op := &operation{call: c, at: at, creates: true, waitsAt: []*node{at.dir}}
 	op.plan = func() (locks.Request, error) {
 		return locks.Request{Kind: locks.FileCall, Claims: f.claim(nil, f.nodes.name(at), fileID{}, 0, enq.Exclusive), Writes: true}, nil
 	}
@@ -114,7 +115,11 @@ func (f *fileSystem) makeHeld(c call, dir uint64, base string, mayWait bool, out
 		return r, err
 	}
 	op.act = func() (outcome, error) {
-		return done, f.inDirectory(op.at, func(dir int) error { return f.makeAt(c, dir, op.at, out, create) })
+		err := f.inDirectory(op.at, func(dir int) error { return f.makeAt(c, dir, op.at, out, create) })
+		if err == nil {
+			f.noteUse(op, activity.Create, op.at)
+		}
+		return done, err
 	}
 	return f.status(f.run(op))
 }

@@ -5,6 +5,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 )
@@ -49,6 +50,8 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 			if err := f.link(n, dir, base); err != nil {
 				return err
 			}
+			f.noteUse(op, activity.Read, source.place)
+			f.noteUse(op, activity.Create, at)
 			inode := f.nodes.inode(n.file)
 			if source.dir != nil {
 				f.Locks.Linked(locks.File{Name: source.name, Inode: inode})

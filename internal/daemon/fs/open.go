@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 )
@@ -199,6 +200,11 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 		_ = unix.Close(h.fd)
 		return result, err
 	}
+	use := activity.UseOf(h.flags)
+	if op.creates {
+		use = activity.Create
+	}
+	f.noteUse(op, use, op.at)
 	if h.holdsAtOpen {
 		h.takeHold(&op.hold, f.nodes.inode(h.node.file))
 	}

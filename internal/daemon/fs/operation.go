@@ -19,6 +19,8 @@ type operation struct {
 	// name by which the thread reached it.
 	node *node
 	via  string
+	// creates is set if the call makes a name that was not there.
+	creates bool
 	// size is the file's, as the kernel knew it when it made the call.
 	size uint64
 	// access says whether act changes what the places lead to.

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/vfile"
@@ -142,6 +143,9 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 			}
 			return f.removing(c.caller, t, func() error { return f.unlinkAt(dir, base, flags) })
 		})
+		if result == done && err == nil && flags == 0 {
+			f.noteUse(op, activity.Remove, at)
+		}
 		return result, err
 	}
 	return f.run(op)
@@ -187,6 +191,9 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 				return f.move(op.caller, fromDir, from, toDir, to, flags)
 			})
 		})
+		if result == done && err == nil {
+			f.noteRename(op, from, to, flags)
+		}
 		return result, err
 	}
 	return f.status(f.run(op))

@@ -13,6 +13,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/fusedev"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
@@ -29,6 +30,8 @@ type Options struct {
 	Log   *slog.Logger
 	// Writes journals the writes under whole and upload rules.
 	Writes *whole.Journal
+	// Activity, which may be nil, hears of the files that calls use.
+	Activity *activity.Tracker
 	// Mountpoint is where the mount is. Without it, watchers do not hear of the
 	// daemon's own changes.
 	Mountpoint string

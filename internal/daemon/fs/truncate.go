@@ -5,6 +5,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 )
 
@@ -50,6 +51,7 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 			}
 		}
 		h.fd = fd
+		f.noteUse(op, activity.Append, op.at)
 		op.hold.transferTo(&h.hold)
 		return done, nil
 	}

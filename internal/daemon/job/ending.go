@@ -53,6 +53,7 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 			e.Detail = failure.Error()
 		}
 		conclude(&e, done)
+		j.activity.End(e.Job)
 		if j.announced {
 			j.hold.Announce(locks.EventJobEnd, string(e.Outcome), e.Exit)
 			if deadlock := j.hold.Deadlocked(); deadlock != nil { // the command saw only the errno

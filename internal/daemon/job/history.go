@@ -74,7 +74,7 @@ func (j *job) declared() (all []history.Dataset) {
 func (j *job) entry() history.Entry {
 	e := history.Entry{
 		Kind: history.KindJob, UID: j.party.UID, PID: j.party.Process().PID, Command: string(j.spec.Command), BlockedBy: j.blockers,
-		Job: &history.Job{Name: j.name(), ID: j.id, Exit: unknownExit, Datasets: j.declared()},
+		Job: &history.Job{Name: j.name(), Named: j.spec.Restartable, ID: j.id, Exit: unknownExit, Datasets: j.declared()},
 	}
 	e.Parent, e.ParentID = innermost(j.outer)
 	e.WaitedSeconds = seconds(cmp.Or(j.granted, time.Now()).Sub(j.submitted))

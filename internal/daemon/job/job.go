@@ -13,6 +13,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/history"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 )
@@ -32,6 +33,8 @@ type job struct {
 	// These are for the history. granted is zero until then.
 	submitted, granted time.Time
 	blockers           []history.Blocker
+	// activity gathers the files that a granted job uses.
+	activity *activity.Run
 	// announced is set once the job's start is an event, so that its end must be.
 	announced bool
 	// notes are for the client, with the grant.
@@ -74,6 +77,7 @@ func (j *job) run() {
 	j.announced = j.recorded()
 	if j.announced {
 		j.hold.Announce(locks.EventJobStart, "", 0)
+		j.activity = j.m.Activity.Begin(j.party.Process(), j.entry())
 	}
 	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil)
 	j.serve()
@@ -219,5 +223,9 @@ func (j *job) publish(hold *locks.Hold, p *ctl.Publish) error {
 	if !hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
 		return fault.New(syscall.EPERM, "the job does not hold it OLD")
 	}
-	return j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, hold.Check)
+	if err := j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, hold.Check); err != nil {
+		return err
+	}
+	j.m.Activity.Note(j.party.Actor(), activity.Replace, name)
+	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
@@ -41,8 +42,9 @@ type Manager struct {
 	Store *store.Store
 	Files Files
 	Log   *slog.Logger
-	// History may be nil.
-	History *history.Log
+	// History and Activity may be nil.
+	History  *history.Log
+	Activity *activity.Tracker
 
 	running sync.WaitGroup
 	// lineages serves the runners and workers of queues, which ask for each item.

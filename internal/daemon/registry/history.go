@@ -40,15 +40,23 @@ func (r *registry) recordEnd(q *queue, summary *wire.Summary, reason string) {
 	if summary == nil {
 		summary = &wire.Summary{Exit: -1, Items: q.failures, Failed: q.failures, Problem: reason}
 	}
-	outcome := history.Normal
+	e := q.entry()
+	e.Exit, e.Items, e.FailedItems, e.Detail = summary.Exit, summary.Items, summary.Failed, summary.Problem
+	e.Outcome = history.Normal
 	if summary.Exit != 0 {
-		outcome = history.Abnormal
+		e.Outcome = history.Abnormal
 	}
-	r.History.Append(history.Entry{
-		Kind: history.KindJob, UID: q.user.UID, PID: q.pid, Command: q.command, Detail: summary.Problem,
+	q.activity.End(e.Job)
+	r.History.Append(e)
+}
+
+// entry returns the queue's entry as it stands before its end.
+func (q *queue) entry() history.Entry {
+	return history.Entry{
+		Kind: history.KindJob, UID: q.user.UID, PID: q.pid, Command: q.command,
 		Job: &history.Job{
-			Name: q.name, ID: q.id, Parent: q.parent, ParentID: q.parentID, Exit: summary.Exit, Outcome: outcome,
-			RanSeconds: time.Since(q.created).Seconds(), Items: summary.Items, FailedItems: summary.Failed,
+			Name: q.name, Named: q.named, ID: q.id, Parent: q.parent, ParentID: q.parentID,
+			Exit: -1, RanSeconds: time.Since(q.created).Seconds(),
 		},
-	})
+	}
 }

@@ -18,7 +18,9 @@ import (
 
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
+	"dsfs/internal/common/proc"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -47,6 +49,9 @@ type Options struct {
 	// History may be nil, and so may JobOf, which names the job that a caller is in.
 	History *history.Log
 	JobOf   func(vfile.Caller) (name, id string)
+	// Activity may be nil. With it comes ProcessOf, which identifies a caller.
+	Activity  *activity.Tracker
+	ProcessOf func(vfile.Caller) proc.ID
 }
 
 type registry struct {
@@ -70,6 +75,9 @@ type queue struct {
 	id, command, parent, parentID string
 	failures                      int
 	created                       time.Time
+	// named is set if the user chose the name.
+	named    bool
+	activity *activity.Run
 	// signals is what the runner reads.
 	signals *pipe
 	// calls are the connections that the runner has yet to accept.
@@ -115,7 +123,7 @@ func (r *registry) register(user vfile.Caller, hello wire.Hello, signals *pipe) 
 	}
 	q := &queue{
 		name: name, user: user, pid: hello.PID, id: rand.Text()[:16], command: wire.Clip(hello.Command),
-		created: time.Now(), signals: signals, calls: map[uint64]*connection{},
+		named: hello.Queue != "", created: time.Now(), signals: signals, calls: map[uint64]*connection{},
 	}
 	if hello.Category != "" {
 		var err error

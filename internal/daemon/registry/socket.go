@@ -9,6 +9,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/proc"
 	"dsfs/internal/common/wire"
 	"dsfs/internal/daemon/vfile"
 )
@@ -87,6 +88,10 @@ func (s *socket) welcome(hello wire.Hello) error {
 	if hello.Verb == wire.Register && s.r.JobOf != nil {
 		parent, parentID = s.r.JobOf(s.user)
 	}
+	var runner proc.ID
+	if hello.Verb == wire.Register && s.r.Activity != nil {
+		runner = s.r.ProcessOf(s.user)
+	}
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
 	welcome, err := s.greet(hello)
@@ -96,6 +101,7 @@ func (s *socket) welcome(hello wire.Hello) error {
 		s.replies.close()
 	} else {
 		s.queue.parent, s.queue.parentID = parent, parentID
+		s.queue.activity = s.r.Activity.Begin(runner, s.queue.entry())
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
@@ -41,7 +42,9 @@ type Options struct {
 	Files Files
 	// Writes makes a write through the text view all or nothing.
 	Writes *whole.Journal
-	Log    *slog.Logger
+	// Activity, which may be nil, hears of the datasets that views are opened on.
+	Activity *activity.Tracker
+	Log      *slog.Logger
 	// Mountpoint is the absolute path of the mount.
 	Mountpoint string
 }
@@ -71,11 +74,15 @@ func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.
 			return nil, err
 		}
 	}
+	party := o.Locks.Describe(call.Caller())
+	for _, name := range names {
+		o.Activity.Note(party.Actor(), activity.UseOf(flags), name)
+	}
 	names = slices.DeleteFunc(names, o.Locks.Exempt)
 	if len(names) == 0 {
 		return nil, nil
 	}
-	r := locks.Request{Kind: locks.Open, Party: o.Locks.Describe(call.Caller()), Writes: writes(flags), Nonblock: flags&syscall.O_NONBLOCK != 0}
+	r := locks.Request{Kind: locks.Open, Party: party, Writes: writes(flags), Nonblock: flags&syscall.O_NONBLOCK != 0}
 	for _, name := range names {
 		r.Claims = o.Locks.Claims(r.Claims, o.Files.File(name), mode)
 	}
