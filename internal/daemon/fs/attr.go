@@ -3,6 +3,7 @@ package fs
 import (
 	"slices"
 
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/daemon/store"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -95,6 +96,9 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 		var st unix.Stat_t
 		if err := unix.Fstat(fd, &st); err != nil {
 			return err
+		}
+		if in.Valid&(fuse.FATTR_MTIME|fuse.FATTR_MTIME_NOW) == fuse.FATTR_MTIME {
+			stamp.TimeWasSet(fd, &st)
 		}
 		out.Attr = f.nodes.describe(n, &st)
 		out.SetTimeout(f.nodeAttrLife(n))

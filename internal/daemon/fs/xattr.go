@@ -37,7 +37,7 @@ func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, 
 		var acl []byte
 		acl, err = f.callersACL(callerOf(in).User(), in.NodeId)
 		if err == nil {
-			size, err = copyACL(value, acl)
+			size, err = copyValue(value, acl)
 		}
 	}
 	// The kernel asks for these on its own account, in the middle of an open.
@@ -53,7 +53,10 @@ func (f *fileSystem) getXAttr(in *fuse.InHeader, key string, value []byte) (size
 		if err != nil {
 			return 0, err
 		}
-		return copyACL(value, acl)
+		return copyValue(value, acl)
+	}
+	if isStampAttr(key) {
+		return f.getStampAttr(in.NodeId, key, value)
 	}
 	// The kernel asks this before each file's first write, and before a chown.
 	if n, _ := f.nodes.get(in.NodeId); n != nil && key == capabilities {
@@ -69,14 +72,16 @@ func (f *fileSystem) getXAttr(in *fuse.InHeader, key string, value []byte) (size
 	return size, err
 }
 
-func copyACL(value, acl []byte) (size int, err error) {
+// copyValue fills the buffer of getxattr(2). An empty buffer asks only for the size.
+func copyValue(buffer, value []byte) (size int, err error) {
+	size = copy(buffer, value)
 	switch {
-	case len(acl) == 0:
+	case len(value) == 0:
 		err = unix.ENODATA
-	case copy(value, acl) < len(acl) && len(value) > 0:
+	case size < len(value) && len(buffer) > 0:
 		err = unix.ERANGE
 	}
-	return len(acl), err
+	return len(value), err
 }
 
 func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte) (uint32, fuse.Status) {
@@ -88,10 +93,11 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 	if err != nil {
 		return 0, f.status(err)
 	}
-	if in.Uid != 0 && len(list) > 0 {
+	if len(list) > 0 {
 		shown := list[:0]
 		for key := range bytes.SplitAfterSeq(list[:size], []byte{0}) {
-			if !bytes.HasPrefix(key, []byte("trusted.")) {
+			private := in.Uid != 0 && bytes.HasPrefix(key, []byte("trusted."))
+			if !private && !isStampAttr(string(bytes.TrimSuffix(key, []byte{0}))) {
 				shown = append(shown, key...)
 			}
 		}
@@ -101,6 +107,9 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 }
 
 func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
+	if isStampAttr(key) {
+		return fuse.EPERM
+	}
 	return f.status(f.withXAttr(&in.InHeader, key, func(path string) error {
 		set := func() error { return unix.Setxattr(path, key, value, int(in.Flags)) }
 		if key == accessACL { // whether it clears the set-group-id bit depends on who sets it
@@ -111,5 +120,8 @@ func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string
 }
 
 func (f *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, key string) fuse.Status {
+	if isStampAttr(key) {
+		return fuse.EPERM
+	}
 	return f.status(f.withXAttr(in, key, func(path string) error { return unix.Removexattr(path, key) }))
 }
