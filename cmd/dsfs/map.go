@@ -5,10 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -190,24 +188,9 @@ func (v formatValue) Set(text string) error {
 	return err
 }
 
-// parseSize reads a number of bytes. k, M and G are powers of 1024 however they
-// are spelled.
 func parseSize(text string) (int64, error) {
-	number, unit := strings.TrimSuffix(strings.ToLower(text), "b"), 1.0
-	for _, prefix := range []string{"k", "m", "g", "t"} {
-		unit *= 1024
-		if digits, found := strings.CutSuffix(strings.TrimSuffix(number, "i"), prefix); found {
-			return scaleSize(text, digits, unit)
-		}
-	}
-	return scaleSize(text, number, 1)
-}
-
-func scaleSize(text, digits string, unit float64) (int64, error) {
-	n, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
-	n *= unit
-	if err == nil && n >= 1 && n < math.MaxInt64 {
-		return int64(n), nil
+	if size, ok := cli.ParseSize(text); ok && size >= 1 {
+		return size, nil
 	}
 	return 0, cli.Usagef("--split %s: give a size of at least a byte, such as 500, 64k or 1.5M", ctl.Quote(text))
 }

@@ -56,7 +56,7 @@ func TestRefusedChangeChangesNothing(t *testing.T) {
 	state := func() string { return m.Sh("dsfs rule list; dsfs set").OK() + m.Stored(".dsfs/rules") }
 	before := state()
 	m.Sh("dsfs rule add exempt good '['").Exits(2, `"[" is not a valid glob`)
-	m.Sh("dsfs rule add lax good").Exits(2, "exempt, process, whole or upload")
+	m.Sh("dsfs rule add lax good").Exits(2, "exempt, process, whole, upload or versions")
 	m.Sh("dsfs rule add exempt $PWD/f").Exits(2, "relative to the mount's root")
 	m.Sh("dsfs rule add exempt").Exits(2, "at least one glob")
 	m.Sh("dsfs rule remove exempt kept absent").Exits(1, "no exempt rule for absent")

@@ -28,11 +28,13 @@ const (
 	Whole
 	// Upload files are Whole, and their writer must close them itself.
 	Upload
+	// Versions files keep the content that they lose. So do Whole files.
+	Versions
 	kinds
 )
 
 // KindNames are the kinds as users write them, in the order of their values.
-var KindNames = []string{"exempt", "process", "whole", "upload"}
+var KindNames = []string{"exempt", "process", "whole", "upload", "versions"}
 
 func (k Kind) String() string { return KindNames[k] }
 
@@ -91,6 +93,9 @@ type Set struct {
 	globs [kinds][]glob
 }
 
+// implied has the kinds that each kind includes.
+var implied = [kinds][]Kind{Whole: {Versions}, Upload: {Whole, Versions}}
+
 // NewSet returns the set of the rules given, which may repeat.
 func NewSet(rules ...Rule) *Set {
 	s := &Set{rules: slices.Clone(rules)}
@@ -98,8 +103,8 @@ func NewSet(rules ...Rule) *Set {
 	s.rules = slices.Compact(s.rules)
 	for _, r := range s.rules {
 		s.globs[r.Kind] = append(s.globs[r.Kind], compile(r.Glob))
-		if r.Kind == Upload {
-			s.globs[Whole] = append(s.globs[Whole], compile(r.Glob))
+		for _, kind := range implied[r.Kind] {
+			s.globs[kind] = append(s.globs[kind], compile(r.Glob))
 		}
 	}
 	return s
@@ -118,7 +123,8 @@ func (s *Set) Has(kind Kind) bool { return s != nil && len(s.globs[kind]) > 0 }
 
 // Match reports whether a rule of the kind applies to the dataset called name.
 // A glob applies if it matches the name, a directory above it, or any one
-// element of it. What matches Upload also matches Whole.
+// element of it. What matches Upload also matches Whole, and what matches
+// Whole also matches Versions.
 func (s *Set) Match(kind Kind, name string) bool {
 	if !s.Has(kind) {
 		return false

@@ -62,7 +62,7 @@ func TestParseRefuses(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 	_, err := Parse("exemt", "x")
-	require.ErrorContains(t, err, "exempt, process, whole or upload")
+	require.ErrorContains(t, err, "exempt, process, whole, upload or versions")
 }
 
 func TestFileAsAnEditorSavesIt(t *testing.T) {

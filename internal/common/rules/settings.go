@@ -75,15 +75,21 @@ func (s *Settings) Declare(flags *pflag.FlagSet) {
 // With returns the settings as changed by assignments such as wait-timeout=5m,
 // whose names and values are those of the flags.
 func (s Settings) With(assignments []string) (Settings, error) {
+	err := assign(s.Declare, assignments)
+	return s, err
+}
+
+// assign sets the flags that declare makes.
+func assign(declare func(*pflag.FlagSet), assignments []string) error {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	s.Declare(flags)
+	declare(flags)
 	for _, assignment := range assignments {
 		name, value, _ := strings.Cut(assignment, "=")
 		if err := flags.Set(name, value); err != nil {
-			return s, fmt.Errorf("%s: %w", assignment, err)
+			return fmt.Errorf("%s: %w", assignment, err)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // Status returns the settings as lines of .ctl/status.
