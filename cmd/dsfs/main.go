@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"dsfs/internal/common/cli"
+	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon"
 	"dsfs/internal/work/runner"
 	"dsfs/internal/work/worker"
@@ -19,6 +20,7 @@ func main() {
 	if isMountHelper(os.Args[0]) {
 		os.Exit(mountHelper())
 	}
+	proc.DeclareCommand()
 	os.Exit(cli.Main(context.Background(), rootCommand(), os.Args[1:]))
 }
 

@@ -80,7 +80,7 @@ func readSleep(tid int, mount uint64) Sleep {
 	if s.Kind != InOtherCall {
 		return s.Sleep
 	}
-	if call, err := readSystemCall(tid); err == nil {
+	if call, err := readSystemCall(tid); err == nil && !call.narrow {
 		s.MayWake = !s.decode(call)
 	} else {
 		s.MayWake = !s.infer()

@@ -2,6 +2,8 @@ package proc
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +17,9 @@ type systemCall struct {
 	number  int
 	args    [6]uint64
 	running bool
+	// narrow is set for a 32-bit program. Its number is translated if it is one of
+	// narrowCalls, and is otherwise noCall.
+	narrow bool
 }
 
 const noCall = -1
@@ -32,7 +37,21 @@ func readSystemCall(tid int) (systemCall, error) {
 		call.args[i] = number(bytes.TrimPrefix(fields[i+1], []byte("0x")), 16)
 	}
 	call.number, err = strconv.Atoi(string(fields[0]))
+	if stack := fields[len(fields)-2]; len(stack) <= len("0xffffffff") && isNarrow(tid) {
+		translated, known := narrowCalls[call.number]
+		call.number, call.narrow = noCall, true
+		if known {
+			call.number = translated
+		}
+	}
 	return call, err
+}
+
+// isNarrow reports whether a thread runs a 32-bit program. Its auxiliary vector
+// starts with a small type and a value, which then share the first eight bytes.
+func isNarrow(tid int) bool {
+	auxv, _ := read(tid, "auxv", nil) // it can be read if the call can
+	return len(auxv) >= 8 && binary.NativeEndian.Uint64(auxv) > math.MaxUint32
 }
 
 // requestingCall returns the call of a thread that is waiting for a FUSE request.

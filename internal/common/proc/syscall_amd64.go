@@ -12,3 +12,6 @@ const (
 	sysStat      = unix.SYS_STAT
 	sysLstat     = unix.SYS_LSTAT
 )
+
+// narrowCalls has the stat calls of i386, with their nearest equivalents here.
+var narrowCalls = map[int]int{106: sysStat, 107: sysLstat, 195: sysStat, 196: sysLstat, 300: sysFstatat, 383: unix.SYS_STATX}

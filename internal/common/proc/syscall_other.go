@@ -2,6 +2,8 @@
 
 package proc
 
+import "golang.org/x/sys/unix"
+
 // sysFstatat is its number in the table that arm64 and all newer processors share.
 const sysFstatat = 79
 
@@ -14,3 +16,6 @@ const (
 	sysStat
 	sysLstat
 )
+
+// narrowCalls has the stat calls of 32-bit ARM, with their nearest equivalents here.
+var narrowCalls = map[int]int{106: sysStat, 107: sysLstat, 195: sysStat, 196: sysLstat, 327: sysFstatat, 397: unix.SYS_STATX}

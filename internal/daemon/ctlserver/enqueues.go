@@ -69,7 +69,7 @@ func (e enqueues) Open(call vfile.Call, path []string, flags int) (vfile.File, e
 		return nil, err
 	}
 	hold, err := e.Locks.Obtain(call, locks.Request{
-		Kind: locks.Open, Party: e.Locks.Describe(call.Caller()), Claims: claims,
+		Kind: locks.Open, Party: e.Locks.Describe(call.Caller()), Claims: claims, Named: true,
 		Policy: locks.Policy{NoWait: flags&syscall.O_NONBLOCK != 0},
 	})
 	if err != nil {

@@ -14,9 +14,8 @@ import (
 	"dsfs/internal/daemon/vfile"
 )
 
-// ownProgram is the name of dsfs's commands. They ask for the enqueues that they
+// dsfs's own commands see every file at once. They ask for the enqueues that they
 // need, and must be able to name a file in order to say who holds it.
-const ownProgram = "dsfs"
 
 // settleWrite lets a close that has returned take effect, unless that is slow. So
 // a script finds what its last command wrote, or finds it undone.
@@ -47,7 +46,7 @@ func (f *fileSystem) unlisted(at place, tid int) bool {
 		// It is being flushed or undone. What is left to list is what the directory says.
 		return w.hasEnded() && w.hidden.Load()
 	}
-	if !w.hidden.Load() || proc.NameOf(tid) == ownProgram {
+	if !w.hidden.Load() || proc.IsCommand(tid) {
 		return false
 	}
 	lister := f.Locks.Describe(vfile.Caller{TID: tid})
@@ -67,7 +66,7 @@ func (f *fileSystem) statAfterWrite(c call, n *node, out *fuse.AttrOut) (served 
 	}
 	party, at := f.Locks.Describe(c.caller), f.nodes.placeOf(n, c.caller.TID)
 	isWriter := party.Process() == w.opener.Process() && !w.closing.Load()
-	if isWriter || !proc.StatsByName(c.caller.TID) || proc.NameOf(party.Process().PID) == ownProgram {
+	if isWriter || !proc.StatsByName(c.caller.TID) || proc.IsCommand(c.caller.TID) {
 		return false, nil
 	}
 	if claims := f.claim(nil, f.nodes.name(at), n.file, uint64(f.nodes.attr(n).Nlink), enq.Shared); len(claims) > 0 {

@@ -40,7 +40,7 @@ type Request struct {
 	// Private is set for a create with O_EXCL and mode 0600, as mkstemp makes.
 	Private bool
 	// Named is set for an open of .ctl/enq, whose maker asks for the enqueue itself.
-	// It goes without saying unless the resource is a dataset.
+	// No rule or setting lets it past a hold, and no self-wait enters it.
 	Named bool
 
 	// imposed is set for a survivor's hold.
@@ -115,7 +115,7 @@ func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
 	seq := s.seq.Add(1)
 	h.node = waitgraph.Request{
 		Token: enq.Token(s.opts.TokenPrefix + strconv.FormatUint(seq, 10)), Seq: seq,
-		Kind: r.Kind, Thread: r.Party.thread, Asked: r.Claims, Named: r.Named || r.Kind == Open && len(r.Claims) > 0 && nameOf(r.Claims[0]) == "",
+		Kind: r.Kind, Thread: r.Party.thread, Asked: r.Claims, Named: r.Named,
 		Job: r.Job, Command: r.Command,
 	}
 	if parent != nil {
