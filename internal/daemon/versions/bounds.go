@@ -85,6 +85,7 @@ func (s *Store) Run(stop <-chan struct{}) {
 	watcher.Go(func() { s.watchRoom(stop) })
 	for rescan := false; pause(firstScan, nil, stop); rescan = s.shared() {
 		s.scan(rescan, stop)
+		s.expireRuns(time.Now())
 		s.thinUntil(time.Now().Add(expiryInterval), stop)
 	}
 }

@@ -44,6 +44,7 @@ func (s *Store) entries(name string) iter.Seq2[fs.DirEntry, error] {
 // Beneath yields the versions of a dataset and of all below it, in no order. It goes
 // on after a directory that it cannot read.
 func (s *Store) Beneath(name string) iter.Seq2[Version, error] {
+	s.refresh(name)
 	return func(yield func(Version, error) bool) { s.walk(name, yield) }
 }
 

@@ -2,7 +2,9 @@ package versions
 
 import (
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +30,8 @@ const blockSize = 4096
 // An index lists the versions in memory. It learns of those from before the mount, and
 // of other hosts' versions, from a scan. It may list a version that has gone.
 type index struct {
-	mu      sync.Mutex
+	mu sync.Mutex
+	// entries is keyed by keyOf.
 	entries map[string]entry
 	bytes   int64
 	// pinned counts the users of each version that must not be thinned.
@@ -43,14 +46,31 @@ func (x *index) init() {
 	x.pinned = map[string]int{}
 }
 
+// keyOf returns a version's path as far as its ID.
+func keyOf(path string) string { return path[:strings.LastIndexByte(path, '/')+1+len(idLayout)] }
+
+// version returns what an entry stands for.
+func (e entry) version() Version {
+	name, file := path.Split(strings.TrimPrefix(e.path, versionsDir+"/"))
+	v, _ := parseVersion(path.Clean(name), file) // put made the path
+	return v
+}
+
+func (x *index) find(name string, id ID) (entry, bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	e, ok := x.entries[path.Join(versionsDir, name, id.String())]
+	return e, ok
+}
+
 // put adds a version, and returns how many there are and what they take.
 func (x *index) put(v Version, st *unix.Stat_t) (count int, bytes int64) {
 	e := entry{path: v.path(), id: v.ID, why: v.Why, owner: st.Uid, bytes: max(st.Blocks*512, blockSize)}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	e.scan = x.scans
-	x.bytes += e.bytes - x.entries[e.path].bytes
-	x.entries[e.path] = e
+	x.bytes += e.bytes - x.entries[keyOf(e.path)].bytes
+	x.entries[keyOf(e.path)] = e
 	return len(x.entries), x.bytes
 }
 
@@ -62,8 +82,8 @@ func (x *index) remove(path string) {
 }
 
 func (x *index) forget(path string) {
-	x.bytes -= x.entries[path].bytes
-	delete(x.entries, path)
+	x.bytes -= x.entries[keyOf(path)].bytes
+	delete(x.entries, keyOf(path))
 }
 
 // claim forgets a version that is to be thinned, unless it is pinned or another
@@ -71,7 +91,7 @@ func (x *index) forget(path string) {
 func (x *index) claim(path string) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if _, listed := x.entries[path]; !listed || x.pinned[path] > 0 {
+	if _, listed := x.entries[keyOf(path)]; !listed || x.pinned[path] > 0 {
 		return false
 	}
 	x.forget(path)
@@ -116,9 +136,9 @@ func (x *index) beginScan(again bool) (done chan struct{}, mine bool) {
 func (x *index) endScan() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for path, e := range x.entries {
+	for _, e := range x.entries {
 		if e.scan < x.scans {
-			x.forget(path)
+			x.forget(e.path)
 		}
 	}
 	close(x.scanning)

@@ -168,7 +168,7 @@ func copyFrom(to, from *os.File, offset int64) error {
 }
 
 func copyLink(dir int, file string, fd int, st *unix.Stat_t) error {
-	target, err := readLink(fd)
+	target, err := ReadLink(fd)
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,8 @@ func copyLink(dir int, file string, fd int, st *unix.Stat_t) error {
 	return nil
 }
 
-func readLink(fd int) (string, error) {
+// ReadLink returns the target of the symbolic link that fd has open with O_PATH.
+func ReadLink(fd int) (string, error) {
 	target := make([]byte, unix.PathMax)
 	n, err := unix.Readlinkat(fd, "", target)
 	return string(target[:max(n, 0)]), err

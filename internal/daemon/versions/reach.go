@@ -105,8 +105,8 @@ func (s *Store) gates(reach Reach) (gates []gate, known bool) {
 // still read what is at its path now.
 func (s *Store) MayRead(u store.User, v Version) bool { return s.may(u, v, unix.X_OK) }
 
-// mayList is MayRead for a user who does not know the dataset's name.
-func (s *Store) mayList(u store.User, v Version) bool { return s.may(u, v, unix.R_OK|unix.X_OK) }
+// MayList is MayRead for a user who does not know the dataset's name.
+func (s *Store) MayList(u store.User, v Version) bool { return s.may(u, v, unix.R_OK|unix.X_OK) }
 
 // may takes the rights that the user needs on each directory.
 func (s *Store) may(u store.User, v Version, rights uint32) bool {

@@ -40,7 +40,7 @@ func TestOnlyThoseWhoCouldReadAFileReadItsVersions(t *testing.T) {
 	f.chmod("open", 0o711)
 	unlisted := f.add("open/h", Removed, "text")
 	require.True(t, f.MayRead(stranger, unlisted))
-	require.False(t, f.mayList(stranger, unlisted))
+	require.False(t, f.MayList(stranger, unlisted))
 	f.write(".dsfs/reach/"+string(unlisted.Reach), "[]")
 	require.False(t, f.remount().MayRead(stranger, unlisted), "a damaged record opens nothing")
 	require.Equal(t, Private, f.Reach("missing/f"))

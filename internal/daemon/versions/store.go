@@ -3,7 +3,7 @@
 // The store mirrors the tree of datasets. Each dataset with versions has a directory
 // there, with a plain file for each version. So keeping, listing or finding a version
 // costs the same however many others there are, and the hosts of a sysplex need to
-// agree on nothing. An index in memory serves only thinning and the list of failures.
+// agree on nothing. An index in memory serves thinning and the list of failures.
 //
 // The package takes no enqueues. Call nothing in it inside store.User.Do.
 //
@@ -73,6 +73,7 @@ func (s *Store) NewID() ID {
 
 // List returns the versions of a dataset, oldest first.
 func (s *Store) List(name string) ([]Version, error) {
+	s.refresh(name)
 	var found []Version
 	for entry, err := range s.entries(name) {
 		if err != nil {
@@ -88,6 +89,12 @@ func (s *Store) List(name string) ([]Version, error) {
 
 // Find returns one version of a dataset, or ENOENT.
 func (s *Store) Find(name string, id ID) (Version, error) {
+	s.refresh(name)
+	if e, listed := s.index.find(name, id); listed { // which spares reading a long directory
+		if _, err := s.files.Stat(e.path); err == nil {
+			return e.version(), nil
+		}
+	}
 	prefix := id.String()
 	for entry, err := range s.entries(name) {
 		if err != nil {
@@ -103,6 +110,16 @@ func (s *Store) Find(name string, id ID) (Version, error) {
 	}
 	return Version{}, unix.ENOENT
 }
+
+// refresh shows this host the versions that others have kept of a dataset.
+func (s *Store) refresh(name string) {
+	if s.shared() {
+		s.files.Refresh(path.Join(versionsDir, name))
+	}
+}
+
+// Stat describes the file that holds a version.
+func (s *Store) Stat(v Version) (unix.Stat_t, error) { return s.files.Stat(v.path()) }
 
 // OpenContent opens a version with O_RDONLY or O_PATH. A symbolic link needs O_PATH.
 func (s *Store) OpenContent(v Version, flags int) (*os.File, error) {

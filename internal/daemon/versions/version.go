@@ -7,14 +7,15 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"dsfs/internal/common/ctl"
 )
 
 // An ID tells a version from the others of its path. It is the time at which the
 // version was kept, in microseconds since 1970.
 type ID int64
 
-// idLayout makes IDs sort by time as text too.
-const idLayout = "20060102T150405.000000Z"
+const idLayout = ctl.VersionLayout
 
 // IDAt returns the ID of a version that was kept at t.
 func IDAt(t time.Time) ID { return ID(t.UnixMicro()) }
