@@ -57,7 +57,7 @@ func aboutDataset(m *ctl.Mount, name string) Filter {
 		if errors.Is(err, syscall.ETIMEDOUT) { // each further row could take as long
 			linked = false
 		}
-		return err == nil && other == file
+		return err == nil && other.Inode == file.Inode
 	}
 }
 
