@@ -20,6 +20,7 @@ func mountsAt(t *testing.T, dir string) int {
 }
 
 func TestMountRecoversAStaleMount(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]rig.Options{
 		"root": {}, "in place": {InPlace: true}, "unprivileged": {UID: rig.Nobody}, "unprivileged in place": {UID: rig.Nobody, InPlace: true},
 	} {
@@ -43,6 +44,7 @@ func TestMountRecoversAStaleMount(t *testing.T) {
 }
 
 func TestWaitersFailWhenTheDaemonIsKilled(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		m.Hold(rig.SHR, "f")
@@ -58,6 +60,7 @@ func TestWaitersFailWhenTheDaemonIsKilled(t *testing.T) {
 const slowWriter = `exec 9>f; echo first >&9; echo held; read -r; echo second >&9`
 
 func TestPassthroughSurvivorsStillExclude(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("read", "data")
 	writer, reader := m.StartSh(slowWriter), m.Hold(rig.SHR, "read")
@@ -82,6 +85,7 @@ func TestPassthroughSurvivorsStillExclude(t *testing.T) {
 }
 
 func TestWithoutPassthroughAWriterDiesWithTheDaemon(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--passthrough", "off")
 	writer := m.StartSh(slowWriter)
 	writer.AwaitOutput("held")
@@ -94,6 +98,7 @@ func TestWithoutPassthroughAWriterDiesWithTheDaemon(t *testing.T) {
 }
 
 func TestJobIsStoppedWhenItsDaemonDies(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		job := m.Start("dsfs", "run", "--old", "f", "--", "bash", "-c",
 			`trap '' TERM; (setsid sleep 600 & echo $!); echo $$ held; exec cat`)

@@ -14,6 +14,7 @@ func python(program string) []string {
 
 // The open waits, and its retry finds the file gone. The grant is of no use then.
 func TestFailedOpenLeavesNoGrantForItsChildToWaitFor(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, then := range []string{
 			`os.waitpid(os.posix_spawn("/bin/echo", ["echo", "new"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 1, "f", os.O_WRONLY | os.O_CREAT, 0o644)]), 0)`,
@@ -30,6 +31,7 @@ func TestFailedOpenLeavesNoGrantForItsChildToWaitFor(t *testing.T) {
 }
 
 func TestCallAfterAFailedRetryWaitsToo(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("mine", "mine")
 		first := m.Start("dsfs", "run", "--old", "a", "--", "sh", "-c", "echo held; read l; echo theirs >a")
@@ -49,6 +51,7 @@ for target in b"a", b"b":
 
 // While the rewriter has its files open, 200 other threads create files of their own.
 func TestRewriteKeepsItsPlaceWhateverOtherThreadsDo(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "old\n")
 		rewriter := m.Start(python(`old, new = open("f"), open("f.new", "x")

@@ -14,6 +14,7 @@ import (
 )
 
 func TestFullDiskFailsOnlyTheRequestConcerned(t *testing.T) {
+	t.Parallel()
 	const enospc = "No space left on device"
 	rig.Options{Backing: rig.Tmpfs(t, "1m,nr_inodes=64")}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("the history is losing entries")
@@ -38,6 +39,7 @@ func TestFullDiskFailsOnlyTheRequestConcerned(t *testing.T) {
 }
 
 func TestDescriptorLimitFailsOnlyTheRequestConcerned(t *testing.T) {
+	t.Parallel()
 	const limit = 64
 	rig.Options{Prefix: []string{"prlimit", fmt.Sprint("--nofile=", limit)}}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("too many open files")
@@ -74,6 +76,7 @@ func TestDescriptorLimitFailsOnlyTheRequestConcerned(t *testing.T) {
 
 // Each waiter costs the daemon memory, but neither a descriptor nor a thread.
 func TestWaitersNeedNoDescriptors(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{Prefix: []string{"prlimit", "--nofile=64"}}.Mount(t)
 	holder := m.Hold(rig.OLD, "f")
 	const n = 300
@@ -86,6 +89,7 @@ func TestWaitersNeedNoDescriptors(t *testing.T) {
 }
 
 func TestOnlyTheUserWhoLeaksDescriptorsRunsOut(t *testing.T) {
+	t.Parallel()
 	options := rig.Options{Flags: []string{"--allow-other"}, Prefix: []string{"prlimit", "--nofile=400"}}
 	options.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh(`mkdir -m 777 d; echo data >d/f`).OK()

@@ -115,6 +115,7 @@ func (p player) disturb(process *rig.Process) (fatal bool) {
 }
 
 func TestStress(t *testing.T) {
+	t.Parallel()
 	rig.Options{Deadline: *stressDuration + 3*time.Minute}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("deadlock")
 		witness := rig.TempDir(t) + "/witness"

@@ -58,6 +58,7 @@ func awaitStalls(t *testing.T, m *rig.Mount, n int) {
 }
 
 func TestStuckStorageStallsOnlyItsCallers(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.In(m.Backing).Sh(`mkdir -p d/slow d/healthy; echo y >d/healthy/f`).OK()
 		slow := mountStorage(t, m.Backing+"/d/slow")
@@ -96,6 +97,7 @@ func TestStuckStorageStallsOnlyItsCallers(t *testing.T) {
 }
 
 func TestControlFilesAnswerWhenAllTheStorageIsStuck(t *testing.T) {
+	t.Parallel()
 	for _, passthrough := range []string{"auto", "off"} {
 		t.Run(passthrough, func(t *testing.T) {
 			backing := rig.TempDir(t)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestFioVerifiesWhatItWrote(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		out := m.Within(2*time.Minute).Run("fio", rig.Source("e2e/faults/testdata/verify.fio")).OK()
 		assert.Equal(t, 6, strings.Count(out, "err= 0"), out)
@@ -24,6 +25,7 @@ var stressors = strings.Fields(`access chdir chmod chown copy-file dentry dir di
 	flock fpunch fsize hdd inotify lease link locka lockf lockofd mknod rename symlink sync-file touch utime xattr`)
 
 func TestStressNG(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Parallel()
 		const atOnce = 6

@@ -9,6 +9,7 @@ import (
 )
 
 func TestDirectWriteWithAShortLastBlock(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Sh(`head -c 10001 /dev/urandom >in
 			for pass in new existing; do dd if=in of=out bs=4096 oflag=direct status=none; cmp in out; done
@@ -17,6 +18,7 @@ func TestDirectWriteWithAShortLastBlock(t *testing.T) {
 }
 
 func TestIOURingOpenDoesNotBlockItsSubmitter(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		for _, flag := range []string{"O_RDONLY", "O_NONBLOCK"} {
@@ -31,6 +33,7 @@ func TestIOURingOpenDoesNotBlockItsSubmitter(t *testing.T) {
 }
 
 func TestBindOnAHeldNameIsRefusedAsInUse(t *testing.T) {
+	t.Parallel()
 	const bind = `import socket; socket.socket(socket.AF_UNIX).bind("s")`
 	m := rig.New(t)
 	job := m.HoldJob("--old", "s")

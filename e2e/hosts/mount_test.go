@@ -27,6 +27,7 @@ func crashInAJob(m *rig.Mount) {
 }
 
 func TestDirectoryIsNeverBareAfterACrash(t *testing.T) {
+	t.Parallel()
 	for name, backing := range map[string]func(testing.TB) string{"directory": rig.TempDir, "filesystem": ownFilesystem} {
 		t.Run(name, func(t *testing.T) {
 			m := rig.Options{Backing: backing(t), InPlace: true}.Mount(t)
@@ -59,6 +60,7 @@ func ownFilesystem(tb testing.TB) string {
 }
 
 func TestFailedMountLeavesACrashedDirectoryCovered(t *testing.T) {
+	t.Parallel()
 	for _, uid := range []uint32{0, rig.Nobody} {
 		m := rig.Options{UID: uid, InPlace: true}.Mount(t)
 		crashInAJob(m)
@@ -75,6 +77,7 @@ func TestFailedMountLeavesACrashedDirectoryCovered(t *testing.T) {
 }
 
 func TestMountsInsideTheBackingDirectorySurviveACrash(t *testing.T) {
+	t.Parallel()
 	dir := ownFilesystem(t)
 	rig.NewShell(t).In(dir).Sh("mkdir inner; mount -t tmpfs none inner; printf below >inner/f").OK()
 	m := rig.Options{Backing: dir, InPlace: true}.Mount(t)
@@ -84,6 +87,7 @@ func TestMountsInsideTheBackingDirectorySurviveACrash(t *testing.T) {
 }
 
 func TestAbortedMountStaysCovered(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{InPlace: true}.Mount(t)
 	m.Write("f", "data")
 	holder := m.Hold(rig.SHR, "f")
@@ -97,6 +101,7 @@ func TestAbortedMountStaysCovered(t *testing.T) {
 }
 
 func TestMountInPlaceNamesWhoBypassesIt(t *testing.T) {
+	t.Parallel()
 	sh := workbench(t)
 	sh.Sh("mkdir data/sub data2; echo x >data/mapped").OK()
 	start := func(script string) *rig.Process {
@@ -125,11 +130,13 @@ os.closerange(3, 99); print("ready", flush=True); input()'`)
 
 // ssh and a shell's $(...) wait until no thread of the daemon has their pipe open.
 func TestMountLetsGoOfItsCallersPipes(t *testing.T) {
+	t.Parallel()
 	workbench(t).Sh(`dsfs mount data 2>&1 5>&1 | cat; dsfs unmount data`).OK()
 }
 
 // The sysctl is the whole machine's, so the test shows the daemon a copy.
 func TestMountWarnsOfARequestTimeout(t *testing.T) {
+	t.Parallel()
 	sh := workbench(t)
 	const mount = `mount -t tmpfs none /proc/sys/fs; mkdir /proc/sys/fs/fuse; echo $2 >/proc/sys/fs/fuse/$1
 		dsfs mount data; dsfs unmount data`
@@ -140,6 +147,7 @@ func TestMountWarnsOfARequestTimeout(t *testing.T) {
 }
 
 func TestGeneralMountOptions(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "-o", `strictatime,nosymfollow,context="system_u:object_r:tmp_t:s0:c1,c2"`)
 	m.Write("f", "data")
 	require.NoError(t, os.Symlink("f", m.Path("link")))
@@ -151,6 +159,7 @@ func TestGeneralMountOptions(t *testing.T) {
 }
 
 func TestMountSaysWhatItCouldNotRestore(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	crashInAJob(m)
 	outside := m.In("/")

@@ -11,6 +11,7 @@ import (
 )
 
 func TestCancelEndsOnlyThatWait(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "data")
 	reader := m.Hold(rig.SHR, "f")
@@ -23,6 +24,7 @@ func TestCancelEndsOnlyThatWait(t *testing.T) {
 }
 
 func TestCancelExplainsEachRefusal(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	holder := m.Hold(rig.OLD, "f")
 	alice := m.As(rig.Alice)

@@ -49,6 +49,7 @@ func awaitLongWaits(m *rig.Mount, n int) {
 }
 
 func TestTheMorningAfter(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		assert.Contains(t, m.Run("dsfs", "history").OK(), "Nothing in the last 24 hours")
 		m.Sh("echo >rates; mkdir out").OK()
@@ -81,6 +82,7 @@ func TestTheMorningAfter(t *testing.T) {
 }
 
 func TestRefusalsAndSelfWaitsAreRecorded(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("deadlock")
 	holder := m.Hold(rig.OLD, "brief")
@@ -112,6 +114,7 @@ func TestRefusalsAndSelfWaitsAreRecorded(t *testing.T) {
 }
 
 func TestHistoryKeepsSecretsAndCannotBeForged(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other", "--on-contention", "observe")
 	m.Sh(`mkdir -m 700 private gone; dsfs run --name J --old private/secret --old gone/secret --old open -- true secret; rmdir gone`).OK()
 	m.StartSh(`exec 8>private/secret.log 9>open; echo held; read -r`, "secret").AwaitOutput("held")
@@ -133,6 +136,7 @@ func TestHistoryKeepsSecretsAndCannotBeForged(t *testing.T) {
 }
 
 func TestFullDiskFailsNoJob(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{Backing: rig.Tmpfs(t, "1m")}.Mount(t)
 	m.Run("dsfs", "run", "--name", "BEFORE", "--", "true").OK()
 	m.Sh("cat /dev/zero >filler").Exits(1, "No space")
@@ -147,6 +151,7 @@ func TestFullDiskFailsNoJob(t *testing.T) {
 }
 
 func TestReadOnlyMountShowsItsHistory(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh("dsfs run --name A -- true; dsfs run --name B -- true").OK()
 	m.Unmount()

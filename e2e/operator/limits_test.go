@@ -19,6 +19,7 @@ import (
 )
 
 func TestOnlyTheLeakerOfControlFilesFails(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		var flags []string
 		for i := range 200 { // a table of about 0.7 MB
@@ -45,6 +46,7 @@ print("done"); sys.stdin.read()`, ".ctl/"+name)
 }
 
 func TestLargeJobsCountTowardsTheirUsersShare(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	alice := m.As(rig.Alice)
 	dataset := strings.Repeat("x", 200)
@@ -87,6 +89,7 @@ func stuckStorage(t *testing.T, dir string) (stick func(testing.TB)) {
 }
 
 func TestReportsAnswerWhileStorageIsStuck(t *testing.T) {
+	t.Parallel()
 	for _, stuck := range []string{"dir", "."} {
 		for _, passthrough := range []string{"auto", "off"} {
 			t.Run(stuck+","+passthrough, func(t *testing.T) {
@@ -113,6 +116,7 @@ func TestReportsAnswerWhileStorageIsStuck(t *testing.T) {
 }
 
 func TestUnreadLogBlocksNoRequest(t *testing.T) {
+	t.Parallel()
 	pipe := filepath.Join(rig.TempDir(t), "log")
 	require.NoError(t, unix.Mkfifo(pipe, 0o600))
 	unread, err := os.OpenFile(pipe, os.O_RDWR, 0)
@@ -124,6 +128,7 @@ func TestUnreadLogBlocksNoRequest(t *testing.T) {
 }
 
 func TestStoredLogIsBounded(t *testing.T) {
+	t.Parallel()
 	for _, passthrough := range []string{"auto", "off"} {
 		sh := rig.NewShell(t)
 		sh.Sh(`mkdir b m; dsfs mount --passthrough "$1" b m`, passthrough).OK()

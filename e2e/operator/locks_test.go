@@ -29,6 +29,7 @@ func listed(t *testing.T, sh rig.Shell, paths ...string) []string {
 }
 
 func TestLocksShowsTheQueue(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--system", "SYSA")
 	assert.Regexp(t, `^TOKEN .*\n$`, m.Run("dsfs", "locks").OK())
 	assert.Equal(t, "[]\n", m.Run("dsfs", "locks", "--json").OK())
@@ -44,6 +45,7 @@ func TestLocksShowsTheQueue(t *testing.T) {
 }
 
 func TestLocksChoosesByPath(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh("mkdir d jobs; touch d/a d/ab top; ln top link; ln -s d/a symlink").OK()
 	m.Hold(rig.SHR, "d/a")
@@ -60,6 +62,7 @@ func TestLocksChoosesByPath(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	const name = "a\n9 OWN\x1b[2J\xff"
 	m.Hold(rig.OLD, name)
@@ -74,6 +77,7 @@ func TestNamesStayText(t *testing.T) {
 }
 
 func TestBadCommandLines(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run("dsfs", "locks", m.Backing).Exits(1, "is not in a dsfs mount")
 	m.Run("dsfs", "locks", "f", m.Backing).Exits(1, "is outside the dsfs mount")

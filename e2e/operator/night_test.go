@@ -57,6 +57,7 @@ call(WRITE, handle + struct.pack(">Q", 4) + text(b"two\n")); call(CLOSE, handle)
 server.stdin.close(); server.wait()`
 
 func TestObserveThenAdviseThenWait(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Run("mkdir", "in").OK()
 		assert.Contains(t, m.Run("dsfs", "advise").OK(), "no rule is needed")

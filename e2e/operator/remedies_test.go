@@ -41,6 +41,7 @@ func applyRule(t *testing.T, text string) {
 }
 
 func TestLogrotateWorksAfterTheAdvice(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh("mkdir 'my app'").OK()
 		service := m.StartSh(`exec 9>>'my app/app.log'; echo first >&9; echo ready; read -r; echo second >&9; echo done; read -r`)
@@ -94,6 +95,7 @@ func (c cluster) work() *rig.Process {
 }
 
 func TestPostgreSQLWorksAfterTheAdvice(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("long wait", "deadlock")
 		c := newCluster(t, m)
@@ -111,6 +113,7 @@ func TestPostgreSQLWorksAfterTheAdvice(t *testing.T) {
 }
 
 func TestSQLiteWorksAfterTheAdvice(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Start("python3", "-uc", `import sqlite3
 db = sqlite3.connect("shop.db"); db.executescript("pragma journal_mode=wal; create table t(n); insert into t values (7)"); print("ready"); input()`).AwaitOutput("ready")
@@ -121,6 +124,7 @@ db = sqlite3.connect("shop.db"); db.executescript("pragma journal_mode=wal; crea
 }
 
 func TestJobBehindALiveLogGetsTheSameAdviceLater(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run("mkdir", "app").OK()
 	m.Hold(rig.OLD, "app/server.log")
@@ -137,6 +141,7 @@ func TestJobBehindALiveLogGetsTheSameAdviceLater(t *testing.T) {
 }
 
 func TestViewerIsSentToPeek(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("ledger", "one\n")
 		viewer := m.Start("tail", "-f", "ledger")
@@ -156,6 +161,7 @@ func TestViewerIsSentToPeek(t *testing.T) {
 }
 
 func TestPagerOnALogGetsBothRemedies(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("app.log", strings.Repeat("line\n", 100_000))
 	m.StartSh("less app.log | sleep infinity")

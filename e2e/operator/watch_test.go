@@ -61,6 +61,7 @@ func (term terminal) awaitRestored(pattern string) {
 }
 
 func TestWatchFollowsTheTableAndFits(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	term := newTerminal(t, m)
 	term.watch()
@@ -82,6 +83,7 @@ func TestWatchFollowsTheTableAndFits(t *testing.T) {
 }
 
 func TestWatchRestoresTheTerminal(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	term := newTerminal(t, m)
 	for _, key := range []string{"q", "C-c"} {
@@ -108,6 +110,7 @@ func TestWatchRestoresTheTerminal(t *testing.T) {
 }
 
 func TestWatchIntoAPipe(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	lines := m.Start("dsfs", "locks", "--watch", "--json", "--interval", "50ms")
 	lines.AwaitOutput("[]\n")

@@ -18,6 +18,7 @@ import (
 func whyPID(m *rig.Mount, pid int) string { return m.Run("dsfs", "why", strconv.Itoa(pid)).OK() }
 
 func TestWhyFollowsTheChainAndItsRemedyWorks(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	root := m.Hold(rig.OLD, "rates")
 	middle := m.QueueSh("exec 8>>ledger 9<rates")
@@ -40,6 +41,7 @@ func TestWhyFollowsTheChainAndItsRemedyWorks(t *testing.T) {
 }
 
 func TestWhyTakesAThreadOrAnAncestor(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	job := m.HoldJob("--name", "NIGHTLY", "--old", "f")
 	script := m.StartSh(`(python3 -c 'import threading; threading.Thread(target=open, args=("f", "w")).start()'; :); :`)
@@ -51,6 +53,7 @@ func TestWhyTakesAThreadOrAnAncestor(t *testing.T) {
 }
 
 func TestWhySaysWhenNothingWaits(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	assert.Equal(t, "Nothing waits on "+m.Root+".\n", m.Run("dsfs", "why").OK())
 	assert.Equal(t, "Nothing waits for ./12. There is no such file.\n", m.Run("dsfs", "why", "./12").OK())
@@ -60,6 +63,7 @@ func TestWhySaysWhenNothingWaits(t *testing.T) {
 }
 
 func TestWhyNamesTheWaiterAhead(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "")
 	reader := m.Hold(rig.SHR, "f")
@@ -69,6 +73,7 @@ func TestWhyNamesTheWaiterAhead(t *testing.T) {
 }
 
 func TestWhyNoticesAStoppedHolder(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder := m.Hold(rig.OLD, "f")
 	m.Queue("cat", "f")
@@ -81,6 +86,7 @@ func TestWhyNoticesAStoppedHolder(t *testing.T) {
 }
 
 func TestWhyReportsASuspectedDeadlock(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--self-wait", "wait")
 	parent := m.Start("python3", "-c", `import subprocess; f = open("f", "w"); subprocess.run(["cat", "f"])`)
 	token := m.AwaitWaiters("f", 1)[0].Token
@@ -90,6 +96,7 @@ func TestWhyReportsASuspectedDeadlock(t *testing.T) {
 }
 
 func TestWhyInAContainerDoesNotMistakePIDs(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder := m.Hold(rig.OLD, "f")
 	m.Queue("cat", "f")
@@ -99,6 +106,7 @@ func TestWhyInAContainerDoesNotMistakePIDs(t *testing.T) {
 }
 
 func TestWhyKeepsAnotherUsersSecrets(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	m.Sh("mkdir -m 700 private; touch private/secret; touch shared").OK()
 	m.Hold(rig.OLD, "private/secret")

@@ -86,6 +86,7 @@ func TestCallsActAsOnTheBackingFilesystem(t *testing.T) {
 
 // With passthrough, the kernel keeps the O_APPEND of the open for good.
 func TestAppendingCanBeTurnedOffWithoutPassthrough(t *testing.T) {
+	t.Parallel()
 	consult(t, 0, `import fcntl
 		fd = open("log", O_RDWR|O_CREAT|O_APPEND); write(fd, b"appended")
 		fcntl.fcntl(fd, fcntl.F_SETFL, 0); pwrite(fd, b"A", 0)`).check(t, rig.New(t, "--passthrough", "off"))

@@ -16,6 +16,7 @@ import (
 // While the kernel still believes in a directory or a file, its name in the
 // backing directory becomes a link to something outside.
 func TestSymlinkSwapDoesNotLeadTheDaemonOutOfTheTree(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		outside := rig.NewShell(t)
 		outside.Sh(`mkdir sub; echo outside >f; setfattr -n user.k -v outside f`).OK()
@@ -40,12 +41,14 @@ func TestSymlinkSwapDoesNotLeadTheDaemonOutOfTheTree(t *testing.T) {
 }
 
 func TestOnlyTheOwnerEntersWithoutAllowOther(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "data")
 	m.In("/").As(rig.Alice).Run("cat", m.Path("f")).Exits(1, "Permission denied")
 }
 
 func TestStatfsIsThatOfTheBackingFilesystem(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{Backing: rig.Tmpfs(t, "8m")}.Mount(t)
 	m.Write("f", strings.Repeat("x", 1<<20))
 	const format = "%b %f %a %c %d %S %l"
@@ -53,6 +56,7 @@ func TestStatfsIsThatOfTheBackingFilesystem(t *testing.T) {
 }
 
 func TestReadOnlyBackingFilesystem(t *testing.T) {
+	t.Parallel()
 	backing := rig.Tmpfs(t, "1m")
 	m := rig.Options{Backing: backing}.Mount(t)
 	m.Sh(`cd "$1"; mkdir ro; mount -t tmpfs none ro; echo data >ro/f; mount -o remount,ro ro`, backing).OK()
@@ -64,6 +68,7 @@ func TestReadOnlyBackingFilesystem(t *testing.T) {
 
 // Two filesystems beneath the backing directory give out the same inode numbers.
 func TestFilesOfDifferentFilesystemsStayApart(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{Backing: rig.Tmpfs(t, "1m")}.Mount(t)
 	m.Sh(`cd "$1"; for d in a b; do mkdir $d; mount -t tmpfs none $d; echo $d >$d/f; done`, m.Backing).OK()
 	m.Hold(rig.OLD, "a/f")
@@ -72,6 +77,7 @@ func TestFilesOfDifferentFilesystemsStayApart(t *testing.T) {
 }
 
 func TestLargeDirectoryIsListedOnceWhileItShrinks(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	const n = 3000
 	m.Sh(`mkdir "$1/d"; cd "$1/d"; seq -f %040g "$2" | xargs touch`, m.Backing, fmt.Sprint(n)).OK()
@@ -88,6 +94,7 @@ func TestLargeDirectoryIsListedOnceWhileItShrinks(t *testing.T) {
 
 // A process can descend, a step at a time, to where no single path reaches.
 func TestTreeDeeperThanPathMax(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		out := m.Run("python3", "-ISc", `import os
 for _ in range(25):

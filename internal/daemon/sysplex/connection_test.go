@@ -97,6 +97,7 @@ func TestDroppedAppendIsNotHiddenByAnotherEvent(t *testing.T) {
 }
 
 func TestDroppedLastEventsAreNoticed(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a := join(t, etcd, "a")
@@ -115,6 +116,7 @@ func TestDroppedLastEventsAreNoticed(t *testing.T) {
 
 // etcd's client logs in for each new stream.
 func TestRenewalsShareAStream(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	_, streams := joinTapped(t, options{lease: 3 * shortLease}, etcdtest.Options{}.Start(t), "a")
 	eventually(t, "six renewals", func() bool { return streams.renewals.Load() >= 6 })

@@ -33,6 +33,14 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// slow marks a test that waits for a lease or an election, or moves much data.
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the slow tests")
+	}
+}
+
 // A backing is a directory whose journal a test controls.
 type backing struct {
 	directory  string

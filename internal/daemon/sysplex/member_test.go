@@ -17,6 +17,7 @@ import (
 )
 
 func TestLostLease(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a, b := options{lease: shortLease}.join(t, etcd, "a"), join(t, etcd, "b")
@@ -43,6 +44,7 @@ func TestLostLease(t *testing.T) {
 }
 
 func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	var attempts atomic.Int32
@@ -90,6 +92,7 @@ func TestJournalOlderThanTheTableIsCompletedFirst(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a := options{lease: 3 * shortLease}.join(t, etcd, "a")
@@ -109,6 +112,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestFullEtcdBlocksNoOneForEver(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a := options{lease: shortLease}.join(t, etcd, "a")
@@ -139,6 +143,7 @@ func TestEmptiedEtcdIsNotRejoined(t *testing.T) {
 }
 
 func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
+	slow(t)
 	etcd := etcdtest.Options{Size: 3}.Start(t)
 	o := options{lease: 15 * shortLease} // a leader that is frozen for longer may revoke it on waking
 	a, b := o.join(t, etcd, "a"), o.join(t, etcd, "b")
@@ -163,6 +168,7 @@ func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 }
 
 func TestLeaseThatEtcdEndsEarlyKeepsItsMargin(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	const lease = 5 * shortLease
 	etcd := etcdtest.Options{}.Start(t)
@@ -196,6 +202,7 @@ func stalled(slow *atomic.Bool) (journal backing, begun *atomic.Bool, finish fun
 }
 
 func TestLateReleaseOfALostHoldDoesNotForestallRecovery(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	var slow atomic.Bool

@@ -19,6 +19,7 @@ import (
 )
 
 func TestFirstComeFirstServed(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a, b := join(t, etcd, "a"), join(t, etcd, "b")
 	reader := a.hold(shr("d/f"))
@@ -41,6 +42,7 @@ func TestFirstComeFirstServed(t *testing.T) {
 }
 
 func TestSettleWaitsForAnotherHostsCloses(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a, b := join(t, etcd, "a"), join(t, etcd, "b")
 	closed := a.hold(old("f"))
@@ -56,6 +58,7 @@ func TestSettleWaitsForAnotherHostsCloses(t *testing.T) {
 }
 
 func TestWritesToEtcd(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a := join(t, etcd, "a")
 	before := etcd.Revision()
@@ -76,6 +79,8 @@ func TestWritesToEtcd(t *testing.T) {
 }
 
 func TestRequestLargerThanEtcdTakes(t *testing.T) {
+	t.Parallel()
+	slow(t)
 	etcd := etcdtest.Options{}.Start(t)
 	a, b := join(t, etcd, "a"), join(t, etcd, "b")
 	names := make([]string, 10_000)
@@ -92,6 +97,7 @@ func TestRequestLargerThanEtcdTakes(t *testing.T) {
 }
 
 func TestLostReplyIsHarmless(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a, b := join(t, etcd, "a"), join(t, etcd, "b")
 	before := etcd.Revision()
@@ -116,6 +122,8 @@ func (h *host) churn() {
 }
 
 func TestCatchingUpAfterCompaction(t *testing.T) {
+	t.Parallel()
+	slow(t)
 	for _, trimmed := range []bool{false, true} {
 		t.Run(fmt.Sprint("trimmed=", trimmed), func(t *testing.T) {
 			etcd := etcdtest.Options{}.Start(t)
@@ -144,6 +152,7 @@ func TestCatchingUpAfterCompaction(t *testing.T) {
 }
 
 func TestLogStaysShort(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	for _, system := range []string{"a", "b", "c"} {
 		h := join(t, etcd, system)
@@ -156,6 +165,7 @@ func TestLogStaysShort(t *testing.T) {
 }
 
 func TestJoinerNeedsNoOtherHost(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a := join(t, etcd, "a")
 	job := a.hold(shr("f"))
@@ -172,6 +182,7 @@ func TestJoinerNeedsNoOtherHost(t *testing.T) {
 // TestRandomHistories checks exclusion by its effect, while hosts join, miss
 // parts of the log and find it compacted.
 func TestRandomHistories(t *testing.T) {
+	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	var inUse [3]atomic.Int32
 	var stop atomic.Bool

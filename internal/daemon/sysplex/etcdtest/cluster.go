@@ -79,9 +79,6 @@ type Member struct {
 // Start returns a cluster that has a leader.
 func (o Options) Start(tb testing.TB) *Cluster {
 	tb.Helper()
-	if testing.Short() {
-		tb.Skip("-short leaves out the tests that start etcd")
-	}
 	c := &Cluster{tb: tb}
 	size := max(o.Size, 1)
 	addresses := reserveAddresses(tb, 2*size)
