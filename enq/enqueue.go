@@ -27,8 +27,10 @@ type Enqueue struct {
 	since   time.Time
 	claims  []Claim
 	entries []*entry
-	inside  nest
-	pins    []Pin
+	// index is nil until a large hold needs it.
+	index  *claimIndex
+	inside nest
+	pins   []Pin
 	// stalls counts the stalled entries.
 	stalls int
 	// closedCycle is set if the wait completed a cycle when it began.
@@ -152,7 +154,7 @@ func inMode(claims []Claim, mode Mode) []Claim {
 
 // place makes an entry for each distinct spot of claims, on no list as yet.
 func (e *Enqueue) place(claims []Claim) {
-	e.claims, e.entries = slices.Clone(claims), make([]*entry, 0, 4)
+	e.claims, e.entries, e.index = slices.Clone(claims), make([]*entry, 0, 4), nil
 	var taken map[spot]bool
 	if len(claims) > 1 {
 		taken = make(map[spot]bool, len(claims))
@@ -165,17 +167,23 @@ func (e *Enqueue) place(claims []Claim) {
 			if taken != nil {
 				taken[s] = true
 			}
-			q := e.m.queues[s.key]
-			if q == nil {
-				q = &queue{key: s.key}
-				e.m.queues[s.key] = q
-			}
-			q.size++
-			en := &entry{of: e, queue: q, access: s.access}
-			en.place.entry, en.stall.entry = en, en
-			e.entries = append(e.entries, en)
+			e.enter(s)
 		}
 	}
+}
+
+// enter makes an entry for a spot, on no list as yet.
+func (e *Enqueue) enter(s spot) *entry {
+	q := e.m.queues[s.key]
+	if q == nil {
+		q = &queue{key: s.key}
+		e.m.queues[s.key] = q
+	}
+	q.size++
+	en := &entry{of: e, queue: q, access: s.access}
+	en.place.entry, en.stall.entry = en, en
+	e.entries = append(e.entries, en)
+	return en
 }
 
 // advance grants a waiter, or stalls it wherever it is blocked. It checks

@@ -39,7 +39,7 @@ type Snapshot struct {
 }
 
 // A copied enqueue is its state at the instant of a snapshot. The slices are
-// shared, since an enqueue replaces its own and never changes them.
+// shared, since an enqueue replaces its own. Only Extend changes them in place.
 type copied struct {
 	*Enqueue
 	state  state
@@ -52,7 +52,11 @@ type copied struct {
 }
 
 func (e *Enqueue) copy() copied {
-	return copied{Enqueue: e, state: e.state, since: e.since, depth: len(e.inside), claims: e.claims, pins: e.pins}
+	c := copied{Enqueue: e, state: e.state, since: e.since, depth: len(e.inside), claims: e.claims, pins: e.pins}
+	if e.index != nil {
+		c.claims = slices.Clone(e.claims)
+	}
+	return c
 }
 
 // Snapshot copies the table. It holds up other calls only to note each enqueue's

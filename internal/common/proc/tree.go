@@ -40,7 +40,7 @@ func (id ID) Children() (children []ID) {
 // and theirs, and returns when none that it may signal is running. The process must
 // be an anchor, or orphans escape.
 func KillDescendants(pid int, spare ...ID) {
-	killAll(func(all []Stat) []Stat {
+	killAll(true, func(all []Stat) []Stat {
 		return descendants(all, func(st Stat) bool { return st.Parent == pid && !slices.Contains(spare, st.ID) })
 	})
 }
@@ -57,11 +57,17 @@ type Members struct {
 
 // Kill kills the members with their descendants, except those in spare, and
 // returns when none is running.
-func (m Members) Kill(spare ...ID) {
+func (m Members) Kill(spare ...ID) { m.kill(true, spare) }
+
+// Strike is Kill, but returns once each has been sent the signal. It is for a
+// caller that owes one of them an answer, without which that one cannot die.
+func (m Members) Strike(spare ...ID) { m.kill(false, spare) }
+
+func (m Members) kill(wait bool, spare []ID) {
 	if !Usable() {
 		return
 	}
-	killAll(func(all []Stat) []Stat {
+	killAll(wait, func(all []Stat) []Stat {
 		found := descendants(all, func(st Stat) bool {
 			return slices.Contains(m.Known, st.ID) || bears(st.PID, m.Marks)
 		})
@@ -95,7 +101,7 @@ func descendants(all []Stat, root func(Stat) bool) []Stat {
 // killAll stops victims until a look finds no new one, and only then kills them.
 // So no script sees its child die and goes on to its next line, and a child that
 // is forked meanwhile is still found through its parent.
-func killAll(victims func(all []Stat) []Stat) {
+func killAll(wait bool, victims func(all []Stat) []Stat) {
 	stopped := map[ID]bool{}
 	for pause := time.Millisecond; ; {
 		var all []Stat
@@ -116,6 +122,9 @@ func killAll(victims func(all []Stat) []Stat) {
 			continue
 		}
 		maps.DeleteFunc(stopped, func(id ID, _ bool) bool { return !id.signal(unix.SIGKILL) })
+		if !wait {
+			return
+		}
 		time.Sleep(pause)
 		pause = min(2*pause, 100*time.Millisecond)
 		maps.DeleteFunc(stopped, func(id ID, _ bool) bool { return !id.Alive() })

@@ -37,8 +37,11 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 	defer h.s.judging.Unlock()
 	h.examined = true
 	cycle = h.entry.Deadlock()
-	if cycle == nil || !cycle.Certain {
+	if cycle == nil || !cycle.Certain || h.s.waitsForOwnJob(cycle.Tokens) {
 		return nil, nil, false
+	}
+	if h.endsAcrossHosts(cycle.Tokens) {
+		return cycle, h, true
 	}
 	members := make([]*Hold, len(cycle.Tokens))
 	for i, token := range cycle.Tokens {
@@ -65,6 +68,7 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 		}
 		victim = behind
 	}
+	victim = atomicVictim(members, victim)
 	victim.isVictim = true
 	return cycle, victim, true
 }
@@ -83,6 +87,10 @@ func (h *Hold) failDeadlocked(explain func(*lockview.View) (description, prevent
 	logged, remedy := explain(root)
 	told, prevention := explain(s.View(h.request.Party.Caller))
 	err := fault.New(syscall.EDEADLK, "deadlock: "+told+"; "+prevention)
+	if h.outermost() != nil {
+		remedy = atomicRemedy
+		h.doom(fault.New(syscall.EDEADLK, "deadlock: "+told))
+	}
 	// The member may exit, and its job end, as soon as the wait does.
 	s.mu.Lock()
 	for _, job := range h.jobs {

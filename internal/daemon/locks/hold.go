@@ -39,6 +39,8 @@ type Hold struct {
 	// jobs has those that the party is a member of, innermost first. It is set
 	// before the request is judged, and only if it was not granted at once.
 	jobs []*Hold
+	// retainers has the atomic jobs that the party is a member of, innermost first.
+	retainers []retainer
 	// described is the owner as its events show it.
 	described atomic.Pointer[lockview.Owner]
 
@@ -65,6 +67,8 @@ type Hold struct {
 	file Stater
 	// appends has the datasets to which a job's members can only append.
 	appends []string
+	// marks is set once the job has made a name provisional.
+	marks bool
 	// deadlock is the last EDEADLK that a member of the job was given.
 	deadlock error
 }
@@ -135,6 +139,7 @@ func (h *Hold) granted() bool {
 		if s.opts.Refresh != nil {
 			s.opts.Refresh(datasets(h.request.Claims)...)
 		}
+		h.retain()
 		s.metrics.Grants.Add(1)
 		h.publish(EventGrant, lockview.Detail{})
 	}
@@ -244,6 +249,9 @@ func (h *Hold) Release() {
 		delete(s.usage, r.Party.UID)
 	}
 	delete(s.holds, h.Token())
+	if h.marks {
+		defer s.marking.Add(-1)
+	}
 	s.mu.Unlock()
 
 	switch was {

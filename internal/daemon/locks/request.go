@@ -82,7 +82,7 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 		}
 		close(h.judged)
 	}()
-	entry, lease, err := s.table.Submit(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token()})
+	entry, lease, err := s.table.Submit(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token(), Relations: h.enterRetainers()})
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 }
 
 func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
-	h := &Hold{s: s, request: r, judged: make(chan struct{})}
+	h := &Hold{s: s, request: r, judged: make(chan struct{}), retainers: s.retainersOf(r.Party)}
 	seq := s.seq.Add(1)
 	h.node = waitgraph.Request{
 		Token: enq.Token(s.opts.TokenPrefix + strconv.FormatUint(seq, 10)), Seq: seq,
@@ -135,10 +135,10 @@ func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
 	return h, nil
 }
 
-// obtainUndescribed grants a request without reading /proc, or returns nil. Events
-// and other hosts must be told who made it, so with either it does not try.
+// obtainUndescribed grants a request without reading /proc, or returns nil. Events,
+// other hosts and atomic jobs must be told who made it, so with any it does not try.
 func (s *Service) obtainUndescribed(r Request, parent *Hold) *Hold {
-	if s.opts.Table != nil || s.events.Wanted() {
+	if s.opts.Table != nil || s.events.Wanted() || s.AnyAtomic() {
 		return nil
 	}
 	h, _ := s.obtainAtOnce(r, parent, s.table.Manager().TryObtain) // submit will meet any error again

@@ -95,9 +95,12 @@ type Service struct {
 	metrics   lockview.Metrics
 	watcher   watcher
 	longWaits longWaits
-	seq       atomic.Uint64
-	rules     atomic.Pointer[rules.Set]
-	settings  atomic.Pointer[rules.Settings]
+	retainers retainers
+	// marking counts the holds of this host that have made a name provisional.
+	marking  atomic.Int32
+	seq      atomic.Uint64
+	rules    atomic.Pointer[rules.Set]
+	settings atomic.Pointer[rules.Settings]
 
 	// judging makes finding a cycle and choosing its victim one step, so that a
 	// deadlock has one victim.

@@ -16,6 +16,7 @@ type Table interface {
 	Submit(enq.Request) (*enq.Enqueue, Lease, error)
 	Relate(*enq.Enqueue, enq.Relations)
 	Rebind(*enq.Enqueue, []enq.Claim) error
+	Extend(*enq.Enqueue, []enq.Claim) error
 	Withdraw(*enq.Enqueue) bool
 	Release(*enq.Enqueue)
 	// ReleaseClosed is Release for a file that its program has closed and is not
@@ -52,6 +53,7 @@ func (t *localTable) Submit(r enq.Request) (*enq.Enqueue, Lease, error) {
 
 func (*localTable) Relate(e *enq.Enqueue, r enq.Relations)     { e.Relate(r) }
 func (*localTable) Rebind(e *enq.Enqueue, c []enq.Claim) error { return e.Rebind(c) }
+func (*localTable) Extend(e *enq.Enqueue, c []enq.Claim) error { return e.Extend(c) }
 func (*localTable) Withdraw(e *enq.Enqueue) bool               { return e.Withdraw() }
 func (*localTable) Release(e *enq.Enqueue)                     { e.Release() }
 func (*localTable) ReleaseClosed(e *enq.Enqueue)               { e.Release() }

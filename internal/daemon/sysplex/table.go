@@ -103,6 +103,16 @@ func (m *Member) Relate(e *enq.Enqueue, r enq.Relations) {
 
 // Rebind implements locks.Table.
 func (m *Member) Rebind(e *enq.Enqueue, claims []enq.Claim) error {
+	return m.changeClaims(e, claims, replica.Rebind, e.Rebind)
+}
+
+// Extend implements locks.Table.
+func (m *Member) Extend(e *enq.Enqueue, claims []enq.Claim) error {
+	return m.changeClaims(e, claims, replica.Extend, e.Extend)
+}
+
+// changeClaims sends an op for a global hold, and calls local for any other.
+func (m *Member) changeClaims(e *enq.Enqueue, claims []enq.Claim, verb replica.Verb, local func([]enq.Claim) error) error {
 	s, entry := m.entryOf(e)
 	switch global, err := isGlobal(claims); {
 	case err != nil:
@@ -112,9 +122,9 @@ func (m *Member) Rebind(e *enq.Enqueue, claims []enq.Claim) error {
 	case global != (entry != nil):
 		return errMixed
 	case !global:
-		return e.Rebind(claims)
+		return local(claims)
 	}
-	if err := s.send(replica.NewOp(replica.Rebind, enq.Request{Token: e.Token(), Claims: claims})); err != nil {
+	if err := s.send(replica.NewOp(verb, enq.Request{Token: e.Token(), Claims: claims})); err != nil {
 		return m.cutOff(err)
 	}
 	if !e.Held() {

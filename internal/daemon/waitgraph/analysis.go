@@ -42,7 +42,8 @@ func (g *Graph) Analyze(r *Request) *Analysis {
 	a.Jobs = g.jobs.Around(a.Lineage)
 	for _, job := range a.Jobs {
 		a.pin(job, true)
-		if overlap(job, r) {
+		a.Unsure = a.Unsure || job.state.Grows
+		if overlap(job, r) || g.hasGrownOver(job, r) {
 			a.Inside = append(append(a.Inside, job.Token), job.state.Inside...)
 		}
 	}

@@ -19,6 +19,15 @@ func overlap(hold, r *Request) bool {
 	return hold != r && Overlap(hold.state.Claims, r.Asked)
 }
 
+// hasGrownOver is overlap for what an atomic job has retained.
+func (g *Graph) hasGrownOver(job, r *Request) bool {
+	if !job.state.Grows {
+		return false
+	}
+	e := g.table.Find(job.Token)
+	return e != nil && e.Overlaps(r.Asked)
+}
+
 // Overlap reports whether two sets of claims have a resource in common, counting
 // what lies beneath a directory.
 func Overlap(some, others []enq.Claim) bool {

@@ -80,12 +80,17 @@ type State struct {
 	SelfWaited bool
 	// LockFile is set once the hold has been shared as that of a lock file.
 	LockFile bool
+	// Grows is set for an atomic job, which has more than Claims. The table knows what.
+	Grows bool
 	// Inheritor has the file open, now that the opener has exited.
 	Inheritor proc.Stat
 
 	// anchor is the process whose descendants are a job's members.
 	anchor proc.ID
 }
+
+// Anchor returns the process whose descendants are a job's members.
+func (s State) Anchor() proc.ID { return s.anchor }
 
 func (s *State) isOpen() bool { return s.File.Inode != 0 && !s.Kept && !s.Closing }
 

@@ -10,11 +10,12 @@ import (
 // A Verb is what an Op does.
 type Verb string
 
-// The verbs. The first five are the manager's calls of the same names.
+// The verbs. The first six are the manager's calls of the same names.
 const (
 	Submit   Verb = "submit"
 	Relate   Verb = "relate"
 	Rebind   Verb = "rebind"
+	Extend   Verb = "extend"
 	Withdraw Verb = "withdraw"
 	Release  Verb = "release"
 	// Purge releases every request of Owner.System.

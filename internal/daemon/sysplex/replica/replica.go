@@ -82,6 +82,8 @@ func (r *Replica) Apply(op Op) {
 		r.relate(e, request.Relations)
 	case op.Verb == Rebind:
 		_ = e.Rebind(request.Claims) // its sender can see whether it took
+	case op.Verb == Extend:
+		_ = e.Extend(request.Claims) // likewise
 	case op.Verb == Release, op.Verb == Withdraw && !e.Held():
 		r.remove(e)
 	}
