@@ -57,7 +57,7 @@ func TestHowAWriterEndsDecides(t *testing.T) {
 		m.Run("dsfs", "rule", "add", "upload", "*.up").OK()
 		for _, c := range []struct{ script, whole, upload string }{
 			{`echo new >$1`, "new\n", "new\n"},
-			{`sh -c 'echo new' >$1`, "new\n", absent},
+			{`sh -c 'echo new' >$1`, "new\n", "new\n"},
 			{`sh -c 'echo new; exit 3' >$1`, absent, absent},
 			{`sh -c 'echo new; kill -TERM $$' >$1`, absent, absent},
 			{`dash -c 'sh -c "echo new; exit 3" >$1' - $1`, absent, absent},

@@ -93,9 +93,9 @@ func TestRemediesForUnseenFailures(t *testing.T) {
 		const failingCat, failingPipe = `echo half | cat - missing >f.csv`, `{ echo half; exit 1; } | cat >f.csv`
 		const mapped = `python3 -ISc "import mmap, os; fd = os.open(\"f.csv\", os.O_RDWR); mmap.mmap(fd, 0)[:1] = b\"X\"; os.kill(os.getpid(), 9)"`
 		for script, want := range map[string]string{
-			failingCat: "half\n", job(failingCat): "old\n",
+			failingCat: "old\n", job(failingCat): "old\n",
 			failingPipe: "half\n", job(failingPipe): "old\n",
-			`(for i in 1 2; do echo $i >>f.csv; kill -9 $BASHPID; done)`: "old\n1\n",
+			`(for i in 1 2; do echo $i >>f.csv; done; kill -9 $BASHPID)`: "old\n1\n",
 			`(for i in 1 2; do echo $i; kill -9 $BASHPID; done >>f.csv)`: "old\n",
 			mapped: "old\n",
 		} {

@@ -133,13 +133,16 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 			flags, from = unix.RWF_APPEND, atEnd
 		}
 		defer f.hosts.afterWrite(h)
+		if !mapped { // a mapping's pages may come after their writer's death
+			h.write.writtenBy(in.Pid)
+		}
 		err := f.changing(h, from, func() (err error) {
 			for err == nil && int(written) < len(data) {
 				var n int
 				n, err = unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
 				written += uint32(max(n, 0))
 			}
-			h.write.stored(h.fd, int(written), mapped, err)
+			h.write.stored(h.fd, int(written), err)
 			return err
 		})
 		if written > 0 && !mapped {
@@ -161,7 +164,7 @@ func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 			err = h.flush()
 		}
 		if h.write != nil {
-			err = f.closedBy(h.write, callerOf(&in.InHeader), err)
+			err = f.closedBy(h, int(in.Pid), err)
 		}
 		return err
 	})
@@ -177,9 +180,11 @@ func (h *handle) flush() error {
 
 func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return f.withHandle(in.Fh, func(h *handle) error {
-		err := f.sync(h.fd, in)
-		h.write.erred(err)
-		return err
+		sync := func() error { return f.sync(h.fd, in) }
+		if h.write != nil {
+			return h.write.verdict.Sync(sync)
+		}
+		return sync()
 	})
 }
 
@@ -224,10 +229,15 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		}
 		defer f.hosts.afterWrite(to)
 		fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
+		defer func() {
+			if written > 0 { // cat asks for a copy even of an empty file
+				to.write.writtenBy(in.Pid)
+			}
+		}()
 		return f.changing(to, toOffset, func() error {
 			n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
 			written = uint32(max(n, 0))
-			to.write.stored(to.fd, int(written), false, err)
+			to.write.stored(to.fd, int(written), err)
 			return err
 		})
 	})

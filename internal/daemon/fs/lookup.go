@@ -46,7 +46,10 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 	if pending := f.retries.Peek(int(in.Pid)); pending != nil && pending.op.via == base {
 		pending.walked.Store(true)
 	}
-	f.settleWrite(f.writes.latestAt(at))
+	if w := f.writes.latestAt(at); w != nil {
+		f.movedOn(callerOf(in))
+		f.settleWrite(w)
+	}
 	err = f.usingPlace(at, func(dir int) error {
 		f.hosts.beforeLookup(dir, base)
 		return f.lookUp(dir, at, int(in.Pid), out)

@@ -42,6 +42,7 @@ func (r *router) Lookup(interrupted <-chan struct{}, in *fuse.InHeader, base str
 
 func (r *router) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base string, out *fuse.CreateOut) fuse.Status {
 	if r.announcer.madeBy(in.Pid) == nil {
+		r.movedOn(callerOf(&in.InHeader))
 		return r.fileSystem.Create(interrupted, in, base, out)
 	}
 	r.control.enterDummy(&in.InHeader, &out.EntryOut)
@@ -120,6 +121,7 @@ func (r *router) ListXAttr(interrupted <-chan struct{}, in *fuse.InHeader, list 
 }
 
 func (r *router) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	r.aboutToOpen(in)
 	if isControl(in.NodeId) {
 		return r.status(r.control.open(r.controlCall(interrupted, &in.InHeader), in, out))
 	}

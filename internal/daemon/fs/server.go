@@ -19,6 +19,7 @@ import (
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/retry"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/whole"
 )
@@ -76,6 +77,7 @@ type fileSystem struct {
 	rewrites    rewrites
 	mappings    mappings
 	writes      wholeWrites
+	closers     verdict.Watcher
 	announcer   announcer
 	// fileLookedUp is when a LOOKUP last found a regular file.
 	fileLookedUp atomic.Pointer[time.Time]

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -12,13 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
-	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/store"
-	"dsfs/internal/daemon/vfile"
+	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/whole"
 )
 
@@ -44,6 +42,8 @@ type wholeWrite struct {
 	at     place
 	opener locks.Party
 	by     whole.Writer
+	// verdict says whether the write stands.
+	verdict *verdict.Write
 	// fence fails once this host may have lost its hold.
 	fence func() error
 	// hidden is set while the file is new, and so not listed.
@@ -59,7 +59,6 @@ type wholeWrite struct {
 	mu sync.Mutex
 	// journal is nil until the first change.
 	journal   *whole.Write
-	verdict   whole.Verdict
 	unflushed int
 	// over is set once no change may be made.
 	over bool
@@ -141,7 +140,7 @@ func (f *fileSystem) newWholeWrite(op *operation, flags int, claims []enq.Claim)
 	w := &wholeWrite{at: op.at, opener: party, fence: op.hold.get().Check, ended: make(chan struct{})}
 	st, _ := proc.ReadStat(party.Process().PID) // a caller that cannot be seen has no name
 	w.by = whole.Writer{UID: party.UID, PID: st.PID, Command: st.Name}
-	w.verdict.Upload = f.Locks.Rules().Match(rules.Upload, f.nodes.name(op.at))
+	w.verdict = f.closers.Begin(party.Process().PID, f.Locks.Rules().Match(rules.Upload, f.nodes.name(op.at)))
 	return w
 }
 
@@ -199,6 +198,7 @@ func (f *fileSystem) changing(h *handle, offset int64, change func() error) erro
 	if err := w.refusal(); err != nil {
 		return err
 	}
+	defer w.verdict.Changed()
 	return change()
 }
 
@@ -231,27 +231,15 @@ func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) (err error)
 }
 
 // stored notes the result of a write of data. The caller has w.mu.
-func (w *wholeWrite) stored(fd, length int, fromMapping bool, err error) {
+func (w *wholeWrite) stored(fd, length int, err error) {
 	if w == nil {
 		return
 	}
 	w.verdict.Erred(err)
-	if !fromMapping { // a mapping's pages may come after their writer's death
-		w.verdict.Wrote()
-	}
 	w.unflushed += length
 	if w.unflushed >= writebackStep {
 		w.unflushed = 0
 		_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // the commit will meet any error
-	}
-}
-
-// erred notes an error that the backing filesystem reports only once.
-func (w *wholeWrite) erred(err error) {
-	if w != nil && err != nil {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.verdict.Erred(err)
 	}
 }
 
@@ -296,19 +284,4 @@ func (f *fileSystem) emptyByReplacing(h *handle) error {
 	defer n.mu.Unlock()
 	n.original, n.lock = original, 0
 	return nil
-}
-
-// closedBy notes a close(2), and returns the error with which data was lost.
-func (f *fileSystem) closedBy(w *wholeWrite, caller vfile.Caller, flushed error) error {
-	ending, process := proc.ReadEnding(caller.TID), f.Locks.Describe(caller).Process()
-	var name string
-	if ending.Failed() {
-		st, _ := proc.ReadStat(process.PID)
-		name = fmt.Sprintf("pid %d (%s)", process.PID, ctl.Escape(st.Name))
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.verdict.Erred(flushed)
-	w.verdict.Closed(name, process == w.opener.Process(), ending)
-	return cmp.Or(w.verdict.Lost(), flushed)
 }

@@ -32,6 +32,7 @@ func (f *fileSystem) leaveWrite(h *handle) {
 			hold.Closing()
 		}
 		f.kernel.Yield()
+		w.awaitVerdict()
 		f.endWrite(w, hold)
 	}
 }

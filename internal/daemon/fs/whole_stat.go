@@ -38,7 +38,7 @@ func (f *fileSystem) nodeAttrLife(n *node) time.Duration {
 // program is creating a whole file there.
 func (f *fileSystem) unlisted(at place, tid int) bool {
 	w := f.writes.latestAt(at)
-	if w == nil || !w.hidden.Load() {
+	if w == nil || !w.hidden.Load() || f.awaitsLister(w, tid) {
 		return false
 	}
 	f.settleWrite(w)
