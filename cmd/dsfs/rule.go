@@ -27,10 +27,11 @@ func ruleCommand() *cli.Command {
 		Description: `
 A rule has a KIND, which says what becomes of the files that match its GLOB:
 
-  exempt   they take no enqueue
-  process  they are held by a process and its descendants together
-  whole    they are written all or nothing
-  upload   as whole, and the writer must close them itself before it exits
+  exempt    they take no enqueue
+  process   they are held by a process and its descendants together
+  versions  the content that they lose is kept, for 'dsfs undo'
+  whole     as versions, and they are written all or nothing
+  upload    as whole, and the writer must close them itself before it exits
 
 A glob is a name or a path from the mount's root, and covers all that is beneath
 what it matches. Rules are stored in the backing directory, and apply at once,
@@ -40,8 +41,8 @@ to waiters too, on every host. Only root and the mount's owner can change them.`
 			{
 				Name: "add", Usage: []string{"[FLAGS] KIND GLOB..."}, Summary: "Store rules, and apply them at once",
 				Description: `
-KIND is exempt, process, whole or upload. Quote each glob, or the shell expands
-it. If any glob is not valid, nothing changes.`,
+KIND is exempt, process, versions, whole or upload. Quote each glob, or the shell
+expands it. If any glob is not valid, nothing changes.`,
 				Examples: []cli.Example{
 					{Comment: "Leave a database to lock its own files", Line: "dsfs rule add exempt 'pgdata/**'"},
 					{Comment: "Let no one see half an upload", Line: "dsfs rule add upload incoming"},

@@ -96,7 +96,7 @@ func TestSetTakesEffectUntilTheUnmount(t *testing.T) {
 		holder := m.Hold(rig.OLD, "f")
 		m.Run("dsfs", "set", "--wait-timeout", ".1").OK()
 		m.Run("cat", "f").Exits(1, "temporarily unavailable")
-		assert.JSONEq(t, `{"on_contention": "wait", "wait_timeout": "0s", "nonblock": "fail", "self_wait": "wait"}`,
+		assert.JSONEq(t, `{"on_contention": "wait", "wait_timeout": "0s", "nonblock": "fail", "self_wait": "wait", "keep_time": "7d", "keep_size": "10%"}`,
 			m.Run("dsfs", "set", "--wait-timeout", "0", "--nonblock", "fail", "--json").OK())
 		m.Run("dd", "if=f", "iflag=nonblock").Exits(1, "temporarily unavailable")
 		reader := m.Queue("cat", "f")
@@ -108,7 +108,7 @@ func TestSetTakesEffectUntilTheUnmount(t *testing.T) {
 		holder.Release()
 		m.Unmount()
 		m.Remount()
-		assert.Equal(t, "on_contention: wait\nwait_timeout: 0s\nnonblock: wait\nself_wait: wait\n", m.Run("dsfs", "set").OK())
+		assert.Equal(t, "on_contention: wait\nwait_timeout: 0s\nnonblock: wait\nself_wait: wait\nkeep_time: 7d\nkeep_size: 10%\n", m.Run("dsfs", "set").OK())
 	}, "--self-wait", "wait")
 }
 

@@ -18,6 +18,7 @@ import (
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/registry"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/view"
 	"dsfs/internal/daemon/whole"
@@ -32,6 +33,7 @@ type services struct {
 	history   *history.Log
 	activity  *activity.Tracker
 	rules     *rules.Keeper
+	versions  *versions.Store
 	writes    *whole.Journal
 	// stopChores ends the background work that openState starts.
 	stopChores context.CancelFunc
@@ -54,11 +56,17 @@ func (d *daemon) openState() (err error) {
 	d.history = history.Open(state, d.System, history.DefaultLimits, d.log)
 	d.activity = activity.New(d.history, d.Mountpoint)
 	job.RecordRecoveries(d.store, d.history)
+	d.versions, err = versions.Open(d.store)
+	if err != nil {
+		return err
+	}
+	d.versions.Log = d.log
 	d.writes = whole.Open(d.store, d.log, d.history)
 	d.sight.Store = d.store
 	var ctx context.Context
 	ctx, d.stopChores = context.WithCancel(context.Background())
 	go d.writes.Failed.Expire(ctx.Done())
+	go d.versions.Run(ctx.Done())
 	return d.loadRules(ctx)
 }
 
@@ -120,7 +128,7 @@ func (d *daemon) mount() error {
 func (d *daemon) controlTree() vfile.Tree {
 	return ctlserver.New(ctlserver.Options{
 		Locks: d.locks, Jobs: d.jobs, Store: d.store, Rules: d.rules, History: d.history, Activity: d.activity, Sight: &d.sight,
-		Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
+		Versions: d.versions, Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
 		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Activity: d.activity, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{
 			"failed": d.writes.Failed,

@@ -29,6 +29,7 @@ func (d *daemon) status() [][2]string {
 		{"descriptors", strconv.Itoa(proc.CountDescriptors(os.Getpid()))},
 	}
 	lines = append(lines, d.rules.Settings().Status()...)
+	lines = append(lines, d.versions.Status()...)
 	if d.member != nil {
 		lines = append(lines, d.member.Status()...)
 	}

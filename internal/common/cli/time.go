@@ -12,14 +12,14 @@ import (
 // TimeVar declares a flag that takes a moment in the past.
 func TimeVar(flags *pflag.FlagSet, p *time.Time, name, usage string) {
 	flags.Func(name, usage, func(text string) (err error) {
-		*p, err = parseMoment(text, time.Now())
+		*p, err = ParseMoment(text, time.Now())
 		return err
 	})
 }
 
-// parseMoment takes a duration before now, a date with or without a time, or
+// ParseMoment takes a duration before now, a date with or without a time, or
 // the latest time of day that has passed. Times are in now's zone unless they say.
-func parseMoment(text string, now time.Time) (time.Time, error) {
+func ParseMoment(text string, now time.Time) (time.Time, error) {
 	if digits, ok := strings.CutSuffix(text, "d"); ok {
 		if days, err := strconv.ParseUint(digits, 10, 16); err == nil {
 			return now.AddDate(0, 0, -int(days)), nil

@@ -82,28 +82,48 @@ func (f commandFile) parseRule(call vfile.Call, action, kind string, globs []str
 		if !call.Caller().May(owner) {
 			return syscall.EPERM
 		}
-		// On its own goroutine, so that stuck storage leaves the caller killable.
-		var err error
-		done := make(chan struct{})
-		go func() {
-			err = edit(all...)
-			close(done)
-		}()
-		if interrupted := call.Wait(done); interrupted != nil {
-			return interrupted
-		}
-		return err
+		return patiently(call, func() error { return edit(all...) })
 	}
 }
 
+// patiently runs work on its own goroutine, so that stuck storage leaves the caller killable.
+func patiently(call vfile.Call, work func() error) error {
+	var err error
+	done := make(chan struct{})
+	go func() {
+		err = work()
+		close(done)
+	}()
+	if interrupted := call.Wait(done); interrupted != nil {
+		return interrupted
+	}
+	return err
+}
+
 func (f commandFile) parseSet(call vfile.Call, assignments []string) func() error {
-	if _, err := (rules.Settings{}).With(assignments); err != nil {
+	var settings, bounds []string
+	for _, assignment := range assignments {
+		if rules.IsBound(assignment) {
+			bounds = append(bounds, assignment)
+		} else {
+			settings = append(settings, assignment)
+		}
+	}
+	_, badSetting := rules.Settings{}.With(settings)
+	_, badBound := rules.Bounds{}.With(bounds)
+	if badSetting != nil || badBound != nil {
 		return nil
 	}
 	return func() error {
 		if !call.Caller().May(owner) {
 			return syscall.EPERM
 		}
-		return f.Rules.Set(assignments)
+		if len(bounds) > 0 {
+			err := patiently(call, func() error { return f.Versions.SetBounds(bounds) })
+			if err != nil || len(settings) == 0 {
+				return err
+			}
+		}
+		return f.Rules.Set(settings)
 	}
 }

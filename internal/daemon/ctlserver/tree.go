@@ -17,17 +17,19 @@ import (
 	"dsfs/internal/daemon/job"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/view"
 )
 
 // Options say what the control files show.
 type Options struct {
-	Locks   *locks.Service
-	Jobs    *job.Manager
-	Store   *store.Store
-	Rules   *rules.Keeper
-	History *history.Log
+	Locks    *locks.Service
+	Jobs     *job.Manager
+	Store    *store.Store
+	Rules    *rules.Keeper
+	History  *history.Log
+	Versions *versions.Store
 	// Activity knows who wrote a file outside any job.
 	Activity *activity.Tracker
 	// Sight says what each user may know of.
@@ -64,6 +66,7 @@ func New(o Options) vfile.Tree {
 		"command":         file{mode: writeOnly, blocks: true, open: o.command},
 		ctl.JobFile:       messageTree{file{mode: readWrite, open: o.job}, memory},
 		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},
+		ctl.VersionsDir:   o.Versions.Tree(),
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
 		ctl.StatDir:       stats{peek{o.Store}, o.Sight, o.Activity},

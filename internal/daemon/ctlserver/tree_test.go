@@ -100,7 +100,9 @@ func (f *fixture) read(path string) string {
 	return f.readOnce(file)
 }
 
-func (f *fixture) command(text string) error { return f.open("command", os.O_WRONLY).Write(f, []byte(text)) }
+func (f *fixture) command(text string) error {
+	return f.open("command", os.O_WRONLY).Write(f, []byte(text))
+}
 
 func (f *fixture) names(path ...string) (names []string) {
 	f.t.Helper()

@@ -3,6 +3,7 @@ package versions
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -32,7 +33,16 @@ func (s *Store) Bounds() rules.Bounds { return *s.bounds.Load() }
 // Usage returns how many versions this daemon knows of, and the room that they take.
 func (s *Store) Usage() (count int, bytes int64) { return s.index.usage() }
 
+// Status returns the bounds and the usage as lines of .ctl/status. It makes no system call.
+func (s *Store) Status() [][2]string {
+	count, bytes := s.Usage()
+	return append(s.Bounds().Status(), [2]string{"versions", strconv.Itoa(count)}, [2]string{"versions_bytes", strconv.FormatInt(bytes, 10)})
+}
+
 func (s *Store) loadBounds() error {
+	if s.shared() {
+		s.files.Refresh(dataset.StateDir + "/" + boundsFile)
+	}
 	bounds := rules.DefaultBounds
 	text, err := store.Private(s.files).ReadFile(boundsFile)
 	if err == nil {
@@ -83,6 +93,13 @@ func (s *Store) Run(stop <-chan struct{}) {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	watcher.Go(func() { s.watchRoom(stop) })
+	if s.shared() {
+		watcher.Go(func() {
+			for pause(time.Second, nil, stop) {
+				_ = s.loadBounds() // for .ctl/status; thinUntil reports any damage
+			}
+		})
+	}
 	for rescan := false; pause(firstScan, nil, stop); rescan = s.shared() {
 		s.scan(rescan, stop)
 		s.expireRuns(time.Now())
