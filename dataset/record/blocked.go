@@ -2,7 +2,6 @@ package record
 
 import (
 	"encoding/binary"
-	"errors"
 	"io"
 	"math"
 )
@@ -81,20 +80,6 @@ func appendBlock(dst, records []byte) []byte {
 		word <<= 16
 	}
 	return append(binary.BigEndian.AppendUint32(dst, word), records...)
-}
-
-// ErrBlocked is the error for a dataset that seems to lack the attribute BDW.
-var ErrBlocked = errors.New("its records are themselves chains of descriptor words, so they seem to be blocks; " +
-	"say so with 'dsfs alloc --bdw', or deny it with 'dsfs alloc --bdw=false'")
-
-// NoticeBlocks returns ErrBlocked if the first size bytes of r start with
-// blocks, and f has variable records but says nothing of blocks. Such a file is
-// well formed either way, so Verify cannot tell.
-func NoticeBlocks(r io.ReaderAt, size int64, f Format) error {
-	if f.Variable() && !f.BDW && !f.NoBDW && startsAs(r, size, Format{RecFM: VB, BDW: true}) {
-		return ErrBlocked
-	}
-	return nil
 }
 
 // startsAs reports whether the start of r is well formed in a variable format.

@@ -35,8 +35,8 @@ func TestPiecesAreWholeBlocks(t *testing.T) {
 		count, err := Count(in, in.Size(), inBlocks)
 		require.NoError(t, err)
 		require.EqualValues(t, records, count)
-		require.ErrorIs(t, NoticeBlocks(in, in.Size(), Format{RecFM: VB}), ErrBlocked)
-		require.NoError(t, NoticeBlocks(in, in.Size(), Format{RecFM: VB, NoBDW: true}))
+		require.ErrorIs(t, Notice(in, in.Size(), Format{RecFM: VB}), ErrBlocked)
+		require.NoError(t, Notice(in, in.Size(), Format{RecFM: VB, NoBDW: true}))
 	})
 }
 

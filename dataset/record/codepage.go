@@ -5,7 +5,7 @@ import (
 	"io"
 	"strings"
 
-	"golang.org/x/text/encoding/charmap"
+	"dsfs/dataset/codepage"
 )
 
 // A CodePage names the encoding of a dataset's characters.
@@ -14,28 +14,8 @@ type CodePage string
 // UTF8 is the code page of a dataset that names none.
 const UTF8 CodePage = "utf-8"
 
-// codePages has the others, all of one byte a character.
-var codePages = []struct {
-	name    CodePage
-	charmap *charmap.Charmap
-}{
-	{"037", charmap.CodePage037},
-	{"1047", charmap.CodePage1047},
-	{"1140", charmap.CodePage1140},
-	{"437", charmap.CodePage437},
-	{"850", charmap.CodePage850},
-	{"1252", charmap.Windows1252},
-	{"iso-8859-1", charmap.ISO8859_1},
-	{"iso-8859-15", charmap.ISO8859_15},
-}
-
 // CodePages returns the names of the code pages on offer.
-func CodePages() (names []string) {
-	for _, page := range codePages {
-		names = append(names, string(page.name))
-	}
-	return append(names, string(UTF8))
-}
+func CodePages() []string { return append(codepage.Names(), string(UTF8)) }
 
 // ParseCodePage reads a code page's name as people write it: 37, cp037 and
 // IBM-037 are all 037.
@@ -60,22 +40,15 @@ func unknownCodePage(name string) error {
 	return fmt.Errorf("code page %q is not offered; choose one of %s", name, strings.Join(CodePages(), ", "))
 }
 
-// charmap returns nil for UTF-8.
-func (c CodePage) charmap() *charmap.Charmap {
-	for _, page := range codePages {
-		if page.name == c {
-			return page.charmap
-		}
-	}
-	return nil
-}
+// Page returns the code page's characters, or nil for UTF-8.
+func (c CodePage) Page() *codepage.Page { return codepage.Lookup(string(c)) }
 
-// ascii returns the byte for an ASCII character, which every code page has.
-func (c CodePage) ascii(char byte) byte {
-	if m := c.charmap(); m != nil {
-		char, _ = m.EncodeRune(rune(char))
+// Space returns the byte that pads text.
+func (c CodePage) Space() byte {
+	if c.EBCDIC() {
+		return 0x40
 	}
-	return char
+	return ' '
 }
 
 // EBCDIC text has two line ends: iconv writes LF, and z/OS UNIX writes NL.
@@ -85,10 +58,15 @@ const (
 )
 
 // EBCDIC reports whether c is a mainframe's code page.
-func (c CodePage) EBCDIC() bool { return c.ascii('\n') == ebcdicLF }
+func (c CodePage) EBCDIC() bool { return c.Page().EBCDIC() }
 
 // Newline returns the byte that ends a new line.
-func (c CodePage) Newline() byte { return c.ascii('\n') }
+func (c CodePage) Newline() byte {
+	if c.EBCDIC() {
+		return ebcdicLF
+	}
+	return '\n'
+}
 
 // EndsLine reports whether b ends a line.
 func (c CodePage) EndsLine(b byte) bool { return b == c.Newline() || b == ebcdicNL && c.EBCDIC() }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -55,8 +54,8 @@ func filter(t require.TestingT, input []byte, argv ...string) []byte {
 }
 
 func iconvName(page CodePage) string {
-	if page == "1252" {
-		return "CP1252"
+	if page == "1252" || page == "932" {
+		return "CP" + string(page)
 	} else if page[0] <= '9' {
 		return "IBM" + string(page)
 	}
@@ -66,10 +65,17 @@ func iconvName(page CodePage) string {
 // alphabet returns the characters that a line may have in a code page.
 func alphabet(page CodePage) []rune {
 	runes := []rune("a \t\x00é€𝄞")
-	if l := lettersOf(page); l != nil {
-		runes = slices.Concat(l.runes[:], []rune("      "))
+	if p := page.Page(); p != nil {
+		runes = []rune("      ")
+		if p.Japanese() {
+			runes = append(runes, []rune(strings.Repeat("東京　あ", 20))...)
+		}
+		for b := range 256 {
+			text, _ := p.Decode(nil, []byte{byte(b)})
+			runes = append(runes, bytes.Runes(text)...)
+		}
 	}
-	return slices.DeleteFunc(runes, func(r rune) bool { return r == '\n' || r == '\r' || r == utf8.RuneError })
+	return slices.DeleteFunc(runes, func(r rune) bool { return r == '\n' || r == '\r' })
 }
 
 // frame builds a dataset from its records' data, with no help from an Encoder.
@@ -77,7 +83,7 @@ func frame(f Format, records [][]byte) (data []byte) {
 	for _, r := range records {
 		switch {
 		case f.Fixed():
-			data = slices.Concat(data, r, bytes.Repeat([]byte{f.CodePage.ascii(' ')}, f.LRecL-len(r)))
+			data = slices.Concat(data, r, bytes.Repeat([]byte{f.CodePage.Space()}, f.LRecL-len(r)))
 		case f.BDW && f.RecFM == V:
 			data = append(data, withRDW(f, withRDW(f, r))...)
 		case f.Variable():
@@ -91,6 +97,9 @@ func frame(f Format, records [][]byte) (data []byte) {
 	}
 	return data
 }
+
+// somePages has one code page of each kind. Package codepage tests them all.
+var somePages = []CodePage{UTF8, "037", "1252", "1399", "932"}
 
 var convertible = []Format{
 	{RecFM: Text}, {RecFM: F, LRecL: 80}, {RecFM: FB, LRecL: 81}, {RecFM: FBA, LRecL: 133},
@@ -117,16 +126,16 @@ func ended(lines []string, end string) string {
 }
 
 func TestRecordsSurviveTextAndBack(t *testing.T) {
-	for _, page := range CodePages() {
+	for _, page := range somePages {
 		for _, f := range convertible {
-			f.CodePage = CodePage(page)
+			f.CodePage = page
 			rapid.Check(t, func(t *rapid.T) {
 				lines := drawLines(t, f)
 				var records [][]byte
 				for _, line := range lines {
 					data := []byte(line)
-					if m := f.CodePage.charmap(); m != nil {
-						data, _ = m.NewEncoder().Bytes(data)
+					if p := f.CodePage.Page(); p != nil {
+						data, _ = p.Encode(nil, data)
 					}
 					records = append(records, data)
 				}
@@ -153,9 +162,9 @@ func TestRecordsSurviveTextAndBack(t *testing.T) {
 }
 
 func TestTheBytesAgreeWithIconvAndDD(t *testing.T) {
-	for _, page := range CodePages() {
+	for _, page := range somePages {
 		for seed, f := range convertible {
-			f.CodePage = CodePage(page)
+			f.CodePage = page
 			name := iconvName(f.CodePage)
 			random := rapid.Custom(func(t *rapid.T) []string { return drawLines(t, f) })
 			var lines []string
@@ -176,14 +185,11 @@ func TestTheBytesAgreeWithIconvAndDD(t *testing.T) {
 			got, err := decode(want, f)
 			require.NoError(t, err, f)
 			require.Equal(t, text, got, f)
-			if !f.Fixed() {
+			if !f.Fixed() || page == "1399" {
 				continue
 			}
 			// dd counts bytes and strips ASCII spaces, so it needs a code page that has both.
-			via := map[CodePage]string{"037": "ISO-8859-1", "1047": "ISO-8859-1", "1140": "IBM1140"}[f.CodePage]
-			if via == "IBM1140" { // 037 with the euro for the currency sign
-				name, via, got = "IBM037", "ISO-8859-1", strings.ReplaceAll(got, "€", "¤")
-			}
+			via := map[CodePage]string{"037": "ISO-8859-1"}[page]
 			script := fmt.Sprintf("iconv -f %s -t %s | dd conv=unblock cbs=%d | iconv -f %[2]s -t UTF-8", name, cmp.Or(via, name), f.LRecL)
 			require.Equal(t, string(filter(t, data, "sh", "-c", script)), got, f)
 		}
@@ -215,7 +221,8 @@ func TestLongRecords(t *testing.T) {
 		most   int
 	}{
 		{Format{}, MaxLine}, {Format{RecFM: F, LRecL: 300_000}, 300_000},
-		{Format{RecFM: VB, BDW: true}, maxVariable - rdwSize}, {Format{RecFM: V, RDW: GnuCOBOL}, maxVariable},
+		{Format{RecFM: VB, BDW: true}, maxZOS - rdwSize}, {Format{RecFM: V, LRecL: maxVariable}, maxVariable - rdwSize},
+		{Format{RecFM: V, RDW: GnuCOBOL}, maxVariable},
 	} {
 		text := "a\n" + strings.Repeat("x", c.most) + "\nb\n"
 		data, err := encode(text, c.format, 1<<20)
@@ -272,6 +279,8 @@ func TestALineThatCannotBeARecord(t *testing.T) {
 		{fixed, "éééé\nabcde", "record 2: the line is longer than the 4 bytes"},
 		{Format{RecFM: F, LRecL: 4}, "ééé\n", "record 1: the line is longer"},
 		{Format{RecFM: V, LRecL: 8}, "abcd\nabcde\n", "record 2: the line is longer than the 4 bytes"},
+		{Format{RecFM: F, LRecL: 5, CodePage: "930"}, "A東\nAB東\n", "record 2: the line is longer than the 5 bytes"},
+		{Format{RecFM: F, LRecL: 3, CodePage: "932"}, "A東\nAB東\n", "record 2: the line is longer than the 3 bytes"},
 		{fixed, "a\n€\n", "record 2: code page 037 lacks the character U+20AC"},
 		{Format{CodePage: "1252"}, "\ufffd\n", "record 1: code page 1252 lacks"},
 		{fixed, "\xff\xfea\x00", "record 1: the line is not UTF-8"},
@@ -282,4 +291,73 @@ func TestALineThatCannotBeARecord(t *testing.T) {
 		_, err := encode(c.text, c.format, 3)
 		require.ErrorContains(t, err, c.want)
 	}
+}
+
+func TestABadLastLineFailsBeforeTheTextEnds(t *testing.T) {
+	for text, want := range map[string]error{
+		"a\nabcde": syscall.EMSGSIZE, "a\n€": syscall.EILSEQ, "a\rb\r": syscall.EILSEQ, "a\xffb": syscall.EILSEQ,
+		"abcd\r": nil, byteOrderMark + "abcd": nil, "abce\xcc": nil, "abce\u0301": nil,
+	} {
+		e, err := NewEncoder(Format{RecFM: F, LRecL: 4, CodePage: "037"}, 0)
+		require.NoError(t, err)
+		_, _, err = e.Encode(nil, []byte(text), 100)
+		require.ErrorIs(t, err, want, "%q", text)
+	}
+}
+
+func TestRecordsThatAnEditCouldCorrupt(t *testing.T) {
+	for _, c := range []struct {
+		page       CodePage
+		data, want string
+	}{
+		{"037", "\xc1\x05\xc2\x40\x40\x40\x40\x40" + "\x0c\xc1\x40\x40\x40\x40\x40\x40" + "short", ""},
+		{"037", "\xc1\x40\x40\x40\x40\x40\x40\x40" + "\xc1\x0d\xc2\x40\x40\x40\x40\x40", "record 2: it has the control character U+000D"},
+		{"", "ABCDEF\x99\x9c", "record 1: it is not UTF-8"},
+		{"939", "\x0e\x45\x57\x45\x75\x0f\x40\x40", ""},
+		{"939", "\x0e\x45\x57\x0f\x0e\x45\x75\x0f", "its fields would move"},
+	} {
+		err := CheckRewrite(strings.NewReader(c.data), int64(len(c.data)), Format{RecFM: F, LRecL: 8, CodePage: c.page})
+		if c.want == "" {
+			require.NoError(t, err)
+		} else {
+			require.ErrorContains(t, err, c.want)
+		}
+	}
+}
+
+func TestAFinalEndMarkIsNoRecord(t *testing.T) {
+	for data, f := range map[string]Format{
+		"A\r\nB\r\n\x1a": {RecFM: Text}, "A\nB\x1a": {RecFM: Text}, "A B \x1a": {RecFM: F, LRecL: 2},
+		"\x00\x05\x00\x00A\x00\x05\x00\x00B\x1a": {RecFM: V},
+	} {
+		text, err := decode([]byte(data), f)
+		require.NoError(t, err)
+		assert.Equal(t, "A\nB\n", text)
+		r, size := strings.NewReader(data), int64(len(data))
+		count, err := Count(r, size, f)
+		require.NoError(t, err)
+		assert.EqualValues(t, 2, count)
+		require.NoError(t, Verify(r, size, f))
+	}
+	for data, f := range map[string]Format{"A\x1a": {RecFM: F, LRecL: 2}, "\x00\x06\x00\x00A\x1a": {RecFM: V}} {
+		text, err := decode([]byte(data), f)
+		require.NoError(t, err)
+		assert.Equal(t, "A\x1a\n", text, "this one is data")
+	}
+}
+
+func TestLineEndsAfterFixedRecordsAreNoticed(t *testing.T) {
+	notice := func(data string, f Format) error { return Notice(strings.NewReader(data), int64(len(data)), f) }
+	f := Format{RecFM: FB, LRecL: 8}
+	for _, end := range []string{"\r\n", "\n"} {
+		lines := strings.Repeat("12345678"+end, 40)
+		for _, data := range []string{lines, lines + "\x1a", lines + "12345678", lines + end} {
+			require.ErrorContains(t, notice(data, f), "followed by a line end")
+			require.ErrorIs(t, Verify(strings.NewReader(data), int64(len(data)), f), syscall.EBADMSG)
+			require.NoError(t, notice(data, Format{RecFM: Text}))
+		}
+		require.NoError(t, notice(lines, Format{RecFM: FB, LRecL: 8 + len(end)}))
+	}
+	require.NoError(t, notice(strings.Repeat("\n", 72), f))
+	require.ErrorContains(t, notice(strings.Repeat("\xc1\xc2\r\x25", 9), Format{RecFM: F, LRecL: 2, CodePage: "037"}), "hex 0D25")
 }

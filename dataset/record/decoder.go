@@ -1,15 +1,12 @@
 package record
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sort"
 	"syscall"
-	"unicode/utf8"
 
 	"dsfs/internal/common/fault"
 )
@@ -21,14 +18,20 @@ const (
 	markGap = 1 << 20
 )
 
-// A Decoder reads a dataset as lines of UTF-8, one for each record, without the
-// padding of fixed records. It is not safe for concurrent use.
+// A Renderer gives records their lines.
+type Renderer interface {
+	// Header returns the text that comes before the first record's.
+	Header() []byte
+	// AppendLine appends the line of a record, whose number counts from 1. After a
+	// seek it may be given a record again.
+	AppendLine(text, data []byte, number int64) ([]byte, error)
+}
+
+// A Decoder reads a dataset as text, with a line for each record. It is not safe
+// for concurrent use.
 type Decoder struct {
-	in      *scanner
-	fixed   bool
-	page    CodePage
-	pad     byte
-	letters *letters // nil for UTF-8
+	in    *scanner
+	lines Renderer
 
 	// text is the chunk from start to end, and previous the start of the one before.
 	text                 []byte
@@ -43,18 +46,33 @@ type mark struct {
 	position
 }
 
-// NewDecoder returns a Decoder for the first size bytes of r.
+// NewDecoder returns a Decoder that gives the first size bytes of r as lines of
+// UTF-8, without the padding of fixed records.
 func NewDecoder(r io.ReaderAt, size int64, f Format) (*Decoder, error) {
+	return NewDecoderWith(r, size, f, newPlainText(f))
+}
+
+// NewDecoderWith is NewDecoder for other lines than the records' own text.
+func NewDecoderWith(r io.ReaderAt, size int64, f Format, lines Renderer) (*Decoder, error) {
 	if err := f.checkConvertible(); err != nil {
 		return nil, err
 	}
-	if err := NoticeBlocks(r, size, f); err != nil {
-		return nil, fault.New(syscall.EBADMSG, err.Error())
+	if err := Notice(r, size, f); err != nil {
+		return nil, err
 	}
-	return &Decoder{
-		in: newScanner(r, size, f), fixed: f.Fixed(), page: f.CodePage, pad: f.CodePage.ascii(' '),
-		letters: lettersOf(f.CodePage), marks: []mark{{}},
-	}, nil
+	return &Decoder{in: newScanner(r, DataSize(r, size, f), f), lines: lines, marks: []mark{{}}}, nil
+}
+
+// Size returns the length of the text, which takes making all of it. After an error
+// it is the length of what comes before the error.
+func (d *Decoder) Size() (int64, error) {
+	for {
+		if err := d.convert(d.end); err == io.EOF {
+			return d.end.offset, nil
+		} else if err != nil {
+			return d.end.offset, err
+		}
+	}
 }
 
 // ReadAt implements io.ReaderAt. It gives all the lines ahead of a record that
@@ -90,6 +108,10 @@ func (d *Decoder) convert(from mark) error {
 		d.marks = append(d.marks, from)
 	}
 	d.previous, d.start, d.end, d.text = d.start, from, from, d.text[:0]
+	if from.offset == 0 {
+		d.text = append(d.text, d.lines.Header()...)
+		d.end.offset = int64(len(d.text))
+	}
 	for d.in.position = from.position; len(d.text) < chunkSize; {
 		data, err := d.in.next()
 		if err == io.EOF {
@@ -97,102 +119,13 @@ func (d *Decoder) convert(from mark) error {
 		} else if err != nil {
 			return fmt.Errorf("record %d: %w", d.end.records+1, err)
 		}
-		text, err := d.appendLine(d.text, data)
+		text, err := d.lines.AppendLine(d.text, data, d.in.records)
 		if err != nil {
 			return fault.New(syscall.EILSEQ, fmt.Sprintf("record %d cannot be a line: %v", d.in.records, err))
 		}
 		d.text, d.end = text, mark{from.offset + int64(len(text)), d.in.position}
 	}
 	return nil
-}
-
-// appendLine refuses a record that an Encoder would not get back from its line.
-func (d *Decoder) appendLine(text, data []byte) ([]byte, error) {
-	if d.fixed {
-		data = trimPadding(data, d.pad)
-	}
-	start := len(text)
-	if d.letters != nil {
-		var bad int
-		text, bad = d.letters.decode(text, data)
-		if bad >= 0 {
-			return nil, fmt.Errorf("its byte %d is %02X, which is no character of code page %s", bad+1, data[bad], d.page)
-		}
-	} else {
-		text = append(text, data...)
-		if !utf8.Valid(data) {
-			return nil, errors.New("it is not UTF-8; if it is text, name its code page with 'dsfs alloc --codepage'")
-		}
-	}
-	switch line := text[start:]; {
-	case bytes.IndexByte(line, '\n') >= 0:
-		return nil, errors.New("it has a line feed in it, as a packed or binary field may")
-	case len(line) > 0 && line[len(line)-1] == '\r':
-		return nil, errors.New("it ends with a carriage return, as a packed or binary field may")
-	case d.in.records == 1 && bytes.HasPrefix(line, []byte(byteOrderMark)):
-		return nil, errors.New("it starts with a byte-order mark")
-	}
-	return append(text, '\n'), nil
-}
-
-func trimPadding(data []byte, pad byte) []byte {
-	n := len(data)
-	for eight := [8]byte{pad, pad, pad, pad, pad, pad, pad, pad}; n >= 8 && [8]byte(data[n-8:n]) == eight; {
-		n -= 8
-	}
-	for n > 0 && data[n-1] == pad {
-		n--
-	}
-	return data[:n]
-}
-
-// letters has the character for each byte of a code page.
-type letters struct {
-	runes [256]rune
-	// ascii has the same, but utf8.RuneSelf for any beyond ASCII.
-	ascii [256]byte
-}
-
-func lettersOf(c CodePage) *letters {
-	m := c.charmap()
-	if m == nil {
-		return nil
-	}
-	l := &letters{}
-	for b := range l.runes {
-		l.runes[b] = m.DecodeByte(byte(b))
-		l.ascii[b] = byte(min(l.runes[b], utf8.RuneSelf))
-	}
-	return l
-}
-
-// decode appends data to text as UTF-8. bad is the index of a byte that is no
-// character, or -1.
-func (l *letters) decode(text, data []byte) (_ []byte, bad int) {
-	// Most records are all ASCII, which takes no branch for each byte.
-	text = slices.Grow(text, len(data)+1)
-	out, seen := text[len(text):][:len(data)], byte(0)
-	i := 0
-	for ; i+4 <= len(data); i += 4 {
-		in, to := (*[4]byte)(data[i:]), (*[4]byte)(out[i:])
-		a, b, c, d := l.ascii[in[0]], l.ascii[in[1]], l.ascii[in[2]], l.ascii[in[3]]
-		to[0], to[1], to[2], to[3] = a, b, c, d
-		seen |= a | b | c | d
-	}
-	for ; i < len(data); i++ {
-		out[i] = l.ascii[data[i]]
-		seen |= out[i]
-	}
-	if seen < utf8.RuneSelf {
-		return text[:len(text)+len(data)], -1
-	}
-	for i, b := range data {
-		if l.runes[b] == utf8.RuneError {
-			return text, i
-		}
-		text = utf8.AppendRune(text, l.runes[b])
-	}
-	return text, -1
 }
 
 // checkConvertible reports why no dataset of format f can be read as lines.

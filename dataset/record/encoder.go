@@ -9,8 +9,7 @@ import (
 	"syscall"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/charmap"
-
+	"dsfs/dataset/codepage"
 	"dsfs/internal/common/fault"
 )
 
@@ -18,12 +17,10 @@ import (
 // Lines may end in LF or CRLF, the first may have a byte-order mark, and the last
 // need not end.
 type Encoder struct {
-	format  Format
-	charmap *charmap.Charmap // nil for UTF-8
-	// ascii has the byte for each ASCII character.
-	ascii [utf8.RuneSelf]byte
-	// newline ends the records of a text dataset.
-	newline byte
+	format Format
+	page   *codepage.Page // nil for UTF-8
+	// space pads fixed records, and newline ends those of a text dataset.
+	space, newline byte
 	// most is how many bytes of data fit a record.
 	most int
 
@@ -39,17 +36,17 @@ func NewEncoder(f Format, last byte) (*Encoder, error) {
 	if err := f.checkConvertible(); err != nil {
 		return nil, err
 	}
-	e := &Encoder{format: f, charmap: f.CodePage.charmap(), newline: f.CodePage.Newline(), most: MaxLine}
-	for char := range e.ascii {
-		e.ascii[char] = f.CodePage.ascii(byte(char))
-	}
+	e := &Encoder{format: f, page: f.CodePage.Page(), space: f.CodePage.Space(), newline: f.CodePage.Newline(), most: MaxLine}
 	if f.CodePage.EndsLine(last) {
 		e.newline = last
 	}
-	if f.Fixed() {
+	switch {
+	case f.Fixed():
 		e.most = f.LRecL
-	} else if f.Variable() {
-		e.most = cmp.Or(f.LRecL, maxVariable) - f.counted()
+	case f.RDW == GnuCOBOL:
+		e.most = cmp.Or(f.LRecL, maxVariable)
+	case f.Variable():
+		e.most = cmp.Or(f.LRecL, maxZOS) - rdwSize
 	}
 	return e, nil
 }
@@ -67,8 +64,8 @@ func (e *Encoder) Encode(dst, text []byte, limit int) (out, rest []byte, err err
 		if ended {
 			dst, err = e.appendRecord(dst, line)
 			e.partial = e.partial[:0]
-		} else if len(line) > e.longestLine() {
-			err = e.tooLong(e.lines + 1)
+		} else {
+			err = e.checkPartial()
 		}
 		if err != nil {
 			return nil, nil, err
@@ -77,13 +74,49 @@ func (e *Encoder) Encode(dst, text []byte, limit int) (out, rest []byte, err err
 	return dst, text, nil
 }
 
-// longestLine returns a length in UTF-8 that no line that fits can pass.
-func (e *Encoder) longestLine() int {
-	const framing = len(byteOrderMark + "\r")
-	if e.charmap == nil {
-		return e.most + framing
+// checkPartial refuses a line that has not ended, if no more text could mend it.
+// It may be the last, and a shell does not look for an error from close(2).
+func (e *Encoder) checkPartial() error {
+	const (
+		// Converting a longer line again at each write would take too long.
+		convertible = 256 << 10
+		// No byte of a record comes from more text than a letter with two accents.
+		textPerByte = 6
+	)
+	line := bytes.TrimSuffix(withoutPartialRune(e.partial), []byte{'\r'})
+	if e.lines == 0 {
+		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
 	}
-	return 3*e.most + framing
+	length := len(line)
+	switch {
+	case length > convertible && e.page != nil:
+		length /= textPerByte
+	case length > convertible:
+	case e.lines == 0 && bytes.IndexByte(line, '\r') >= 0:
+		return errBareReturns
+	default:
+		data, err := e.appendData(nil, line, e.lines+1)
+		if err != nil {
+			return err
+		}
+		length = len(data)
+	}
+	if length > e.most {
+		return e.tooLong(e.lines + 1)
+	}
+	return nil
+}
+
+var errBareReturns = refuse(1, syscall.EILSEQ, `the lines end in bare carriage returns; convert them with tr '\r' '\n'`)
+
+// withoutPartialRune drops the start of a character from the end of text.
+func withoutPartialRune(text []byte) []byte {
+	for i := len(text) - 1; i >= max(len(text)-utf8.UTFMax, 0); i-- {
+		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
+			return text[:i]
+		}
+	}
+	return text
 }
 
 // Tail returns the bytes that complete the dataset if the text ends here. The
@@ -92,7 +125,7 @@ func (e *Encoder) Tail() (tail []byte, err error) {
 	end := *e
 	end.block = slices.Clone(e.block)
 	if e.lines == 0 && bytes.ContainsRune(bytes.TrimSuffix(e.partial, []byte{'\r'}), '\r') {
-		return nil, refuse(1, syscall.EILSEQ, `the lines end in bare carriage returns; convert them with tr '\r' '\n'`)
+		return nil, errBareReturns
 	}
 	if len(e.partial) > 0 && (e.lines > 0 || string(e.partial) != byteOrderMark) {
 		tail, err = end.appendRecord(nil, e.partial)
@@ -117,7 +150,7 @@ func (e *Encoder) appendRecord(dst, line []byte) (_ []byte, err error) {
 		dst = append(dst, make([]byte, rdwSize)...)
 	}
 	data := len(dst)
-	dst, err = e.appendData(dst, line)
+	dst, err = e.appendData(dst, line, e.lines)
 	if err != nil {
 		return nil, err
 	}
@@ -131,9 +164,9 @@ func (e *Encoder) appendRecord(dst, line []byte) (_ []byte, err error) {
 		}
 	case e.format.Fixed():
 		for range e.most - length {
-			dst = append(dst, e.ascii[' '])
+			dst = append(dst, e.space)
 		}
-	case e.ascii['\n'] == ebcdicLF && bytes.IndexByte(dst[data:], ebcdicNL) >= 0:
+	case e.page.EBCDIC() && bytes.IndexByte(dst[data:], ebcdicNL) >= 0:
 		return nil, refuse(e.lines, syscall.EILSEQ, "it has U+0085, which ends a line in EBCDIC")
 	default:
 		dst = append(dst, e.newline)
@@ -141,21 +174,16 @@ func (e *Encoder) appendRecord(dst, line []byte) (_ []byte, err error) {
 	return dst, nil
 }
 
-func (e *Encoder) appendData(dst, line []byte) ([]byte, error) {
+func (e *Encoder) appendData(dst, line []byte, record int64) ([]byte, error) {
 	if !utf8.Valid(line) {
-		return nil, refuse(e.lines, syscall.EILSEQ, "the line is not UTF-8; convert the text with iconv")
+		return nil, refuse(record, syscall.EILSEQ, "the line is not UTF-8; convert the text with iconv")
 	}
-	if e.charmap == nil {
+	if e.page == nil {
 		return append(dst, line...), nil
 	}
-	for _, r := range string(line) {
-		if r < utf8.RuneSelf {
-			dst = append(dst, e.ascii[r])
-		} else if b, ok := e.charmap.EncodeRune(r); ok && r != utf8.RuneError {
-			dst = append(dst, b)
-		} else {
-			return nil, refuse(e.lines, syscall.EILSEQ, fmt.Sprintf("code page %s lacks the character %#U", e.format.CodePage, r))
-		}
+	dst, err := e.page.Encode(dst, line)
+	if err != nil {
+		return nil, refuse(record, syscall.EILSEQ, err.Error())
 	}
 	return dst, nil
 }

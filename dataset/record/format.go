@@ -55,8 +55,10 @@ const (
 
 const (
 	// maxFixed is the longest record that GnuCOBOL can declare.
-	maxFixed    = 64 << 20
+	maxFixed = 64 << 20
+	// maxVariable is the most that a descriptor word can give, and maxZOS the most that z/OS takes.
 	maxVariable = 1<<16 - 1
+	maxZOS      = 32760
 )
 
 // A Format says how a dataset divides into records. The zero Format is that
@@ -75,6 +77,9 @@ type Format struct {
 	NoBDW bool `json:"-"`
 	// CodePage is UTF8 if empty.
 	CodePage CodePage `json:"codepage,omitempty"`
+	// Copybook describes the fields of a record, if it is not empty. It is in the
+	// stored form of package copybook, which is not for people to read.
+	Copybook string `json:"-"`
 }
 
 // Fixed reports whether all records have the length LRecL.
@@ -88,7 +93,7 @@ func (f Format) Lines() bool { return f.RecFM == "" || f.RecFM == Text }
 
 // Check reports why f describes no dataset.
 func (f Format) Check() error {
-	if f.CodePage != "" && f.CodePage != UTF8 && f.CodePage.charmap() == nil {
+	if f.CodePage != "" && f.CodePage != UTF8 && f.CodePage.Page() == nil {
 		return unknownCodePage(string(f.CodePage))
 	}
 	switch {
@@ -103,6 +108,9 @@ func (f Format) Check() error {
 		return cmp.Or(err, fmt.Errorf("recfm %q is not in lower case", f.RecFM))
 	case f.LRecL != 0:
 		return errors.New("an lrecl needs recfm f, fb, fba, v, vb or vba")
+	}
+	if f.RecFM == U && f.Copybook != "" {
+		return errors.New("a copybook needs records, and recfm u has none; choose another recfm")
 	}
 	if f.RDW != "" {
 		return errors.New("an rdw needs recfm v, vb or vba")
@@ -140,6 +148,7 @@ func (f Format) Agrees(other Format) bool { return f.essence() == other.essence(
 // essence returns f with one spelling for each thing that a reader can see.
 func (f Format) essence() Format {
 	f.RecFM, f.CodePage, f.NoBDW = cmp.Or(f.RecFM, Text), cmp.Or(f.CodePage, UTF8), false
+	f.Copybook = ""
 	if f.Variable() {
 		f.LRecL, f.RDW = 0, cmp.Or(f.RDW, ZOS)
 	}

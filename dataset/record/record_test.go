@@ -224,6 +224,9 @@ func FuzzSplit(f *testing.F) {
 		if err != nil {
 			return
 		}
+		if format.RecFM != "" {
+			data = data[:DataSize(bytes.NewReader(data), int64(len(data)), format)]
+		}
 		require.Equal(t, string(data), string(slices.Concat(pieces...)))
 		if format.RecFM == CSV {
 			return // a piece alone has no first row to give the separator

@@ -32,7 +32,7 @@ type scanner struct {
 	in       *window
 	format   Format
 	variable variable
-	// fixed and ebcdic spare each record the comparison of names.
+	// These spare each record the comparison of names.
 	fixed, ebcdic bool
 }
 
@@ -43,7 +43,7 @@ func newScanner(r io.ReaderAt, size int64, f Format) *scanner {
 
 // next returns a record's data, which is valid until the next call, or io.EOF.
 func (s *scanner) next() (data []byte, err error) {
-	if s.at == 0 && s.format.Lines() && s.format.CodePage.charmap() == nil && s.in.has(0, byteOrderMark) {
+	if s.at == 0 && s.format.Lines() && s.format.CodePage.Page() == nil && s.in.has(0, byteOrderMark) {
 		s.at = int64(len(byteOrderMark))
 	}
 	switch {

@@ -45,7 +45,11 @@ func NewSplitter(r io.ReaderAt, size int64, f Format) (*Splitter, error) {
 
 // NewSplitter returns a Splitter for the first size bytes of r. It fails if
 // they plainly do not have the format, as when the last fixed record is short.
+// A dataset with a record format ends at its DataSize.
 func (x Syntax) NewSplitter(r io.ReaderAt, size int64) (*Splitter, error) {
+	if x.RecFM != "" {
+		size = DataSize(r, size, x.Format)
+	}
 	return x.newSplitter(&window{r: r, size: size})
 }
 
@@ -115,11 +119,16 @@ func (x Syntax) HeaderEnd(r io.ReaderAt, size, n int64) (int64, error) {
 
 // Count returns the number of records in the first size bytes of r.
 func Count(r io.ReaderAt, size int64, f Format) (int64, error) {
-	s, err := NewSplitter(r, size, f)
+	return count(r, 0, DataSize(r, size, f), f)
+}
+
+// count returns the number of records from one offset to another.
+func count(r io.ReaderAt, from, to int64, f Format) (int64, error) {
+	s, err := Syntax{Format: f}.newSplitter(&window{r: r, size: to})
 	if err != nil {
 		return 0, err
 	}
-	_, count, err := s.layout.skip(0, math.MaxInt64)
+	_, count, err := s.layout.skip(from, math.MaxInt64)
 	if err := cmp.Or(s.in.err, err); err != nil {
 		return 0, err
 	}

@@ -1,18 +1,16 @@
 package record
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"math"
 	"syscall"
 
 	"dsfs/internal/common/fault"
 )
 
 // Verify reports where the first size bytes of r fail to be whole records of
-// format f. It reads only variable records: for fixed ones the size is enough,
-// so r may be nil, and any bytes are text or recfm u.
+// format f. Any bytes are text or recfm u. Of fixed records it reads only enough to
+// find the leftovers of a transfer; if r is nil, it goes by the size alone.
 func Verify(r io.ReaderAt, size int64, f Format) error { return VerifyFrom(r, 0, size, f) }
 
 // VerifyFrom is Verify for a dataset that is known to be sound up to from.
@@ -20,12 +18,16 @@ func VerifyFrom(r io.ReaderAt, from, size int64, f Format) error {
 	if !f.Fixed() && !f.Variable() {
 		return nil
 	}
-	s, err := NewSplitter(r, size, f)
-	if err != nil {
+	if r == nil {
+		_, err := count(r, from, size, f)
 		return err
 	}
-	_, _, err = s.layout.skip(from, math.MaxInt64)
-	return cmp.Or(s.in.err, err)
+	if err := noticeLineEnds(r, size, f); err != nil {
+		return err
+	}
+	size = DataSize(r, size, f)
+	_, err := count(r, min(from, size), size, f)
+	return err
 }
 
 // damage returns the error for bytes that do not fit their format. It wraps EBADMSG.

@@ -16,7 +16,12 @@ const (
 	attrRDW      = "user.dsfs.rdw"
 	attrBDW      = "user.dsfs.bdw"
 	attrCodePage = "user.dsfs.codepage"
+	attrCopybook = "user.dsfs.copybook"
 )
+
+// MaxCopybook is the longest Format.Copybook. On ext4, all the attributes of a
+// file share about 4,000 bytes.
+const MaxCopybook = 2400
 
 // FormatOf returns the format in the attributes of the file at path, without
 // opening it. A file with none has the zero Format.
@@ -33,14 +38,19 @@ func FormatOfFile(file *os.File) (Format, error) {
 type getxattr func(attr string, value []byte) (int, error)
 
 func (get getxattr) text(attr string) (string, error) {
-	var value [64]byte
-	n, err := get(attr, value[:])
+	value, err := get.exact(attr, 64)
+	return strings.ToLower(value), err
+}
+
+func (get getxattr) exact(attr string, limit int) (string, error) {
+	value := make([]byte, limit)
+	n, err := get(attr, value)
 	if err == unix.ENODATA || err == unix.ENOTSUP {
 		return "", nil
 	} else if err != nil {
 		return "", fmt.Errorf("read %s: %w", attr, err)
 	}
-	return strings.ToLower(strings.TrimSpace(string(value[:n]))), nil
+	return strings.TrimSpace(string(value[:n])), nil
 }
 
 func readFormat(get getxattr) (Format, error) {
@@ -52,10 +62,11 @@ func readFormat(get getxattr) (Format, error) {
 	rdw, rdwErr := get.text(attrRDW)
 	bdw, bdwErr := get.text(attrBDW)
 	page, pageErr := get.text(attrCodePage)
-	if err := errors.Join(lreclErr, rdwErr, bdwErr, pageErr); err != nil {
+	copybook, copybookErr := get.exact(attrCopybook, MaxCopybook)
+	if err := errors.Join(lreclErr, rdwErr, bdwErr, pageErr, copybookErr); err != nil {
 		return Format{}, err
 	}
-	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw), BDW: bdw == "yes", NoBDW: bdw == "no", CodePage: CodePage(page)}
+	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw), BDW: bdw == "yes", NoBDW: bdw == "no", CodePage: CodePage(page), Copybook: copybook}
 	f.LRecL, err = strconv.Atoi(lrecl)
 	if lrecl != "" && err != nil {
 		err = fmt.Errorf("lrecl %q is not a number", lrecl)
@@ -106,9 +117,11 @@ func writeFormat(f Format, set func(attr, value string) error) error {
 	} else if f.NoBDW {
 		bdw = "no"
 	}
-	// The others mean nothing without the RECFM, so that goes last.
+	// The others mean nothing without the RECFM, so that goes last. The copybook goes
+	// first, since it is the one that may find no room.
 	for _, attr := range [][2]string{
-		{attrLRecL, lrecl}, {attrRDW, string(f.RDW)}, {attrBDW, bdw}, {attrCodePage, string(f.CodePage)}, {attrRecFM, string(f.RecFM)},
+		{attrCopybook, f.Copybook}, {attrLRecL, lrecl}, {attrRDW, string(f.RDW)}, {attrBDW, bdw},
+		{attrCodePage, string(f.CodePage)}, {attrRecFM, string(f.RecFM)},
 	} {
 		if err := set(attr[0], attr[1]); err != nil && err != unix.ENODATA {
 			return fmt.Errorf("set %s: %w", attr[0], err)

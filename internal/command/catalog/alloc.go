@@ -101,7 +101,7 @@ func Misfit(m *ctl.Mount, path string) error {
 		return err
 	}
 	err = peek(m, name, func(file *os.File, size int64) error {
-		if err := record.NoticeBlocks(file, size, f); err != nil {
+		if err := record.Notice(file, size, f); err != nil {
 			return err
 		}
 		s, err := record.NewSplitter(file, size, f)

@@ -176,7 +176,7 @@ func (l *lister) count(e *Entry) error {
 		return err
 	}
 	defer file.Close()
-	if err := record.NoticeBlocks(file, e.Size, e.Format); err != nil {
+	if err := record.Notice(file, e.Size, e.Format); err != nil {
 		return err
 	}
 	n, err := record.Count(file, e.Size, e.Format)

@@ -211,7 +211,8 @@ func (f *fileSystem) move(by vfile.Caller, fromDir int, from *target, toDir int,
 		return f.Writes.RenameDirectory(from.name, to.name, exchange, call)
 	}
 	if !exchange {
-		if err := f.removing(by, to, rename); err != nil {
+		replace := func() error { return f.keepingFormat(by, fromDir, from, toDir, to, rename) }
+		if err := f.removing(by, to, replace); err != nil {
 			return err
 		}
 	} else if err := rename(); err != nil {

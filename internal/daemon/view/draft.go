@@ -89,7 +89,7 @@ func (t *textTree) newDraft(c vfile.Caller, name string, file *os.File, size int
 	if err != nil {
 		return nil, err
 	}
-	last, err := lastByte(file, size)
+	last, err := lastByte(file, record.DataSize(file, size, format))
 	if err != nil {
 		return nil, err
 	}
@@ -182,14 +182,11 @@ func (d *draft) seekEnd(c vfile.Caller) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.end = info.Size()
-	old := &source{file: d.file, tid: c.TID}
-	if err := record.NoticeBlocks(old, d.end, d.format); err != nil {
-		return nil, fault.New(syscall.EBADMSG, err.Error())
-	}
-	if err := record.Verify(old, d.end, d.format); err != nil {
+	old, size := &source{file: d.file, tid: c.TID}, info.Size()
+	if err := cmp.Or(record.Notice(old, size, d.format), record.Verify(old, size, d.format)); err != nil {
 		return nil, fmt.Errorf("nothing can be appended to it: %w", err)
 	}
+	d.end = record.DataSize(old, size, d.format) // new records take the place of an end mark
 	last, err := lastByte(d.file, d.end)
 	if err != nil || d.end == 0 || !d.format.Lines() || d.format.CodePage.EndsLine(last) {
 		return nil, err
@@ -203,6 +200,9 @@ func (d *draft) put(hold *locks.Hold, records []byte) error {
 		return nil
 	}
 	if err := d.ready(hold); err != nil {
+		return err
+	}
+	if err := d.change.Protect(d.end); err != nil {
 		return err
 	}
 	_, err := d.file.WriteAt(records, d.end)

@@ -95,7 +95,7 @@ type source struct {
 func (s *source) ReadAt(p []byte, off int64) (int, error) {
 	const readsPerLook = 512
 	s.reads++
-	if s.reads%readsPerLook == 0 && proc.Interrupted(s.tid) {
+	if s.reads%readsPerLook == 0 && s.tid != 0 && proc.Interrupted(s.tid) {
 		return 0, syscall.EINTR
 	}
 	return s.file.ReadAt(p, off)

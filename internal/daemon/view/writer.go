@@ -42,23 +42,36 @@ func (t *textTree) openWriter(c vfile.Caller, name string, hold *locks.Hold, fla
 		return nil, err
 	}
 	w.appends = w.onlyAppends || flags&syscall.O_APPEND != 0
-	w.draft.mu.Lock()
-	defer w.draft.mu.Unlock()
 	if size > 0 {
 		w.next = -1
 	}
-	if flags&syscall.O_TRUNC != 0 {
-		w.empty()
+	if flags&syscall.O_TRUNC == 0 {
+		return w, nil
+	}
+	w.draft.mu.Lock()
+	err = w.empty(c)
+	w.draft.mu.Unlock()
+	if err != nil {
+		w.draft.leave(nil) // the caller releases the hold
+		return nil, err
 	}
 	return w, nil
 }
 
 // empty starts a rewrite. The caller has the draft's mu.
-func (w *textWriter) empty() {
-	if !w.onlyAppends {
-		w.draft.empty()
-		w.next = 0
+func (w *textWriter) empty(c vfile.Caller) error {
+	d := w.draft
+	if w.onlyAppends {
+		return nil
 	}
+	if !d.emptied && d.change == nil { // the records are still the old ones
+		if err := checkRewrite(c, d.file, d.format); err != nil {
+			return err
+		}
+	}
+	d.empty()
+	w.next = 0
+	return nil
 }
 
 func (w *textWriter) WriteAt(call vfile.Call, p []byte, off int64) error {
@@ -71,10 +84,10 @@ func (w *textWriter) WriteAt(call vfile.Call, p []byte, off int64) error {
 	})
 }
 
-func (w *textWriter) Truncate(_ vfile.Call, size int64) error {
+func (w *textWriter) Truncate(call vfile.Call, size int64) error {
 	return w.draft.try(func() error {
 		if size == 0 {
-			w.empty()
+			return w.empty(call.Caller())
 		} else if size != w.next || w.appends {
 			return errOutOfOrder
 		}

@@ -153,7 +153,7 @@ func (s *split) takeHeader(cutter splitter, size func() int64) (err error) {
 	}
 	if s.stream == nil && t.InFormat == nil {
 		// A block would be taken for one record of the header.
-		if err := record.NoticeBlocks(s.input, size(), s.syntax.Format); err != nil {
+		if err := record.Notice(s.input, size(), s.syntax.Format); err != nil {
 			return incurable{err}
 		}
 	}
