@@ -75,7 +75,7 @@ func Main(ctx context.Context, root *Command, args []string) int {
 	if help {
 		args = append(args, "--help")
 	}
-	err := c.run(ctx, args)
+	err := c.Run(ctx, args)
 	if errors.Is(err, pflag.ErrHelp) {
 		_, err = fmt.Fprint(os.Stdout, c.Help(path))
 	}
@@ -91,7 +91,8 @@ func (c *Command) find(name string) *Command {
 	return nil
 }
 
-func (c *Command) run(ctx context.Context, args []string) error {
+// Run parses the words that follow the command's name, and runs it.
+func (c *Command) Run(ctx context.Context, args []string) error {
 	if len(c.Commands) > 0 && len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 		return Usagef("unknown command %q", args[0])
 	}

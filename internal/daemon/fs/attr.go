@@ -107,7 +107,7 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 	if err != unix.ENOENT {
 		return f.status(err)
 	}
-	// A change to a file that was replaced since it was looked up goes with it.
+	// The file was replaced after its lookup. Report success, as if the change had come just before.
 	if n, _ := f.nodes.get(in.NodeId); n != nil && f.nodes.attr(n).Nlink == 0 {
 		out.Attr = f.nodes.attr(n)
 		return fuse.OK

@@ -27,7 +27,7 @@ func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 		return f.status(err)
 	}
 	return f.status(f.withNode(in.NodeId, func(n *node, dir int) error {
-		// By way of ".", it would need leave to search as well as to read.
+		// Open through /proc: opening "." needs search permission, and listing needs only read.
 		fd, err := unix.Open(store.FDPath(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err == nil {
 			f.descriptors.add(in.Uid, 1)
