@@ -247,3 +247,19 @@ func TestNoOneJoinsWhileAnotherCompletesAJournalOlderThanTheTable(t *testing.T) 
 	}}}.join(t, etcd, "b")
 	require.False(t, unfinished.Load(), "b could grant what a is restoring")
 }
+
+func TestAnOlderSysplexIsUpgradedOnceItHasNoMember(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Options{}.Start(t)
+	older := join(t, etcd, "a")
+	_, err := etcd.Client.Put(etcd.Context(), "/dsfs/test/identity", `{"protocol":1,"id":"`+older.TableID()+`"}`)
+	require.NoError(t, err)
+	_, err = options{}.try(t, etcd, "b")
+	require.ErrorContains(t, err, "unmount it on every host")
+
+	older.Close()
+	b := join(t, etcd, "b")
+	require.Equal(t, older.TableID(), b.TableID(), "the backing directory records it")
+	b.hold(old("f"))
+	join(t, etcd, "a").queue(old("f"))
+}
