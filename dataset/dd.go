@@ -28,6 +28,36 @@ const (
 	Restore Disposition = "restore"
 )
 
+// A Device is what a DD has in place of a dataset.
+type Device string
+
+// The devices, which are JCL's DD *, DD SYSOUT=* and DD DUMMY.
+const (
+	InStream Device = "instream" // standard input, as records
+	SysOut   Device = "sysout"   // appended to standard output
+	Dummy    Device = "dummy"    // empty, and drops what is written
+)
+
+// A DeviceDD binds a name that a program uses to a device.
+type DeviceDD struct {
+	Name   string
+	Device Device
+}
+
+// ParseDeviceDD reads NAME:DEVICE. It reports false if text names no device.
+func ParseDeviceDD(text string) (dd DeviceDD, isDevice bool, err error) {
+	spec, _, hasPath := strings.Cut(text, "=")
+	name, word, _ := strings.Cut(spec, ":")
+	dd = DeviceDD{Name: name, Device: Device(strings.ToLower(word))}
+	switch {
+	case !slices.Contains([]Device{InStream, SysOut, Dummy}, dd.Device):
+		return DeviceDD{}, false, nil
+	case hasPath:
+		return dd, true, fmt.Errorf("DD %q: %s takes no path; write it as %s", text, dd.Device, spec)
+	}
+	return dd, true, checkDDName(name)
+}
+
 // A DD (data definition) binds a name that a program uses to a dataset.
 type DD struct {
 	Name, Dataset    string
@@ -40,12 +70,19 @@ const (
 	ddNameBytes = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-#@$"
 )
 
+func checkDDName(name string) error {
+	if name == "" || len(name) > maxDDName || strings.Trim(name, ddNameBytes) != "" {
+		return fmt.Errorf("DD %q: a name is 1 to %d letters, digits and _-#@$", name, maxDDName)
+	}
+	return nil
+}
+
 // Check reports what is wrong with the DD's name or keywords.
 func (dd DD) Check() error {
-	var err error
+	err := checkDDName(dd.Name)
 	switch {
-	case dd.Name == "" || len(dd.Name) > maxDDName || strings.Trim(dd.Name, ddNameBytes) != "":
-		return fmt.Errorf("DD %q: a name is 1 to %d letters, digits and _-#@$", dd.Name, maxDDName)
+	case err != nil:
+		return err
 	case !slices.Contains([]Status{SHR, OLD, New, Mod}, dd.Status):
 		err = fmt.Errorf("the status is %q; use shr, old, new or mod", dd.Status)
 	case dd.Normal != Keep && dd.Normal != Delete:

@@ -17,10 +17,12 @@ func enqCommand() *cli.Command {
 		Name:    "enq",
 		Usage:   []string{"[FLAGS] QNAME RNAME -- COMMAND...", "--test [FLAGS] QNAME RNAME"},
 		Summary: "Hold a named enqueue for as long as a command runs",
+		Wrapper: true,
 		Description: `
 A named enqueue serializes something that is not a file. A QNAME has 1 to 8
 bytes and an RNAME 1 to 255. Programs reach the same enqueues by opening
-.ctl/enq/SCOPE/QNAME/RNAME. The command runs as a job, as under 'dsfs run'.
+.ctl/enq/SCOPE/QNAME/RNAME. The command runs as a job, as under 'dsfs run',
+and the exit statuses are the same.
 
 With --test nothing is run or kept: the status is 0 if the enqueue could be had
 now, and 75 if not.`,

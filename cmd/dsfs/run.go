@@ -25,6 +25,7 @@ func runCommand() *cli.Command {
 		Name:    "run",
 		Usage:   []string{"[FLAGS] -- COMMAND..."},
 		Summary: "Hold datasets for as long as a command runs",
+		Wrapper: true,
 		Description: `
 Queues for all the datasets in one step, so jobs cannot deadlock with each other
 if they declare all their datasets, and declare old each one that they write. A
@@ -35,22 +36,27 @@ themselves. $DSFS_TOKEN is the job's token.
 --dd NAME:STATUS[,NORMAL[,ABNORMAL]]=PATH holds PATH and sets $DD_NAME to it.
 STATUS is shr or old (it must exist), new (it must not), or mod (every write
 appends). NORMAL is keep, the default, or delete. ABNORMAL, which applies after
-a signal, a crash or a status above --max-rc, may also be restore. It defaults
-to delete for new, and otherwise to NORMAL. Any PATH may be a generation of a
-group: 'GROUP(0)', 'GROUP(-1)' or 'GROUP(+1)'.
+a signal, a crash or a status that is not in --ok-rc, may also be restore. It
+defaults to delete for new, and otherwise to keep. Any PATH may be a generation
+of a group: 'GROUP(0)', 'GROUP(-1)' or 'GROUP(+1)'.
 
 A NAME given more than once is a concatenation, and 'GROUP(*)' is all of a
 group's generations, newest first: the command reads one file. --dcb labels a
-new dataset; add ',gnucobol' for variable records that GnuCOBOL writes.
+new dataset; add ',gnucobol' for variable records that GnuCOBOL writes. A
+dataset that does not fit its record format fails the job.
 
-A 'dsfs run --name' inside another is a step of it. --restart runs a job again
-after a failure, and skips the steps that ended normally, up to the first that
-did not, or whose datasets have changed since. Relative generations mean what
-they did in the failed run. With no failed run it is a plain run.
+--dd NAME:instream is standard input, as 80-byte cards or in the format of its
+--dcb. NAME:sysout is appended to standard output, and NAME:dummy is /dev/null.
 
-The exit status is the command's (128+N for signal N), 124 after --time-limit,
-or 75 if the job was refused. If this process or the daemon is killed, so is the
-command.`,
+A 'dsfs run' inside one that has a --name is a step of it. --restart runs a job
+again after a failure. It skips the steps that ended normally, unless their
+commands or datasets have changed since. Before a step runs again, what it
+appended or created is taken back; if that is not enough, the restart is refused,
+and says how to go on. With no failed run it is a plain run.
+
+The exit status is the command's (128+N for signal N), or 124 after
+--time-limit, 75 if the job was busy, and 125 if dsfs refused or failed it. If
+this process or the daemon is killed, so is the command.`,
 		Examples: []cli.Example{
 			{Comment: "Add one to a counter, and lose no update", Line: "dsfs run --old n -- sh -c 'echo $(($(cat n)+1)) >n'"},
 			{Comment: "Back up a tree while nothing in it changes", Line: "dsfs run --shr accounts -- tar cf /tmp/accounts.tar accounts"},
@@ -63,13 +69,12 @@ command.`,
 			shr := flags.StringArray("shr", nil, "hold `PATH` shared; repeatable")
 			old := flags.StringArray("old", nil, "hold `PATH` exclusively; repeatable")
 			dds := flags.StringArray("dd", nil, "give the command a dataset, as `NAME:DISP=PATH`; repeatable")
-			maxRC := flags.Uint("max-rc", 0, "an exit status up to `N` is a normal end")
 			dcbs := flags.StringArray("dcb", nil, "give a DD's dataset a record format, as `NAME:RECFM[,LRECL[,CODEPAGE]]`; repeatable")
 			var spec ctl.JobSpec
 			var opts supervise.Options
-			flags.BoolVar(&opts.Records.Check, "check", false, "end abnormally if an input or an output does not fit its record format")
+			checkEnding := endingFlags(flags, &opts)
 			cli.DurationVar(flags, &opts.TimeLimit, "time-limit", 0, "end the job abnormally once its command has run this long")
-			flags.BoolVar(&spec.Restart, "restart", false, "skip the steps that this job's failed run completed")
+			checkRestart := restartFlags(flags, &spec)
 			checkWait := waitFlags(flags, &spec)
 			mount := ctl.MountFlag(flags)
 			return func(ctx context.Context, args cli.Args) error {
@@ -77,25 +82,25 @@ command.`,
 					return cli.Usagef("put the command after --")
 				}
 				spec.Restartable = *name != ""
-				if spec.Restart && !spec.Restartable {
-					return cli.Usagef("--restart needs the --name that the failed run had")
-				}
-				if err := checkWait(); err != nil {
+				if err := cmp.Or(checkRestart(), checkEnding(), checkWait()); err != nil {
 					return err
 				}
-				m, err := declare(&spec, *mount, *dds, *old, *shr)
+				datasets, names, err := splitDDs(*dds, &opts.Records)
+				if err != nil {
+					return cli.Usagef("%w", err)
+				}
+				m, err := declare(&spec, *mount, datasets, *old, *shr)
 				if errors.Is(err, ctl.ErrUnsigned) {
 					return cli.Usagef("%w", err)
 				} else if err != nil {
 					return err
 				}
-				opts.Records.DCBs, err = catalog.ParseDCBs(*dcbs, spec.DDs)
+				opts.Records.DCBs, err = catalog.ParseDCBs(*dcbs, names)
 				if err != nil {
 					return cli.Usagef("%w", err)
 				}
 				spec.Name = ctl.Text(cmp.Or(*name, filepath.Base(args.Command[0])))
-				opts.MaxRC = int(min(*maxRC, math.MaxUint8))
-				warnOfUnmappedNames(spec.DDs)
+				warnOfUnmappedNames(names)
 				return supervise.Run(ctx, m, spec, args.Command, opts)
 			}
 		},
@@ -104,12 +109,81 @@ command.`,
 
 // warnOfUnmappedNames tells of the DDs for which GnuCOBOL would silently use a
 // file of that name in the working directory.
-func warnOfUnmappedNames(dds []ctl.DD) {
-	for _, dd := range dds {
-		if strings.IndexAny(dd.Name, "0123456789-$") == 0 {
-			fmt.Fprintf(os.Stderr, "dsfs: warning: DD %s: GnuCOBOL does not map a name that starts with a digit, - or $; start it with a letter\n", dd.Name)
+func warnOfUnmappedNames(names []string) {
+	for _, name := range names {
+		if strings.IndexAny(name, "0123456789-$") == 0 {
+			fmt.Fprintf(os.Stderr, "dsfs: warning: DD %s: GnuCOBOL does not map a name that starts with a digit, - or $; start it with a letter\n", name)
 		}
 	}
+}
+
+// endingFlags declares the flags that say what a normal end is, and returns their check.
+func endingFlags(flags *pflag.FlagSet, opts *supervise.Options) func() error {
+	okRC := flags.String("ok-rc", "0", "the exit statuses of a normal end, as a `LIST` such as 0,4")
+	maxRC := flags.Uint("max-rc", 0, "an exit status up to `N` is a normal end")
+	check := flags.Bool("check", false, "fail if an input or an output does not fit its record format, which is the default")
+	noCheck := flags.Bool("no-check", false, "do not check the datasets against their record formats")
+	return func() (err error) {
+		opts.Records.Check, opts.Normal.Max = !*noCheck, int(min(*maxRC, math.MaxUint8))
+		switch {
+		case *check && *noCheck:
+			return cli.Usagef("give --check or --no-check, not both")
+		case !flags.Changed("ok-rc"):
+			return nil
+		case flags.Changed("max-rc"):
+			return cli.Usagef("give --ok-rc or --max-rc, not both")
+		}
+		opts.Normal.List, err = supervise.ParseStatuses(*okRC)
+		if err != nil {
+			return cli.Usagef("--ok-rc: %w", err)
+		}
+		return nil
+	}
+}
+
+// restartFlags declares --restart and its variants, and returns their check.
+func restartFlags(flags *pflag.FlagSet, spec *ctl.JobSpec) func() error {
+	restart := flags.Bool("restart", false, "skip the steps that this job's failed run completed")
+	at := flags.String("restart-at", "", "restart, skip all that came before `STEP`, and run the rest on the datasets as they are")
+	after := flags.String("restart-after", "", "restart, and take `STEP` and all that came before it as done")
+	return func() error {
+		spec.RestartAt, spec.RestartAfter = ctl.Text(*at), ctl.Text(*after)
+		spec.Restart = *restart || *at != "" || *after != ""
+		switch {
+		case *at != "" && *after != "":
+			return cli.Usagef("give --restart-at or --restart-after, not both")
+		case *at == "" && flags.Changed("restart-at"), *after == "" && flags.Changed("restart-after"):
+			return cli.Usagef("the step's name is empty; 'dsfs history' shows the steps")
+		case spec.Restart && !spec.Restartable:
+			return cli.Usagef("--restart needs the --name that the failed run had")
+		}
+		return nil
+	}
+}
+
+// splitDDs gives records the DDs that are devices. It returns the others, and the names of all.
+func splitDDs(dds []string, records *catalog.Records) (datasets, names []string, err error) {
+	uses := map[string]int{}
+	for _, text := range dds {
+		dd, isDevice, err := dataset.ParseDeviceDD(text)
+		if err != nil {
+			return nil, nil, err
+		}
+		if isDevice {
+			records.Devices = append(records.Devices, dd)
+		} else {
+			datasets = append(datasets, text)
+		}
+		name, _, _ := strings.Cut(text, ":")
+		names = append(names, name)
+		uses[name]++
+	}
+	for _, dd := range records.Devices {
+		if uses[dd.Name] > 1 {
+			return nil, nil, fmt.Errorf("DD %s: it is given twice, and %s cannot be part of a concatenation; give each DD its own name", dd.Name, dd.Device)
+		}
+	}
+	return datasets, names, nil
 }
 
 // waitFlags declares --nowait and --timeout, and returns their check.

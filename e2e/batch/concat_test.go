@@ -65,7 +65,7 @@ func TestPartsThatDisagreeAreRefused(t *testing.T) {
 		"f2": "--lrecl 2, disagrees with that of f4", "ebcdic": "--codepage 037, disagrees", "bare": "disagrees",
 		"short": "offset 4", "dir": "GROUP(*)",
 	} {
-		m.Run(job("touch ran", append(in("f4", part), "--dd", "OUT:new,keep,keep=out")...)...).Exits(1, "DD IN: "+part, want)
+		m.Run(job("touch ran", append(in("f4", part), "--dd", "OUT:new,keep,keep=out")...)...).Exits(125, "DD IN: "+part, want)
 	}
 	assert.Equal(t, absent, content(t, m, "ran"))
 	assert.Equal(t, absent, content(t, m, "out"))
@@ -80,7 +80,7 @@ func TestAllOfAGroupsGenerations(t *testing.T) {
 	m.Sh(`for i in 1 2 3 4; do dsfs run --dd 'OUT:new=g(+1)' -- sh -c "echo $i >\$DD_OUT"; done; echo no >g/notes`).OK()
 	assert.Equal(t, "4\n3\n2\nlast\n", m.Run(job("cat $DD_IN", in("g(*)", "f")...)...).OK())
 	assert.Equal(t, m.Path("g")+"\n", m.Run(job("echo $DD_IN", in("g")...)...).OK())
-	m.Run(job(":", in("dir(*)")...)...).Exits(1, "not a generation data group")
+	m.Run(job(":", in("dir(*)")...)...).Exits(125, "not a generation data group")
 
 	// A reader waits for the job that is adding one, and does not see its own.
 	adding := midJob(m.Shell, "echo 5 >$DD_OUT", "--dd", "OUT:new=g(+1)")
@@ -126,31 +126,31 @@ func TestDCB(t *testing.T) {
 		assert.Equal(t, want, ls(t, m, name)[0].Format, name)
 	}
 	m.Run(job(":", "--dd", "A:mod=a", "--dcb", "A:fb,4")...).OK()
-	m.Run(job(":", "--dd", "A:mod=a", "--dcb", "A:fb,2")...).Exits(1, "DD A: a: it has --recfm fb --lrecl 4")
+	m.Run(job(":", "--dd", "A:mod=a", "--dcb", "A:fb,2")...).Exits(125, "DD A: a: it has --recfm fb --lrecl 4")
 	for dcb, want := range map[string]string{
 		"X:fb,4": "no --dd", "fb,4": "NAME:RECFM", "A:fb": "need an lrecl", "A:vbs": "spanned", "A:fb,4,999": "choose one of 037", "A:fb,x": "not a number",
 	} {
-		m.Run(job(":", "--dd", "A:new=c", "--dcb", dcb)...).Exits(2, want)
+		m.Run(job(":", "--dd", "A:new=c", "--dcb", dcb)...).Exits(125, want)
 	}
 }
 
-func TestAShortRecordWarnsOrFailsTheJob(t *testing.T) {
+func TestAShortRecordFailsTheJob(t *testing.T) {
 	m := rig.New(t)
 	m.Sh(`printf abcd >f; dsfs alloc f --recfm fb --lrecl 4; printf '\0\5\0\0a' >v; dsfs alloc v --recfm vb`).OK()
 	for name, offset := range map[string]string{"f": "offset 4", "v": "offset 5"} {
 		good := m.Read(name)
-		m.Run(job("printf x >>$DD_X", "--check", "--dd", "X:old,keep,restore="+name)...).Exits(1, "DD X: "+name, offset)
+		m.Run(job("printf x >>$DD_X", "--dd", "X:old,keep,restore="+name)...).Exits(125, "DD X: "+name, offset)
 		assert.Equal(t, good, m.Read(name))
 		assert.Empty(t, m.Run(job("cat $DD_X >copy; cat copy >$DD_X", "--check", "--dd", "X:mod="+name)...).Exits(0).Stderr)
 
 		for _, flags := range [][]string{{"--dd", "X:mod=" + name}, {"--old", name}} {
 			m.Write(name, good)
-			m.Run(job("printf x >>"+name, flags...)...).Exits(0, "warning", name+": "+offset)
+			m.Run(job("printf x >>"+name, flags...)...).Exits(125, "--no-check", name+": "+offset)
 		}
-		m.Run(job("touch ran", "--check", "--dd", "X:shr="+name)...).Exits(1, "DD X: "+name, offset)
-		assert.Empty(t, m.Run(job(":", "--dd", "X:shr="+name)...).Exits(0).Stderr)
+		m.Run(job("touch ran", "--dd", "X:shr="+name)...).Exits(125, "DD X: "+name, offset)
+		assert.Empty(t, m.Run(job(":", "--no-check", "--dd", "X:shr="+name)...).Exits(0).Stderr)
 	}
-	m.Run(job("echo x >$DD_OUT", "--check", "--dd", "OUT:new=out", "--dcb", "OUT:fb,80")...).Exits(1, "only 2 of its 80 bytes")
+	m.Run(job("echo x >$DD_OUT", "--dd", "OUT:new=out", "--dcb", "OUT:fb,80")...).Exits(125, "only 2 of its 80 bytes")
 	assert.Equal(t, absent, content(t, m, "ran"))
 	assert.Equal(t, absent, content(t, m, "out"))
 }

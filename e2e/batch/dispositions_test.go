@@ -38,7 +38,7 @@ func (c combination) after(normal bool) string {
 	if !normal && c.status == "new" {
 		disposition = cmp.Or(c.abnormal, "delete")
 	} else if !normal {
-		disposition = cmp.Or(c.abnormal, c.normal)
+		disposition = c.abnormal
 	}
 	switch {
 	case disposition == "delete":
@@ -111,7 +111,7 @@ func TestMaxRC(t *testing.T) {
 		m.Run(job("printf new >f; "+c.end, "--max-rc", c.maxRC, "--dd", "F:old,keep,restore=f")...).Exits(c.status)
 		assert.Equal(t, c.want, m.Read("f"), "%+v", c)
 	}
-	m.Run(job(":", "--max-rc", "-1")...).Exits(2, "--max-rc")
+	m.Run(job(":", "--max-rc", "-1")...).Exits(125, "--max-rc")
 }
 
 func TestNoWaiterSeesTheDamage(t *testing.T) {
@@ -183,7 +183,7 @@ func TestModAppendsEveryWrite(t *testing.T) {
 
 func TestModRefusesAnExemptDataset(t *testing.T) {
 	m := rig.New(t, "--exempt", "*.log")
-	m.Run(job(": >a.log", "--dd", "LOG:mod=a.log")...).Exits(1, "DD LOG", "exempt")
+	m.Run(job(": >a.log", "--dd", "LOG:mod=a.log")...).Exits(125, "DD LOG", "exempt")
 }
 
 func TestAJobThatMayRestoreCannotBeDowngraded(t *testing.T) {
@@ -211,7 +211,7 @@ func TestAJobStuckInTheJournalKeepsItsDatasets(t *testing.T) {
 	obstacle := filepath.Join(m.Backing, ".dsfs/local/journal", journal(t, m)[0], "abnormal@")
 	m.Run("mkdir", obstacle).OK()
 	p.Signal(syscall.SIGTERM)
-	p.Wait().Exits(1, "stay held")
+	p.Wait().Exits(125, "stay held")
 	reader := m.Queue("cat", "f")
 	m.Run("rmdir", obstacle).OK()
 	assert.Equal(t, "old", reader.Wait().OK())
@@ -223,32 +223,30 @@ func TestAJobThatCannotAllocateNeverStarts(t *testing.T) {
 	m.Write("scratch", "old")
 	m.Run("dsfs", "alloc", "g", "--gdg", "--limit", "2").OK()
 	for _, c := range []struct {
-		dd     string
-		status int
-		want   string
+		dd, want string
 	}{
-		{"BAD:new=f", 1, "already exists"},
-		{"BAD:old=missing", 1, "does not exist"},
-		{"BAD:shr=missing", 1, "does not exist"},
-		{"BAD:new=missing/f", 1, "directory"},
-		{"BAD:shr=g(0)", 1, "generation (0)"},
-		{"BAD:old=g(-1)", 1, "generation (-1)"},
-		{"BAD:shr=g(+2)", 1, "does not exist"},
-		{"BAD:new=g(1)", 2, "(+1)"},
-		{"BAD:new=f(+1)", 1, "not a generation data group"},
-		{"BAD:old,delete=g", 1, "not a regular file"},
-		{"BAD:shr=/etc/passwd", 1, "outside"},
-		{"BAD:shr=.ctl/locks", 1, "reserved"},
-		{"BAD:olde=f", 2, `"olde"`},
-		{"BAD:old,restore=f", 2, `"restore"`},
-		{"BAD:old,keep,pass=f", 2, `"pass"`},
-		{"BAD=f", 2, "NAME:STATUS"},
+		{"BAD:new=f", "already exists"},
+		{"BAD:old=missing", "does not exist"},
+		{"BAD:shr=missing", "does not exist"},
+		{"BAD:new=missing/f", "directory"},
+		{"BAD:shr=g(0)", "generation (0)"},
+		{"BAD:old=g(-1)", "generation (-1)"},
+		{"BAD:shr=g(+2)", "does not exist"},
+		{"BAD:new=g(1)", "(+1)"},
+		{"BAD:new=f(+1)", "not a generation data group"},
+		{"BAD:old,delete=g", "not a regular file"},
+		{"BAD:shr=/etc/passwd", "outside"},
+		{"BAD:shr=.ctl/locks", "reserved"},
+		{"BAD:olde=f", `"olde"`},
+		{"BAD:old,restore=f", `"restore"`},
+		{"BAD:old,keep,pass=f", `"pass"`},
+		{"BAD=f", "NAME:STATUS"},
 	} {
 		result := m.Run(job("echo started", "--dd", "OUT:new,keep,keep=out", "--dd", "GEN:new=g(+1)",
-			"--dd", "IN:old,delete=scratch", "--dd", c.dd)...).Exits(c.status, "BAD", c.want)
+			"--dd", "IN:old,delete=scratch", "--dd", c.dd)...).Exits(125, "BAD", c.want)
 		assert.Empty(t, result.Stdout)
 	}
-	m.Run(job(":", "--dd", "A:shr=f", "--dd", "A:new=scratch")...).Exits(2, "DD A", "twice")
+	m.Run(job(":", "--dd", "A:shr=f", "--dd", "A:new=scratch")...).Exits(125, "DD A", "twice")
 	m.Run("dsfs", "run", "--dd", "OUT:new,keep,keep=out", "--dd", "IN:old,delete=scratch", "--", "no-such-command").Exits(127)
 	holder := m.Hold(rig.SHR, "f")
 	m.Run(job(":", "--nowait", "--dd", "OUT:new=out", "--dd", "F:old=f")...).Exits(75, "busy")
@@ -274,7 +272,7 @@ func TestStatusIsJudgedAtTheGrant(t *testing.T) {
 	second := m.Queue(job(":", "--dd", "F:new=f")...)
 	third := m.Queue(job("umask 077; dsfs run --dd G:new=g -- true", "--dd", "F:old,delete=f")...)
 	first.Release()
-	second.Wait().Exits(1, "DD F", "already exists")
+	second.Wait().Exits(125, "DD F", "already exists")
 	third.Wait().OK()
 	assert.Equal(t, "600 g\n", m.Sh("stat -c '%a %n' *").OK())
 }
@@ -299,7 +297,7 @@ func TestAFullDisk(t *testing.T) {
 	assert.Equal(t, old, m.Read("f"))
 
 	m.Write("f", old+old)
-	m.Run(job(":", "--dd", "OUT:new=out", "--dd", "F:old,keep,restore=f")...).Exits(1, "DD F", "save a copy", "no space")
+	m.Run(job(":", "--dd", "OUT:new=out", "--dd", "F:old,keep,restore=f")...).Exits(125, "DD F", "save a copy", "no space")
 	assert.Equal(t, []string{"f"}, list(t, m.Root))
 	assert.Empty(t, journal(t, m))
 }
@@ -310,7 +308,7 @@ func TestDispositionsHaveOnlyTheUsersRights(t *testing.T) {
 		chmod 666 shared/roots closed/f; chmod 600 shared/secret`).OK()
 	alice := m.As(rig.Alice)
 	for _, dd := range []string{"F:old,delete=shared/roots", "F:old,delete=closed/f", "F:new=closed/new", "F:shr=shared/secret", "F:old,keep,restore=shared/secret"} {
-		alice.Run(job(":", "--dd", dd)...).Exits(1, "DD F")
+		alice.Run(job(":", "--dd", dd)...).Exits(125, "DD F")
 	}
 	for _, name := range []string{"shared/roots", "closed/f"} {
 		alice.Run(job(`printf new >"$DD_F"; exit 9`, "--dd", "F:old,keep,restore="+name)...).Exits(9)

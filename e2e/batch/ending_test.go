@@ -16,12 +16,12 @@ func TestAnAbnormalEndSaysWhatItUndid(t *testing.T) {
 	m := rig.New(t)
 	m.Sh(`: >master; : >kept; dsfs alloc g --gdg --limit 2`).OK()
 	dds := []string{"--name", "POST", "--dd", "R:new=rejects", "--dd", "M:old,keep,restore=master", "--dd", "K:old=kept", "--dd", "G:new,keep,keep=g(+1)"}
-	r := m.Run(job("exit 4", dds...)...).Exits(4, "POST", "rejects was deleted", "master was restored", "g/G0001V00 was set aside", "--max-rc 4")
+	r := m.Run(job("exit 4", dds...)...).Exits(4, "POST", "rejects was deleted", "master was restored", "g/G0001V00 was set aside", "--ok-rc 0,4")
 	assert.NotContains(t, r.Stderr, "kept")
-	assert.NotContains(t, m.Run(job("kill $$", dds...)...).Exits(143, "rejects was deleted").Stderr, "--max-rc")
+	assert.NotContains(t, m.Run(job("kill $$", dds...)...).Exits(143, "rejects was deleted").Stderr, "--ok-rc")
 	assert.Empty(t, m.Run(job("exit 4", "--old", "kept")...).Exits(4).Stderr)
 
-	assert.Empty(t, m.Run(job("exit 4", append(dds, "--max-rc", "4")...)...).Exits(4).Stderr)
+	assert.Empty(t, m.Run(job("exit 4", append(dds, "--ok-rc", "0,4")...)...).Exits(4).Stderr)
 	assert.FileExists(t, m.Path("rejects"))
 }
 

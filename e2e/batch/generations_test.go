@@ -67,7 +67,7 @@ func TestRollOffSparesAHeldGeneration(t *testing.T) {
 			add(m, "b")
 			add(m, "c")
 			assert.Equal(t, []string{"G0001V00", "G0003V00"}, list(t, m.Path("g")))
-			m.Run(job(":", "--dd", "IN:shr=g(-1)")...).Exits(1, "does not exist")
+			m.Run(job(":", "--dd", "IN:shr=g(-1)")...).Exits(125, "does not exist")
 			holder.Release()
 			add(m, "d")
 			assert.Equal(t, []string{"G0004V00"}, list(t, m.Path("g")))

@@ -42,7 +42,7 @@ func TestEveryKindOfEndIsInTheHistory(t *testing.T) {
 	m := rig.New(t)
 	m.Write("f", "old")
 	m.Run(job("dsfs run --name STEP --shr f -- true; exit 4", "--name", "FAILS", "--dd", "F:old,keep,restore=f", "--dd", "R:new=r", "--shr", "x")...).Exits(4)
-	m.Run(job(":", "--name", "REFUSED", "--dd", "F:new=f")...).Exits(1)
+	m.Run(job(":", "--name", "REFUSED", "--dd", "F:new=f")...).Exits(125)
 	m.Run("dsfs", "run", "--name", "MISSPELT", "--", "no-such-command").Exits(127)
 	m.Run(job("sleep 600", "--name", "LATE", "--time-limit", "10ms")...).Exits(124)
 	m.Run("dsfs", "enq", "CRON", "backup", "--", "true").OK()
@@ -83,7 +83,7 @@ func TestAJobThatRecoveryCompletesIsInTheHistory(t *testing.T) {
 	m.Write("f\xff", "old")
 	p := midJob(m.Shell, ":", "--name", "POST", "--dd", "F:old,keep,restore=f\xff")
 	m.KillDaemon()
-	p.Wait().Exits(1)
+	p.Wait().Exits(125)
 	m.Remount()
 
 	jobs := recordedJobs(t, m)

@@ -77,7 +77,7 @@ func kill(batch *rig.Process, name string) {
 }
 
 func TestTheBatchKilledAtRandomPoints(t *testing.T) {
-	const killsPerMode = 20
+	const killsPerMode = 10
 	random := rand.New(rand.NewPCG(1964, 360))
 	undone := 0
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {

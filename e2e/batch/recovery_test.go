@@ -38,7 +38,7 @@ func TestRecoveryNamesADamagedCopyAndKeepsBoth(t *testing.T) {
 	m.Write("f", "the old content")
 	p := midJob(m.Shell, "echo torn >f", "--dd", "F:old,keep,restore=f")
 	m.KillDaemon()
-	p.Wait().Exits(1)
+	p.Wait().Exits(125)
 	id := journal(t, m)[0]
 	require.NoError(t, os.Truncate(filepath.Join(m.Backing, ".dsfs/local/journal", id, "saved/0"), 3))
 

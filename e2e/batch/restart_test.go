@@ -32,7 +32,11 @@ func (n night) argv(more ...string) []string {
 }
 
 func (n night) fail(step string, more ...string) string {
-	return steps(n.Env("FAIL=" + step).Run(n.argv(more...)...).Exits(1))
+	status := 1
+	if step == "refused" {
+		status = 125
+	}
+	return steps(n.Env("FAIL=" + step).Run(n.argv(more...)...).Exits(status))
 }
 
 func (n night) restart() rig.Result { return n.Run(n.argv("--restart")...).Exits(0) }
@@ -53,7 +57,7 @@ func newNight(t *testing.T, script string, flags ...string) night {
 
 func TestRestartGoesOnFromTheFailedStep(t *testing.T) {
 	n := newNight(t, threeSteps)
-	n.Run("dsfs", "run", "--restart", "--", "true").Exits(2, "--name")
+	n.Run("dsfs", "run", "--restart", "--", "true").Exits(125, "--name")
 	assert.Equal(t, "A B", n.fail("B", "--restart"), "with no failed run it is a plain run")
 	n.Write("master", "")
 	assert.Equal(t, "B C", n.fail("C", "--restart"))
@@ -99,7 +103,7 @@ func TestRestartKeepsAChangedDatasetThatAStepWouldCreate(t *testing.T) {
 	n := newNight(t, threeSteps)
 	n.fail("C")
 	n.Write("a", "someone's edit")
-	n.Run(n.argv("--restart")...).Exits(1, "already exists", "remove it")
+	n.Run(n.argv("--restart")...).Exits(125, "already exists", "remove it")
 	assert.Equal(t, "someone's edit", n.Read("a"))
 	n.Run("rm", "a").OK()
 	assert.Equal(t, "A B C", steps(n.restart()))
@@ -172,7 +176,7 @@ func TestRestartAfterACrash(t *testing.T) {
 	p := n.Env("HANG=1").Start(n.argv()...)
 	p.AwaitOutput("held")
 	n.KillDaemon()
-	p.Wait().Exits(1)
+	p.Wait().Exits(125)
 	n.Remount()
 	assert.Equal(t, "B", steps(n.restart()))
 	assert.Equal(t, "A\nB\nB\n", n.Read("log"))
@@ -196,7 +200,7 @@ func TestADamagedRecordSkipsNothingInSilence(t *testing.T) {
 	n := newNight(t, `step A :; step B :`)
 	n.fail("B")
 	n.Sh(`truncate -s 9 "$1"/*`, filepath.Join(n.Backing, ".dsfs/restart/0")).OK()
-	n.Run(n.argv("--restart")...).Exits(1, "leave out --restart")
+	n.Run(n.argv("--restart")...).Exits(125, "leave out --restart")
 	assert.Equal(t, "A B", steps(n.Run(n.argv()...).Exits(0)))
 }
 

@@ -50,8 +50,8 @@ func TestWaitersFailWhenTheDaemonIsKilled(t *testing.T) {
 		m.Hold(rig.SHR, "f")
 		waiters := []*rig.Process{m.QueueSh(`: >f`), m.Queue("rm", "f"), m.Queue("dsfs", "run", "--old", "f", "--", "true")}
 		m.KillDaemon()
-		for _, waiter := range waiters {
-			assert.NotEmpty(t, waiter.Wait().Exits(1).Stderr)
+		for i, status := range []int{1, 1, 125} {
+			assert.NotEmpty(t, waiters[i].Wait().Exits(status).Stderr)
 		}
 		assert.Equal(t, "data", m.Stored("f"))
 	})
@@ -104,7 +104,7 @@ func TestJobIsStoppedWhenItsDaemonDies(t *testing.T) {
 			`trap '' TERM; (setsid sleep 600 & echo $!); echo $$ held; exec cat`)
 		job.AwaitOutput("held")
 		m.KillDaemon()
-		job.Wait().Exits(1, "daemon")
+		job.Wait().Exits(125, "daemon")
 		for _, word := range strings.Fields(job.Stdout())[:2] {
 			pid, err := strconv.Atoi(word)
 			require.NoError(t, err)

@@ -18,33 +18,32 @@ func TestBadCommandLinesNameTheCauseAndRunNothing(t *testing.T) {
 	m, other := rig.New(t), rig.New(t)
 	m.Write("f", "")
 	for _, c := range []struct {
-		argv   []string
-		status int
-		cause  string
+		argv  []string
+		cause string
 	}{
-		{dsfs("enq NINEBYTES r"), 2, "qname"},
-		{dsfs("enq", "", "r"), 2, "qname"},
-		{dsfs("enq Q", ""), 2, "rname"},
-		{dsfs("enq Q", strings.Repeat("r", 256)), 2, "rname"},
-		{dsfs("enq --scope galaxy Q r"), 2, "scope"},
-		{dsfs("enq --test Q r"), 2, "--test"},
-		{dsfs("run --nowait --timeout 1 --old f"), 2, "--nowait"},
-		{dsfs("run --timeout soon --old f"), 2, "soon"},
-		{dsfs("run --old", ""), 1, "empty"},
-		{dsfs("run --old", m.Backing+"/f"), 1, m.Backing},
-		{dsfs("run --old f --shr ../elsewhere"), 1, "../elsewhere"},
-		{dsfs("run --old f --shr", other.Path("g")), 1, other.Path("g")},
-		{dsfs("run --old f/below"), 1, "not a directory"},
-		{dsfs("run --old .ctl/locks"), 1, ".ctl"},
-		{dsfs("run --old .dsfs/format"), 1, ".dsfs"},
-		{dsfs("run --old", strings.Repeat("n", 256)), 1, "too long"},
+		{dsfs("enq NINEBYTES r"), "qname"},
+		{dsfs("enq", "", "r"), "qname"},
+		{dsfs("enq Q", ""), "rname"},
+		{dsfs("enq Q", strings.Repeat("r", 256)), "rname"},
+		{dsfs("enq --scope galaxy Q r"), "scope"},
+		{dsfs("enq --test Q r"), "--test"},
+		{dsfs("run --nowait --timeout 1 --old f"), "--nowait"},
+		{dsfs("run --timeout soon --old f"), "soon"},
+		{dsfs("run --old", ""), "empty"},
+		{dsfs("run --old", m.Backing+"/f"), m.Backing},
+		{dsfs("run --old f --shr ../elsewhere"), "../elsewhere"},
+		{dsfs("run --old f --shr", other.Path("g")), other.Path("g")},
+		{dsfs("run --old f/below"), "not a directory"},
+		{dsfs("run --old .ctl/locks"), ".ctl"},
+		{dsfs("run --old .dsfs/format"), ".dsfs"},
+		{dsfs("run --old", strings.Repeat("n", 256)), "too long"},
 	} {
 		t.Run(fmt.Sprintf("%.40s", strings.Join(c.argv[1:], " ")), func(t *testing.T) {
-			m.For(t).Run(append(c.argv, "--", "touch", "ran")...).Exits(c.status, c.cause)
+			m.For(t).Run(append(c.argv, "--", "touch", "ran")...).Exits(125, c.cause)
 		})
 	}
-	m.Run(dsfs("run --old f")...).Exits(2, "command")
-	m.Run(dsfs("enq Q r")...).Exits(2, "command")
+	m.Run(dsfs("run --old f")...).Exits(125, "command")
+	m.Run(dsfs("enq Q r")...).Exits(125, "command")
 	assert.NoFileExists(t, m.Path("ran"))
 	assert.Empty(t, m.Locks())
 }
@@ -134,7 +133,7 @@ func TestOneUserCannotExhaustTheDaemon(t *testing.T) {
 		jobs = append(jobs, j)
 	}
 	m.Sh(`: >f`).Exits(1, "No locks available")
-	m.Run(job("--old f", ":")...).Exits(1, "250000")
+	m.Run(job("--old f", ":")...).Exits(125, "250000")
 	m.AllowLog("250000")
 	m.As(rig.Alice).Run(dsfs("enq Q r -- true")...).OK()
 	require.NoError(t, jobs[0].End(false))

@@ -131,10 +131,10 @@ func TestCancelEndsAnyKindOfWait(t *testing.T) {
 		m.Write("f", "data")
 		m.Hold(rig.SHR, "f")
 		m.Hold(rig.OLD, ".ctl/enq/system/Q/r")
-		for _, script := range []string{`: >f`, `exec rm f`, `exec mv f g`, `: <.ctl/enq/system/Q/r`, `exec dsfs run --old f -- rm f`} {
+		for script, status := range map[string]int{`: >f`: 1, `exec rm f`: 1, `exec mv f g`: 1, `: <.ctl/enq/system/Q/r`: 1, `exec dsfs run --old f -- rm f`: 125} {
 			waiter := m.QueueSh(script)
 			require.NoError(t, m.Ctl.Command("cancel "+m.AwaitWaiting(waiter).Token))
-			waiter.Wait().Exits(1, "cancel")
+			waiter.Wait().Exits(status, "cancel")
 		}
 		require.Error(t, m.Ctl.Command("cancel "+m.AwaitHolders("f", 1)[0].Token), "a hold cannot be cancelled")
 		assert.Len(t, m.Locks(), 2)

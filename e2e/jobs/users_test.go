@@ -25,9 +25,9 @@ func TestUserHoldsOnlyWhatTheyCouldOpen(t *testing.T) {
 		bob.Run(job(flags, ":")...).OK()
 	}
 	for _, flags := range []string{"--old public", "--shr mine", "--shr private/layoffs", "--shr private", "--old new", "--old .", "--shr public --old mine"} {
-		bob.Run(job(flags, ":")...).Exits(1, "ermission denied")
+		bob.Run(job(flags, ":")...).Exits(125, "ermission denied")
 	}
-	bob.Run(dsfs("enq SYSDSN public -- true")...).Exits(1, "ermission denied")
+	bob.Run(dsfs("enq SYSDSN public -- true")...).Exits(125, "ermission denied")
 	bob.Sh(`: >.ctl/enq/system/SYSDSN/public`).Exits(1, eacces)
 	alice.Run(job("--old public --old private", ":")...).OK()
 

@@ -106,8 +106,8 @@ func TestSIGTERMUnmountsAndFailsTheWaiters(t *testing.T) {
 			m.Hold(rig.SHR, "f")
 			waiters := []*rig.Process{m.QueueSh(`: >f`), m.Queue("rm", "f"), m.Queue("dsfs", "run", "--old", "f", "--", "true")}
 			m.Daemon().Signal(sig)
-			for _, waiter := range waiters {
-				assert.NotEmpty(t, waiter.Wait().Exits(1).Stderr)
+			for i, status := range []int{1, 1, 125} {
+				assert.NotEmpty(t, waiters[i].Wait().Exits(status).Stderr)
 			}
 			m.Daemon().Wait().OK()
 			assert.False(t, mounted(t, m.Root))

@@ -123,8 +123,8 @@ func TestWithoutEtcdNothingGlobalIsGranted(t *testing.T) {
 	waiter.Wait().Exits(1, eio)
 	require.NotZero(t, job.Wait().Status)
 	assert.Contains(t, job.Stderr(), "lease")
-	a.Run("dsfs", "run", "--old", "free", "--", "true").Exits(1, "out of sysplex")
-	a.Run("dsfs", "enq", "--test", "--scope", "systems", "Q", "r").Exits(1, "out of sysplex")
+	a.Run("dsfs", "run", "--old", "free", "--", "true").Exits(125, "out of sysplex")
+	a.Run("dsfs", "enq", "--test", "--scope", "systems", "Q", "r").Exits(125, "out of sysplex")
 	a.Run("dsfs", "enq", "Q", "r", "--", "ls").OK()
 	assert.Regexp(t, `^lost \(`, a.Status()["lease"])
 

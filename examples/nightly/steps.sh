@@ -3,7 +3,7 @@
 set -eu
 
 # Two days from the mainframe are read as one file, and must be whole records.
-dsfs run --name COLLECT --check \
+dsfs run --name COLLECT \
 	--dd DAYS:shr=monday --dd DAYS:shr=tuesday \
 	--dd OUT:old,keep,restore=collected \
 	-- sh -c 'cat "$DD_DAYS" >"$DD_OUT"'
@@ -15,7 +15,7 @@ dsfs run --name SORT --shr collected --shr transactions --old sorted -- sh -ec '
 	LC_ALL=C sort -o sorted sorted .ctl/text/transactions'
 
 # The master and the new report both change, or neither does.
-dsfs run --name POST --check \
+dsfs run --name POST \
 	--dd MASTER:old,keep,restore=master \
 	--dd TRANS:shr=sorted \
 	--dd 'REPORT:new,catlg,delete=reports(+1)' --dcb REPORT:fb,32 \

@@ -9,23 +9,25 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"dsfs/dataset"
 	"dsfs/dataset/record"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/stamp"
 )
 
 // Records is what a job asks for its datasets' records.
 type Records struct {
 	// DCBs has the formats given for DDs, by name.
 	DCBs map[string]record.Format
+	// Devices has the DDs that have no dataset.
+	Devices []dataset.DeviceDD
 	// Check makes a dataset that does not fit its format fail the job.
 	Check bool
 }
 
-// ParseDCBs reads formats given as NAME:FORMAT for some of dds.
-func ParseDCBs(texts []string, dds []ctl.DD) (map[string]record.Format, error) {
+// ParseDCBs reads formats given as NAME:FORMAT for some of the named DDs.
+func ParseDCBs(texts, dds []string) (map[string]record.Format, error) {
 	dcbs := map[string]record.Format{}
 	for _, text := range texts {
 		name, format, found := strings.Cut(text, ":")
@@ -35,7 +37,7 @@ func ParseDCBs(texts []string, dds []ctl.DD) (map[string]record.Format, error) {
 			err = errors.New("write it as NAME:RECFM[,LRECL[,CODEPAGE]]")
 		case twice:
 			err = errors.New("the DD has a format already; give it once")
-		case !slices.ContainsFunc(dds, func(dd ctl.DD) bool { return dd.Name == name }):
+		case !slices.Contains(dds, name):
 			err = errors.New("no --dd has that name")
 		}
 		if err != nil {
@@ -50,9 +52,8 @@ func ParseDCBs(texts []string, dds []ctl.DD) (map[string]record.Format, error) {
 // command starts until after it has ended.
 type Step struct {
 	Records
-	mount   *ctl.Mount
-	warn    func(error)
-	started time.Time
+	mount *ctl.Mount
+	warn  func(error)
 	// held has every dataset that the job names, in order.
 	held        []held
 	env         []string
@@ -65,6 +66,8 @@ type held struct {
 	name string
 	// appendsAt is the size that it had at the start, if its status is mod.
 	appendsAt int64
+	// checked is its stamp when it was found to fit its format, if that took reading it.
+	checked stamp.Stamp
 }
 
 func (h held) wrap(err error) error {
@@ -77,7 +80,7 @@ func (h held) wrap(err error) error {
 // Prepare labels, checks and concatenates the datasets of a job, whose DDs have
 // come to mean datasets. If it fails, the command must not start.
 func (r Records) Prepare(m *ctl.Mount, spec ctl.JobSpec, datasets []ctl.Text, warn func(error)) (*Step, error) {
-	s := &Step{Records: r, mount: m, warn: warn, started: time.Now()}
+	s := &Step{Records: r, mount: m, warn: warn}
 	if err := s.prepare(spec, datasets); err != nil {
 		s.Close()
 		return nil, err
@@ -129,7 +132,7 @@ func (s *Step) addHolds(status dataset.Status, names []ctl.Text) {
 // ready labels a dataset that the job creates, and checks one that it finds.
 func (s *Step) ready(h *held) error {
 	dcb, given := s.DCBs[h.dd.Name]
-	if !given && !s.Check && h.dd.Status != dataset.Mod {
+	if !given && !s.Check {
 		return nil
 	}
 	path := s.mount.Path(h.name)
@@ -149,8 +152,11 @@ func (s *Step) ready(h *held) error {
 			return err
 		}
 	}
-	if s.Check {
-		return s.verify(*h, 0)
+	if !s.Check {
+		return nil
+	}
+	if err := s.verify(h, 0); err != nil {
+		return fmt.Errorf("%w; mend the file or its label ('dsfs alloc'), or give --no-check", err)
 	}
 	return nil
 }
@@ -184,41 +190,48 @@ func (s *Step) format(h held) (record.Format, error) {
 	return f, err
 }
 
-// verify reports how a dataset, from an offset on, fails to be whole records.
-func (s *Step) verify(h held, from int64) error {
-	f, err := s.format(h)
+// verify reports how a dataset, from an offset on, fails to be whole records. One
+// that is gone, or that the user may not read, passes.
+func (s *Step) verify(h *held, from int64) error {
+	f, err := s.format(*h)
 	if err == nil && (f.Fixed() || f.Variable()) {
 		err = s.verifyAs(f, h, from)
 	}
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return nil
 	}
 	return err
 }
 
-// clockSlack allows for coarse times on files, and for a file server's clock.
-const clockSlack = 5 * time.Second
-
-func (s *Step) verifyAs(f record.Format, h held, from int64) error {
-	info, err := os.Stat(s.mount.Path(h.name))
+func (s *Step) verifyAs(f record.Format, h *held, from int64) error {
+	path := s.mount.Path(h.name)
+	info, err := os.Stat(path)
 	switch {
 	case err != nil || !info.Mode().IsRegular():
 		return withoutPath(err)
-	case !s.Check && info.ModTime().Before(s.started.Add(-clockSlack)):
-		return nil // the job did not write it, and it may be large
 	case f.Fixed():
 		return record.Verify(nil, info.Size(), f)
 	}
-	return peek(s.mount, h.name, func(file *os.File, size int64) error { return record.VerifyFrom(file, min(from, size), size, f) })
+	now, err := stamp.At(path)
+	if err != nil || now == h.checked { // the job has not written it, and it may be large
+		return err
+	}
+	err = peek(s.mount, h.name, func(file *os.File, size int64) error { return record.VerifyFrom(file, min(from, size), size, f) })
+	if err == nil {
+		h.checked = now
+	}
+	return err
 }
 
 // Env returns the DD_NAME settings for the command.
 func (s *Step) Env() []string { return s.env }
 
-// Verify looks at the datasets that the job could write and will leave behind. It
-// warns of each that does not fit its format. Under Check it returns them as an
-// error instead, unless the job has failed already.
+// Verify returns an error for each dataset that the job could write, will leave
+// behind, and that does not fit its format. If the job has failed already, it only warns.
 func (s *Step) Verify(abnormal bool) (failures error) {
+	if !s.Check {
+		return nil
+	}
 	seen := map[string]bool{}
 	for _, h := range s.held {
 		disposition := h.dd.Normal
@@ -229,17 +242,16 @@ func (s *Step) Verify(abnormal bool) (failures error) {
 			continue
 		}
 		seen[h.name] = true
-		if s.verify(h, h.appendsAt) == nil {
+		if s.verify(&h, h.appendsAt) == nil {
 			continue
 		}
 		// Reading the table waits for the closes that the daemon has yet to finish.
-		// And a program under mod may have replaced the whole file.
 		_, _ = s.mount.Locks()
-		switch err := s.verify(h, 0); {
-		case s.Check && !abnormal:
-			failures = errors.Join(failures, h.wrap(err))
-		case err != nil && !errors.Is(err, fs.ErrPermission):
-			s.warn(h.wrap(err))
+		misfit := h.wrap(s.verify(&h, 0))
+		if !abnormal {
+			failures = errors.Join(failures, misfit)
+		} else if misfit != nil {
+			s.warn(misfit)
 		}
 	}
 	return failures

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -16,12 +17,8 @@ import (
 )
 
 const (
-	// statusTimedOut is the one that timeout(1) gives.
-	statusTimedOut = 124
 	// killDelay is how long a command that is out of time has to end by itself.
 	killDelay = 2 * time.Second
-	// maxWarningRC is the highest status that batch programs use by convention.
-	maxWarningRC = 16
 	// maxAnnounced is how many datasets an abnormal end names.
 	maxAnnounced = 20
 )
@@ -45,40 +42,65 @@ func limitTime(limit time.Duration, signals *relay, strangers strangers) (stop f
 	}
 }
 
+// A run is a granted job whose command has been started.
+type run struct {
+	job       *ctl.Job
+	spec      ctl.JobSpec
+	argv      []string
+	opts      Options
+	step      *catalog.Step
+	devices   *catalog.Devices
+	strangers strangers
+}
+
 // finish ends a job whose command has, and returns the error that carries its status.
-func finish(job *ctl.Job, spec ctl.JobSpec, step *catalog.Step, strangers strangers, status syscall.WaitStatus, timedOut bool, opts Options) error {
+func (r run) finish(status syscall.WaitStatus, timedOut bool) error {
 	code := launch.Status(status)
 	killed := status.Signaled() || timedOut
-	end := ctl.End{Abnormal: killed || code > opts.MaxRC, Exit: &code}
+	end := ctl.End{Abnormal: killed || !r.opts.Normal.normal(code), Exit: &code}
 	if killed { // what it leaves running is not a daemon, but work half done
-		strangers.killOthers()
+		r.strangers.killOthers()
 	}
-	var failure error
-	if misfit := step.Verify(end.Abnormal); misfit != nil {
-		code, failure = cli.StatusFailed, fmt.Errorf("the job ended abnormally, since --check found: %w", misfit)
-	} else if timedOut {
-		code, failure = statusTimedOut, fmt.Errorf("the job reached its --time-limit of %v, and was stopped", opts.TimeLimit)
+	failure := r.inspect(code, end.Abnormal)
+	if timedOut {
+		code, failure = statusTimedOut, fmt.Errorf("the job reached its --time-limit of %v, and was stopped", r.opts.TimeLimit)
+	} else if failure != nil && !end.Abnormal {
+		code = cli.StatusRefused
 	}
 	if failure != nil {
 		end.Abnormal, end.Why = true, ctl.Text(failure.Error())
 	}
 	// Nothing may go on writing to a dataset that is restored or deleted.
-	if !killed && end.Abnormal && slices.ContainsFunc(spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != dataset.Keep }) {
-		strangers.killOthers()
+	if !killed && end.Abnormal && slices.ContainsFunc(r.spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != dataset.Keep }) {
+		r.strangers.killOthers()
 	}
-	err := job.EndWith(end)
-	announce(job, spec)
-	if len(job.Undone) > 0 && failure == nil && code > opts.MaxRC && code <= maxWarningRC {
-		say("if exit status %d is only a warning, give --max-rc %d to make it a normal end", code, code)
+	err := r.job.EndWith(end)
+	announce(r.job, r.spec)
+	if hint := r.opts.Normal.hint(code); len(r.job.Undone) > 0 && err == nil && hint != "" {
+		say("%s", hint)
 	}
 	switch {
 	case err != nil:
-		return cli.Exit(cli.StatusFailed, err)
+		return cli.Exit(cli.StatusRefused, err)
 	// After Ctrl-C, a shell stops its script only if the wrapper too dies of it.
 	case status.Signaled() && status.Signal() == syscall.SIGINT && inForeground(os.Getpid()):
 		return cli.Interrupted(syscall.SIGINT, nil)
 	}
 	return exit(code, failure)
+}
+
+// inspect returns what is wrong with the command's work, whatever its status said.
+func (r run) inspect(code int, abnormal bool) error {
+	if err := r.devices.Close(); err != nil {
+		return fmt.Errorf("the job ended abnormally, since some of its output was lost: %w", err)
+	}
+	if r.opts.Normal.hidesCOBOLError(code, r.argv) && !abnormal {
+		return errors.New("the job ended abnormally, since status 1 is that of a GnuCOBOL run-time error; if the program means it as a warning, list it in --ok-rc")
+	}
+	if err := r.step.Verify(abnormal); err != nil {
+		return fmt.Errorf("the job ended abnormally, since an output does not fit its record format: %w; correct the program or the format, or give --no-check", err)
+	}
+	return nil
 }
 
 func exit(code int, err error) error {

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"dsfs/internal/command/catalog"
@@ -33,8 +34,8 @@ const (
 
 // Options are what the daemon need not know of a job.
 type Options struct {
-	// MaxRC is the highest exit status of a normal end.
-	MaxRC int
+	// Normal has the exit statuses of a normal end.
+	Normal Statuses
 	// TimeLimit is how long the command may run, unless it is 0.
 	TimeLimit time.Duration
 	// Records has the job's DCBs, and whether to check its datasets.
@@ -50,17 +51,14 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 	if err != nil {
 		return err
 	}
-	shown := strings.Join(argv, " ")
-	if len(shown) > maxShown {
-		spec.CommandDigest = strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(shown))), 16)
-		shown = strings.ToValidUTF8(shown[:maxShown], "") + "..."
+	// In-stream data is read now, so that a slow source prolongs no hold.
+	devices, err := opts.Records.OpenDevices(os.Stdin, output{})
+	if err != nil {
+		return err
 	}
-	spec.Command = ctl.Text(shown)
-	if len(spec.DDs) > 0 {
-		umask := syscall.Umask(0) // reading it sets it
-		syscall.Umask(umask)
-		spec.Umask = uint32(umask)
-	}
+	defer devices.Close()
+	describe(&spec, argv)
+	spec.Identity = identify(m, argv, devices.Digest, spec.Restartable)
 	job, err := m.Submit(spec)
 	if err != nil {
 		return err
@@ -71,7 +69,7 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 	}
 	if job.Skipped != nil {
 		job.Close()
-		say("step %s is skipped: it ended normally, with status %d, in the run that failed", ctl.Quote(string(spec.Name)), *job.Skipped)
+		say("step %s is skipped: it was done, with status %d, in the run that failed", ctl.Quote(string(spec.Name)), *job.Skipped)
 		return exit(*job.Skipped, nil)
 	}
 	announce(job, spec)
@@ -83,7 +81,7 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 		return unstarted(err)
 	}
 	defer step.Close()
-	pid, err := start(m, argv, append(step.Env(), "DSFS_TOKEN="+job.Token), signals)
+	pid, err := start(m, argv, slices.Concat(step.Env(), devices.Env(), []string{tokenVariable + "=" + job.Token}), signals)
 	if err != nil {
 		return unstarted(err)
 	}
@@ -99,9 +97,42 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 		strangers.killOthers() // the command is dead, but perhaps not yet all the rest
 		err := job.End(true)
 		announce(job, spec)
-		return cli.Exit(cli.StatusFailed, fmt.Errorf("the job was stopped, since its holds are lost: %w", err))
+		return cli.Exit(cli.StatusRefused, fmt.Errorf("the job was stopped, since its holds are lost: %w", err))
 	}
-	return finish(job, spec, step, strangers, status, timedOut, opts)
+	r := run{job: job, spec: spec, argv: argv, opts: opts, step: step, devices: devices, strangers: strangers}
+	return r.finish(status, timedOut)
+}
+
+// describe gives spec the command, as the tables show it, and what its DDs need.
+func describe(spec *ctl.JobSpec, argv []string) {
+	shown := strings.Join(argv, " ")
+	if len(shown) > maxShown {
+		spec.CommandDigest = strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(shown))), 16)
+		shown = strings.ToValidUTF8(shown[:maxShown], "") + "..."
+	}
+	spec.Command = ctl.Text(shown)
+	if len(spec.DDs) > 0 {
+		umask := syscall.Umask(0) // reading it sets it
+		syscall.Umask(umask)
+		spec.Umask = uint32(umask)
+	}
+}
+
+// output is standard output. Unlike os.Stdout, it answers a closed pipe with an error,
+// and does not end this process before it has ended the job.
+type output struct{}
+
+func (output) Write(p []byte) (written int, err error) {
+	for written < len(p) {
+		n, err := unix.Write(unix.Stdout, p[written:])
+		written += max(n, 0)
+		if err == unix.EAGAIN {
+			_, _ = unix.Poll([]unix.PollFd{{Fd: 1, Events: unix.POLLOUT}}, -1) // the next write reports any error
+		} else if err != nil && err != unix.EINTR {
+			return written, fmt.Errorf("write to standard output: %w", err)
+		}
+	}
+	return written, nil
 }
 
 // say writes a line of dsfs's own among the command's errors.

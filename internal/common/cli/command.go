@@ -24,6 +24,8 @@ type Command struct {
 	Examples    []Example
 	// Hidden keeps a command that only dsfs itself runs out of the help.
 	Hidden bool
+	// Wrapper is set if the command passes on the exit status of another.
+	Wrapper bool
 	// Setup declares the flags and returns what runs once they are parsed.
 	// It has no other effect, so help and the manual can call it too.
 	Setup    func(*pflag.FlagSet) Action
@@ -78,6 +80,9 @@ func Main(ctx context.Context, root *Command, args []string) int {
 	err := c.Run(ctx, args)
 	if errors.Is(err, pflag.ErrHelp) {
 		_, err = fmt.Fprint(os.Stdout, c.Help(path))
+	}
+	if c.Wrapper {
+		err = wrapperError(err)
 	}
 	return report(path, err)
 }

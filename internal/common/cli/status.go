@@ -15,6 +15,8 @@ const (
 	StatusUsage  = 2
 	// StatusBusy is sysexits' EX_TEMPFAIL: busy, timed out or deadlocked.
 	StatusBusy = 75
+	// StatusRefused is that of a Wrapper that has itself failed, as with env and timeout.
+	StatusRefused = 125
 )
 
 type exitError struct {
@@ -50,12 +52,27 @@ func Usagef(format string, args ...any) error {
 	return &exitError{status: StatusUsage, cause: fmt.Errorf(format, args...), usage: true}
 }
 
+// wrapperError gives a failure of a Wrapper itself a status that cannot be taken
+// for a warning from the command that it was to run.
+func wrapperError(err error) error {
+	exit, hasStatus := errors.AsType[*exitError](err)
+	switch {
+	case err == nil, hasStatus && !exit.usage, !hasStatus && isBusy(err):
+		return err
+	case hasStatus:
+		return &exitError{status: StatusRefused, cause: err, usage: true}
+	}
+	return Exit(StatusRefused, err)
+}
+
+func isBusy(err error) bool { return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EDEADLK) }
+
 func report(path string, err error) int {
 	if err == nil {
 		return 0
 	}
 	exit := &exitError{status: StatusFailed, cause: err}
-	if !errors.As(err, &exit) && (errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EDEADLK)) {
+	if !errors.As(err, &exit) && isBusy(err) {
 		exit.status = StatusBusy
 	}
 	if exit.cause != nil {

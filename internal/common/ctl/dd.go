@@ -56,13 +56,13 @@ func ParseDD(text string) (dd DD, path string, err error) {
 	name, disp, _ := strings.Cut(spec, ":")
 	words := strings.Split(strings.ToLower(disp), ",")
 	if path == "" || disp == "" || len(words) > 3 {
-		return DD{}, "", fmt.Errorf("DD %q: write it as NAME:STATUS[,NORMAL[,ABNORMAL]]=PATH", text)
+		return DD{}, "", fmt.Errorf("DD %q: write it as NAME:STATUS[,NORMAL[,ABNORMAL]]=PATH, or as NAME:instream, NAME:sysout or NAME:dummy", text)
 	}
 	words = append(words, "", "")
 	dd = DD{Name: name, Status: dataset.Status(words[0]), Normal: disposition(words[1], dataset.Keep)}
-	dd.Abnormal = disposition(words[2], dd.Normal)
-	if dd.Status == dataset.New && words[2] == "" {
-		dd.Abnormal = dataset.Delete
+	dd.Abnormal = disposition(words[2], dataset.Keep)
+	if dd.Status == dataset.New {
+		dd.Abnormal = disposition(words[2], dataset.Delete)
 	}
 	return dd, path, dd.On(path).Check()
 }

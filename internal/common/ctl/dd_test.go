@@ -17,7 +17,7 @@ var parsedDDs = map[string]string{
 	"IN:SHR=a=b:c,d":         "IN:shr,keep,keep=a=b:c,d",
 	"out:New=g(+1)":          "out:new,keep,delete=g(+1)",
 	"A:new,CATLG,catlg=f":    "A:new,keep,keep=f",
-	"A:old,delete=f":         "A:old,delete,delete=f",
+	"A:old,delete=f":         "A:old,delete,keep=f",
 	"SYS-IN#:mod,,restore=f": "SYS-IN#:mod,keep,restore=f",
 }
 

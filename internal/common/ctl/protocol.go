@@ -47,6 +47,12 @@ type JobSpec struct {
 	Restartable bool `json:"restartable,omitempty"`
 	// Restart continues the failed run of a Restartable job, if there is one.
 	Restart bool `json:"restart,omitempty"`
+	// RestartAt names the step from which a Restart runs, and RestartAfter the last
+	// one that it skips. Either overrules what the daemon would choose or refuse.
+	RestartAt    Text `json:"restart_at,omitempty"`
+	RestartAfter Text `json:"restart_after,omitempty"`
+	// Identity is set by a 'dsfs run' that has a name, or is inside a job.
+	Identity *StepIdentity `json:"identity,omitempty"`
 	// SHR and OLD are dataset names. A name in both is held OLD.
 	SHR     []Text `json:"shr,omitempty"`
 	OLD     []Text `json:"old,omitempty"`
@@ -72,6 +78,18 @@ type JobSpec struct {
 	Deferred bool `json:"deferred,omitempty"`
 	// Batch submits a Deferred job through BatchFile.
 	Batch bool `json:"-"`
+}
+
+// A StepIdentity is what a restart compares, to know that a step is the one that ran before.
+type StepIdentity struct {
+	// Arguments is a digest of the command line and the in-stream data, and Code
+	// one of the program and its script.
+	Arguments string `json:"arguments,omitempty"`
+	Code      string `json:"code,omitempty"`
+	// Variables has a digest of each variable of the environment.
+	Variables map[string]string `json:"variables,omitempty"`
+	// Output is the dataset that the shell has emptied to be standard output, if any.
+	Output Text `json:"output,omitempty"`
 }
 
 // Named is a named enqueue.

@@ -41,6 +41,15 @@ type Stamp struct {
 	Token    uint64
 }
 
+// Content returns the stamp without what says nothing of the content. So two small
+// files with the same bytes have the same Content, whenever they were written.
+func (s Stamp) Content() Stamp {
+	if s.Size <= blockSize {
+		s.Modified = 0
+	}
+	return s
+}
+
 const layout = "%d-%d-%016x"
 
 // String returns the stamp's stored form, which does not change between releases.
