@@ -7,7 +7,7 @@ import (
 
 // A Cycle is a deadlock.
 type Cycle struct {
-	// Tokens starts with a waiter. Each waiter is blocked by the next token,
+	// Tokens has waiters and holds by turns. Each waiter is blocked by the next,
 	// each hold is pinned by the next, and the last leads back to the first.
 	Tokens  []Token
 	Certain bool
@@ -24,10 +24,10 @@ func (e *Enqueue) deadlock() *Cycle {
 	if !e.closedCycle {
 		return nil
 	}
-	if tokens := e.search(true); tokens != nil {
+	if tokens := e.search(edges{certain: true}); tokens != nil {
 		return &Cycle{Tokens: tokens, Certain: true}
 	}
-	if tokens := e.search(false); tokens != nil {
+	if tokens := e.search(edges{}); tokens != nil {
 		return &Cycle{Tokens: tokens}
 	}
 	return nil
@@ -62,7 +62,7 @@ func (e *Enqueue) pin(pins []Pin) {
 			by.certain[e] = true
 		}
 	}
-	e.closedCycle = e.search(false) != nil
+	e.closedCycle = e.search(edges{}) != nil
 }
 
 func (e *Enqueue) unpin() {
@@ -81,15 +81,23 @@ func (e *Enqueue) unpin() {
 	e.pins, e.closedCycle = nil, false
 }
 
+// edges says which a search follows, besides those from a waiter to a hold.
+type edges struct {
+	// certain leaves out the pins that are guesses.
+	certain bool
+	// queues adds the edges from a waiter to those that precede it.
+	queues bool
+}
+
 // search looks breadth first for a way from waiter e back to itself.
-func (e *Enqueue) search(certainOnly bool) []Token {
-	if !e.awaited(certainOnly) {
+func (e *Enqueue) search(follow edges) []Token {
+	if !e.pinsABlocker(follow.certain) && (!follow.queues || !slices.ContainsFunc(e.entries, (*entry).mayBlock)) {
 		return nil
 	}
 	from := map[*Enqueue]*Enqueue{}
 	for frontier := []*Enqueue{e}; len(frontier) > 0; frontier = frontier[1:] {
 		at := frontier[0]
-		for next := range at.awaits(e, certainOnly) {
+		for next := range at.awaits(e, follow) {
 			if next == e {
 				return route(from, e, at)
 			}
@@ -98,7 +106,7 @@ func (e *Enqueue) search(certainOnly bool) []Token {
 			}
 			from[next] = at
 			// One step back to e ends the search, however many others pin the hold.
-			if next.state == held && e.m.pinners[next.token].set(certainOnly)[e] {
+			if next.state == held && e.m.pinners[next.token].set(follow.certain)[e] {
 				return route(from, e, next)
 			}
 			frontier = append(frontier, next)
@@ -117,10 +125,10 @@ func route(from map[*Enqueue]*Enqueue, first, last *Enqueue) []Token {
 }
 
 // awaits yields the blockers of a waiter that may lead to target, or the waiters that pin a hold.
-func (e *Enqueue) awaits(target *Enqueue, certainOnly bool) iter.Seq[*Enqueue] {
+func (e *Enqueue) awaits(target *Enqueue, follow edges) iter.Seq[*Enqueue] {
 	return func(yield func(*Enqueue) bool) {
 		if e.state == held {
-			for waiter := range e.m.pinners[e.token].set(certainOnly) {
+			for waiter := range e.m.pinners[e.token].set(follow.certain) {
 				if !yield(waiter) {
 					return
 				}
@@ -128,7 +136,7 @@ func (e *Enqueue) awaits(target *Enqueue, certainOnly bool) iter.Seq[*Enqueue] {
 			return
 		}
 		for _, en := range e.entries {
-			for blocker := range en.leads(target) {
+			for blocker := range en.leads(target, follow.queues) {
 				if !yield(blocker) {
 					return
 				}
@@ -137,15 +145,12 @@ func (e *Enqueue) awaits(target *Enqueue, certainOnly bool) iter.Seq[*Enqueue] {
 	}
 }
 
-// awaited is false only if nothing leads to waiter e, so that it is in no cycle.
-func (e *Enqueue) awaited(certainOnly bool) bool {
-	for _, p := range e.pins {
+// pinsABlocker is false only if no one waits for a hold that e pins.
+func (e *Enqueue) pinsABlocker(certainOnly bool) bool {
+	return slices.ContainsFunc(e.pins, func(p Pin) bool {
 		hold := e.m.enqueues[p.Hold]
-		if hold != nil && (p.Certain || !certainOnly) && slices.ContainsFunc(hold.entries, (*entry).mayBlock) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(e.entries, (*entry).mayBlock)
+		return hold != nil && (p.Certain || !certainOnly) && slices.ContainsFunc(hold.entries, (*entry).mayBlock)
+	})
 }
 
 // mayBlock is false only if no waiter is blocked by en.

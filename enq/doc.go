@@ -24,8 +24,11 @@
 //
 // The manager cannot know why an owner keeps a hold, so a waiter says which
 // holds it pins: those that will not be released while it waits. A deadlock is
-// a cycle from a waiter to its blockers, and from a hold to the waiters that
-// pin it. It is certain if every [Pin] in it is.
+// a cycle from a waiter to the holds that block it, and from a hold to the waiters
+// that pin it. It is certain if every [Pin] in it is.
+//
+// A cycle in which one waiter is merely queued behind another is no deadlock.
+// It is solved, as in PostgreSQL, by putting that waiter [Ahead].
 //
 // # Cost
 //

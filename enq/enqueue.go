@@ -83,6 +83,10 @@ func (e *Enqueue) Withdraw() bool {
 func (e *Enqueue) Relate(r Relations) {
 	e.m.mu.Lock()
 	defer e.m.mu.Unlock()
+	e.relate(r)
+}
+
+func (e *Enqueue) relate(r Relations) {
 	if e.state != waiting {
 		return
 	}

@@ -52,7 +52,7 @@ func (e *Enqueue) Extend(claims []Claim) error {
 	}
 	// Someone who waits for a new claim may now be in a cycle with those who pin the hold.
 	for waiter := range e.m.pinners[e.token].set(false) {
-		waiter.closedCycle = waiter.closedCycle || waiter.search(false) != nil
+		waiter.closedCycle = waiter.closedCycle || waiter.search(edges{}) != nil
 	}
 	return nil
 }

@@ -24,7 +24,8 @@ type Manager struct {
 
 // Obtain waits until the request is granted. If ctx ends first, which is how
 // to time out, it returns the context's cause and nothing is held. A request
-// that closes a certain cycle fails with [ErrDeadlock].
+// that closes a certain deadlock fails with [ErrDeadlock]. If its cycle needs the
+// order of a queue, that order is changed and no one fails.
 func (m *Manager) Obtain(ctx context.Context, r Request) (*Enqueue, error) {
 	m.mu.Lock()
 	e, err := m.submit(r, false)
@@ -33,6 +34,7 @@ func (m *Manager) Obtain(ctx context.Context, r Request) (*Enqueue, error) {
 			e.release()
 			err = fmt.Errorf("%w among %v", ErrDeadlock, cycle.Tokens)
 		}
+		e.reorder()
 	}
 	m.mu.Unlock()
 	if err != nil {
@@ -69,7 +71,8 @@ func (m *Manager) Test(r Request) error {
 }
 
 // Submit queues the request and returns at once. The caller decides how long
-// to wait for [Enqueue.Done], and what to do about [Enqueue.Deadlock].
+// to wait for [Enqueue.Done], and what to do about [Enqueue.Deadlock] and
+// [Enqueue.Misplaced].
 func (m *Manager) Submit(r Request) (*Enqueue, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

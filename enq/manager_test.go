@@ -127,3 +127,33 @@ func TestConcurrentJobsExcludeEachOther(t *testing.T) {
 	wg.Wait()
 	require.Equal(t, jobs*runs, counters[0]+counters[1]+counters[2]+counters[3]+counters[4])
 }
+
+func pinning(r Request, hold *Enqueue) Request {
+	r.Pins = []Pin{{hold.Token(), true}}
+	return r
+}
+
+func TestSecondReadPassesAWriterThatWaitsForTheFirst(t *testing.T) {
+	m, ctx := newManager(t)
+	first := submit(t, m, dataset("f", Shared))
+	writer := submit(t, m, dataset("f", Exclusive))
+	second, err := m.Obtain(ctx, pinning(dataset("f", Shared), first))
+	require.NoError(t, err)
+	second.Release()
+	require.False(t, writer.Held())
+}
+
+func TestCycleClosedByAnotherIsSolvedByReordering(t *testing.T) {
+	m, ctx := newManager(t)
+	f, g := submit(t, m, dataset("f", Shared)), submit(t, m, dataset("g", Exclusive))
+	submit(t, m, dataset("f", Exclusive))
+	reader := submit(t, m, pinning(dataset("f", Shared), g))
+	go func() {
+		<-reader.Done()
+		g.Release()
+	}()
+	closer, err := m.Obtain(ctx, pinning(dataset("g", Shared), f))
+	require.NoError(t, err)
+	closer.Release()
+	require.True(t, reader.Held())
+}

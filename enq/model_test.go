@@ -66,22 +66,22 @@ func (m model) settle() {
 	}
 }
 
-func (m model) awaits(e *modelEnqueue, certainOnly bool) (next []*modelEnqueue) {
+func (m model) awaits(e *modelEnqueue, follow edges) (next []*modelEnqueue) {
 	if !e.held {
-		return m.blockers(e)
+		return slices.DeleteFunc(m.blockers(e), func(b *modelEnqueue) bool { return !b.held && !follow.queues })
 	}
 	for _, w := range m {
-		if !w.held && slices.ContainsFunc(w.Pins, func(p Pin) bool { return p.Hold == e.Token && (p.Certain || !certainOnly) }) {
+		if !w.held && slices.ContainsFunc(w.Pins, func(p Pin) bool { return p.Hold == e.Token && (p.Certain || !follow.certain) }) {
 			next = append(next, w)
 		}
 	}
 	return next
 }
 
-func (m model) inCycle(e *modelEnqueue, certainOnly bool) bool {
-	reached := m.awaits(e, certainOnly)
+func (m model) inCycle(e *modelEnqueue, follow edges) bool {
+	reached := m.awaits(e, follow)
 	for i := 0; i < len(reached); i++ {
-		for _, next := range m.awaits(reached[i], certainOnly) {
+		for _, next := range m.awaits(reached[i], follow) {
 			if !slices.Contains(reached, next) {
 				reached = append(reached, next)
 			}
@@ -92,8 +92,31 @@ func (m model) inCycle(e *modelEnqueue, certainOnly bool) bool {
 
 func (m model) checkDeadlock(t *rapid.T, e *modelEnqueue) {
 	cycle := e.real.Deadlock()
-	require.Equal(t, m.inCycle(e, false), cycle != nil, "in a cycle")
-	require.Equal(t, m.inCycle(e, true), cycle != nil && cycle.Certain, "in a certain cycle")
+	require.Equal(t, m.inCycle(e, edges{}), cycle != nil, "in a cycle")
+	require.Equal(t, m.inCycle(e, edges{certain: true}), cycle != nil && cycle.Certain, "in a certain cycle")
+}
+
+// checkProgress shows that putting the misplaced ahead is enough: if nothing can move,
+// there is a misplaced waiter or a deadlock.
+func (m model) checkProgress(t *rapid.T) {
+	stuck := slices.Clone(m)
+	for before := -1; before != len(stuck); {
+		before = len(stuck)
+		now := slices.Clone(stuck)
+		stuck = slices.DeleteFunc(stuck, func(e *modelEnqueue) bool {
+			return !slices.ContainsFunc(m.awaits(e, edges{queues: true}), func(next *modelEnqueue) bool { return slices.Contains(now, next) })
+		})
+	}
+	for _, e := range m {
+		onlyQueued := !e.held && len(m.awaits(e, edges{})) == 0
+		require.Equal(t, onlyQueued, e.real.OnlyQueued())
+		if e.real.Misplaced() {
+			require.True(t, onlyQueued && m.inCycle(e, edges{queues: true}))
+		}
+	}
+	if len(stuck) == len(m) && len(m) > 0 {
+		require.True(t, slices.ContainsFunc(m, func(e *modelEnqueue) bool { return e.real.Misplaced() || m.inCycle(e, edges{}) }))
+	}
 }
 
 // on returns an action that applies f to some hold or waiter, if there is one.
@@ -170,6 +193,13 @@ func TestAgreesWithModel(t *testing.T) {
 				m.settle()
 				m.checkDeadlock(t, e)
 			}),
+			"put ahead": m.on(false, func(t *rapid.T, e *modelEnqueue) {
+				granted := e.real.OnlyQueued()
+				e.Inside = append(e.Inside, Ahead(e.Token))
+				e.real.Relate(e.Relations)
+				m.settle()
+				require.True(t, e.held || !granted)
+			}),
 			"downgrade": m.on(true, func(t *rapid.T, e *modelEnqueue) {
 				e.Claims = inMode(e.Claims, Shared)
 				require.NoError(t, e.real.Downgrade())
@@ -180,6 +210,7 @@ func TestAgreesWithModel(t *testing.T) {
 			}),
 			"": func(t *rapid.T) {
 				m.settle()
+				m.checkProgress(t)
 				blockedBy := map[Token][]Token{}
 				for _, row := range manager.Snapshot().Rows {
 					blockedBy[row.Token] = append(blockedBy[row.Token], row.BlockedBy...)

@@ -6,10 +6,11 @@ import "iter"
 // leaves out the holds that no one pins, which lead nowhere, and the waiters
 // that lead only where the one behind them does.
 
-// leads yields the blockers of a waiting entry through which target may be reached.
-func (en *entry) leads(target *Enqueue) iter.Seq[*Enqueue] {
+// leads yields the blockers of a waiting entry through which target may be reached:
+// the holds and, if queues is set, the waiters.
+func (en *entry) leads(target *Enqueue, queues bool) iter.Seq[*Enqueue] {
 	return func(yield func(*Enqueue) bool) {
-		if !en.yieldPinned(yield) {
+		if !en.yieldPinned(yield) || !queues {
 			return
 		}
 		if _, unlike := en.lane.unlike[en]; en.access == exclusive && !unlike {

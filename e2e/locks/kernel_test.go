@@ -204,16 +204,29 @@ func TestEnqueueLastsAsLongAsAMapping(t *testing.T) {
 		assert.Equal(t, "new", reader.Wait().OK())
 
 		mapping = mapAndClose(unix.O_RDONLY, unix.PROT_READ)
-		writer := m.StartSh(`printf N 1<>f`)
-		if strings.HasPrefix(m.Status()["passthrough"], "off") {
-			m.AwaitWaiting(writer)
-			assert.Equal(t, "new", string(mapping))
-		} else {
-			writer.Wait().OK() // the stated limit of passthrough
-		}
+		assert.Equal(t, "new", m.Run("cat", "f").OK(), "another reader comes and goes")
+		writer := m.QueueSh(`printf N 1<>f`)
+		time.Sleep(grace)
+		assert.Equal(t, "new", string(mapping))
 		require.NoError(t, unix.Munmap(mapping))
 		writer.Wait().OK()
 	})
+}
+
+// As when a shared library is upgraded under a program that uses it.
+func TestFileThatIsOnlyMappedCanBeReplaced(t *testing.T) {
+	m := rig.New(t)
+	if !strings.HasPrefix(m.Status()["passthrough"], "on") {
+		return // the kernel then does not report the close
+	}
+	m.Write("f", "old")
+	fd := open(t, m.Path("f"), unix.O_RDONLY)
+	mapping, err := unix.Mmap(fd, 0, 3, unix.PROT_READ, unix.MAP_SHARED)
+	require.NoError(t, err)
+	unix.Close(fd)
+	assert.Equal(t, "new", m.Sh(`printf new >g; mv g f; cat f`).OK())
+	assert.Equal(t, "old", string(mapping))
+	require.NoError(t, unix.Munmap(mapping))
 }
 
 // The kernel gives pid 0 for a caller outside the daemon's pid namespace.

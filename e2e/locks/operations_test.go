@@ -48,6 +48,9 @@ func TestChangesWaitTheirTurn(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, change := range changes {
 			for _, held := range []string{rig.SHR, rig.OLD} {
+				if change.name == "link" && held == rig.SHR {
+					continue
+				}
 				t.Run(change.name+" behind "+held, func(t *testing.T) {
 					m, dir := m.For(t), change.name+held
 					m.Write(dir+"/f", "old")
@@ -71,7 +74,7 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("d/f", "old")
 		m.Write("d/g", "other")
-		m.Hold(rig.SHR, "d/f")
+		m.Hold(rig.OLD, "d/f")
 		for _, change := range changes {
 			r := m.In(m.Path("d")).Run(change.argv...)
 			assert.NotZero(t, r.Status, change.name)
@@ -117,14 +120,25 @@ func TestExecHoldsSHR(t *testing.T) {
 		assert.Equal(t, rig.SHR, m.AwaitHolders("program", 1)[0].Mode)
 		running.Proceed()
 		running.AwaitOutput("\n")
-		remover := m.Queue("rm", "program")
+		m.Sh(`cp program new; mv new program; rm program; cp /bin/true program`).OK() // none of these waits
 		running.Release()
-		remover.Wait().OK()
 
 		m.Sh(`cp /bin/echo program`).OK()
 		job, starter := m.HoldJob("--old", "program"), m.Queue("env", "./program", "ran")
 		job.Release()
 		assert.Equal(t, "ran\n", starter.Wait().OK())
+	})
+}
+
+func TestLinkPassesReadersWhoThenExcludeTheNewName(t *testing.T) {
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.Write("f", "old")
+		reader := m.Hold(rig.SHR, "f")
+		m.Run("ln", "f", "g").OK()
+		writer := m.QueueSh(`printf new >g`)
+		reader.Release()
+		writer.Wait().OK()
+		assert.Equal(t, "new", m.Read("f"))
 	})
 }
 

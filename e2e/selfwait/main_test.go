@@ -15,9 +15,9 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-// chance is how long a test gives the daemon to admit a waiter wrongly. It covers
-// the second after which a self-wait is probable.
-const chance = 1400 * time.Millisecond
+// chance is how long a test gives the daemon to admit a waiter wrongly. It looks at a
+// new waiter after 20 ms, and then at least ten times a second.
+const chance = 600 * time.Millisecond
 
 // python returns the command for a Python program.
 func python(program string) []string {

@@ -64,16 +64,6 @@ func TestSelfWaitCanWaitUntilTheSettingChanges(t *testing.T) {
 	}
 }
 
-// At a second each, these opens would outlast the rig's patience.
-func TestThreadPaysTheSecondOnce(t *testing.T) {
-	t.Parallel()
-	m := rig.New(t)
-	m.Run(python(`threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
-out = open("f", "wb", 0)
-for n in range(1, 101): out.write(b"x"); assert len(open("f").read()) == n`)...).OK()
-	assert.Equal(t, 100, selfWaits(t, m, "probable"))
-}
-
 func TestUnprivilegedDaemonProvesSelfWaits(t *testing.T) {
 	t.Parallel()
 	m := rig.Options{UID: rig.Nobody}.Mount(t)

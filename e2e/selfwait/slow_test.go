@@ -39,6 +39,8 @@ with open("f", "w") as out: subprocess.Popen("printf a; until [ -e $GATE ]; do s
 print(open("f").read())'`,
 	"pipe with a second writer": `{ printf a; { until [ -e $GATE ]; do sleep .2; done; printf b; } &
 		until [ -s f ]; do sleep .02; done; cat f >&3; } | cat >f`,
+	"orphan that shares the descriptor": `exec 7>f; printf a >&7; ( { until [ -e $GATE ]; do sleep .2; done; printf b >&7; } & )
+		cat f 7>&-; :`,
 	"thread that reads a pipe from outside": `{ until [ -e $GATE ]; do sleep .2; done; printf b; } | python3 -c 'import shutil, sys, threading
 out = open("f", "wb", 0); out.write(b"a")
 threading.Thread(target=lambda: print(open("f").read())).start()
@@ -48,11 +50,11 @@ python3 -c 'import os, threading
 out = open("f", "wb", 0); out.write(b"a"); fifo = os.open(os.environ["SCRATCH"] + "/fifo", os.O_RDWR)
 threading.Thread(target=lambda: print(open("f").read())).start()
 with out: out.write(os.read(fifo, 1))'`,
-	"file that another thread goes on changing": `python3 -c 'import os, threading, time
-out = open("f", "wb", 0)
+	"worker that pauses with the main thread's file": `python3 -c 'import os, threading, time
+out = open("f", "wb", 0); out.write(b"a")
 def work():
-    while not os.path.exists(os.environ["GATE"]): os.pwrite(out.fileno(), b"a", 0); time.sleep(.02)
-    out.write(b"ab"); out.close()
+    while not os.path.exists(os.environ["GATE"]): time.sleep(2)
+    out.write(b"b"); out.close()
 threading.Thread(target=work).start(); print(open("f").read())'`,
 	"temporary file that has been renamed": `python3 -c 'import os, tempfile, threading, time
 fd, name = tempfile.mkstemp(dir="."); os.write(fd, b"a"); os.rename(name, "f")

@@ -3,7 +3,6 @@ package proc
 import (
 	"bytes"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,6 +18,8 @@ const (
 	Socket
 	// Event is an eventfd.
 	Event
+	// Terminal is the side of a pseudo-terminal that programs write to.
+	Terminal
 	// Memory is a shared mapping.
 	Memory
 	// MountFile is a regular file of the mount.
@@ -33,7 +34,7 @@ func (k ChannelKind) onMount() bool { return k == MountFile || k == Flock }
 // A Channel is something through which its users could wake a thread.
 type Channel struct {
 	Kind ChannelKind
-	// ID is an inode's number, or an eventfd's. Device is set for Memory.
+	// ID is an inode's number, or that of an eventfd or terminal. Device is set for Memory.
 	Device, ID uint64
 	// Access tells apart the ends of a Pipe, and the opens of a MountFile.
 	Access int
@@ -99,7 +100,12 @@ func (c *census) count(pid int, dev uint64, files bool) {
 		_, _, names := unix.ParseDirent(buf[:n], -1, nil)
 		for _, name := range names {
 			fd, _ := strconv.Atoi(name)
-			if channel, ok := identify(descriptor{pid, fd}, readLink(dir, name), dev, files); ok {
+			target, err := readLink(dir, name)
+			if os.IsPermission(err) { // root may list the directory even without CAP_SYS_PTRACE
+				c.closed = append(c.closed, pid)
+				return
+			}
+			if channel, ok := identify(descriptor{pid, fd}, target, dev, files); ok {
 				c.users[channel] = append(c.users[channel], descriptor{pid, fd})
 			}
 		}
@@ -117,6 +123,9 @@ func identify(d descriptor, target string, dev uint64, files bool) (Channel, boo
 	if target == eventfdLink {
 		id, ok := eventfdID(d.pid, d.fd)
 		return Channel{Kind: Event, ID: id}, ok
+	}
+	if index, ok := bracketed(target, "/dev/pts/"); ok {
+		return Channel{Kind: Terminal, ID: index}, true
 	}
 	if !files || !strings.HasPrefix(target, "/") {
 		return Channel{}, false
@@ -145,8 +154,7 @@ func (d descriptor) leadsTo(channel Channel, dev uint64) bool {
 func (d descriptor) isFlocked() bool { return bytes.Contains(fdinfo(d.pid, d.fd), []byte(" FLOCK ")) }
 
 // usersOf returns those who used a channel at the census and still do. It adds
-// the processes that cannot be read but may have inherited it, such as the sudo
-// in a pipeline: the children and siblings of the users of either end.
+// the processes that cannot be read but may have inherited it.
 func (c *census) usersOf(channel Channel, dev uint64) (pids []int) {
 	either := channel.listed()
 	for _, d := range c.users[either] {
@@ -157,17 +165,5 @@ func (c *census) usersOf(channel Channel, dev uint64) (pids []int) {
 	if len(pids) == 0 || len(c.closed) == 0 {
 		return pids
 	}
-	family := map[int]bool{}
-	for _, d := range c.users[either] {
-		if st, err := ReadStat(d.pid); err == nil {
-			family[d.pid], family[st.Parent] = true, st.Parent > 1
-		}
-	}
-	return slices.AppendSeq(pids, func(yield func(int) bool) {
-		for _, pid := range c.closed {
-			if st, err := ReadStat(pid); err == nil && !family[pid] && family[st.Parent] && !yield(pid) {
-				return
-			}
-		}
-	})
+	return append(pids, possibleHeirs(c.closed, c.users[either])...)
 }

@@ -117,6 +117,15 @@ func (l *Look) Sleep(tid int) Sleep {
 	})
 }
 
+// StackRoom returns how much of its stack a sleeping thread has yet to use, or 0.
+func (l *Look) StackRoom(tid int) uint64 {
+	stack := l.Sleep(tid).stack
+	if m, found := mappingAt(tid, stack); found {
+		return stack - m.start
+	}
+	return 0
+}
+
 // StillAsleep reports whether a thread has slept ever since Sleep saw it, and its
 // process has the threads and children that the look saw.
 func (l *Look) StillAsleep(tid int) bool {
@@ -231,6 +240,11 @@ func (l *Look) Users(channel Channel) []int {
 		in.mu.Unlock()
 		return c.usersOf(channel, dev)
 	})
+}
+
+// Mappers returns the processes that have a file of the mount mapped.
+func (l *Look) Mappers(inode uint64) []int {
+	return l.Users(Channel{Kind: Memory, Device: l.in.Device(), ID: inode})
 }
 
 // Refresh reports whether a thread may have closed a file or forked between the

@@ -39,13 +39,19 @@ type Sleep struct {
 	Processes []int
 	// Channels are those whose users could wake it.
 	Channels []Channel
-	// Timeout is that of a wait on a futex, if it was given as a length of time.
+	// Timeout is set if, but for a timeout, only its own process could wake it. It is
+	// the time that is left or, where the kernel does not show that, the whole length.
 	Timeout time.Duration
+	// Futex is the address of the futex that it waits on.
+	Futex uint64
+	// Signals has bit N-1 set if it waits for signal N through a signalfd.
+	Signals uint64
 	// Flock is the inode of the file on the mount that it waits to lock with flock(2).
 	Flock uint64
 
 	// switches counts the times that the thread has left the processor.
 	switches uint64
+	stack    uint64
 }
 
 // readSleepState fills in Name, switches, and Kind as far as status tells it.
@@ -81,6 +87,7 @@ func readSleep(tid int, mount uint64) Sleep {
 		return s.Sleep
 	}
 	if call, err := readSystemCall(tid); err == nil && !call.narrow {
+		s.stack = call.stack
 		s.MayWake = !s.decode(call)
 	} else {
 		s.MayWake = !s.infer()
@@ -93,10 +100,23 @@ func readSleep(tid int, mount uint64) Sleep {
 func (s *sleeper) decode(call systemCall) bool {
 	arg := call.args
 	forever := func(milliseconds uint64) bool { return int32(milliseconds) < 0 }
+	if call.number == unix.SYS_RESTART_SYSCALL {
+		call.number = restarted(call, ReadWaitChannel(s.tid))
+	}
 	switch call.number {
 	case unix.SYS_FUTEX:
-		s.Kind = OnFutex
+		s.Kind, s.Futex = OnFutex, arg[0]
 		return s.futex(arg[0], arg[1], arg[3])
+	case unix.SYS_NANOSLEEP:
+		s.Timeout = s.timeout(arg[0], relative)
+		return false
+	case unix.SYS_CLOCK_NANOSLEEP:
+		clock := int32(arg[0])
+		if arg[1]&unix.TIMER_ABSTIME == 0 {
+			clock = relative
+		}
+		s.Timeout = s.timeout(arg[2], clock)
+		return false
 	case unix.SYS_WAIT4:
 		s.child(int(int32(arg[0])))
 		return true
@@ -129,6 +149,9 @@ func (s *sleeper) decode(call systemCall) bool {
 		return (call.number == sysPoll && forever(arg[2]) || call.number != sysPoll && arg[2] == 0) && s.poll(arg[0], arg[1])
 	case sysSelect, unix.SYS_PSELECT6:
 		s.Kind = Polling
+		if arg[0] == 0 { // how Python sleeps before 3.11. A timeval is near enough to a timespec.
+			s.Timeout = s.timeout(arg[4], relative)
+		}
 		return arg[4] == 0 && s.selected(arg[0], arg[1:4])
 	case sysEpollWait, unix.SYS_EPOLL_PWAIT:
 		s.Kind = Polling
@@ -179,11 +202,14 @@ func (s *sleeper) child(pid int) {
 func (s *sleeper) futex(address, op, timeout uint64) bool {
 	const wait, waitBitset, private, realtime = 0, 9, 128, 256
 	command := uint32(op) &^ (private | realtime)
-	if command == wait && timeout != 0 {
-		const size = 16 // of a struct timespec
-		if spec, ok := s.memory(timeout, size); ok {
-			s.Timeout = time.Duration(binary.NativeEndian.Uint64(spec))*time.Second + time.Duration(binary.NativeEndian.Uint64(spec[8:]))
-		}
+	switch {
+	case timeout == 0 || op&private == 0:
+	case command == wait:
+		s.Timeout = s.timeout(timeout, relative)
+	case command == waitBitset && op&realtime != 0:
+		s.Timeout = s.timeout(timeout, unix.CLOCK_REALTIME)
+	case command == waitBitset:
+		s.Timeout = s.timeout(timeout, unix.CLOCK_MONOTONIC)
 	}
 	if timeout != 0 || command != wait && command != waitBitset {
 		return false
@@ -272,6 +298,13 @@ func (s *sleeper) descriptor(fd, depth int) bool {
 		id, ok := eventfdID(s.tid, fd)
 		s.Channels = append(s.Channels, Channel{Kind: Event, ID: id})
 		return ok
+	case target == "anon_inode:[signalfd]":
+		s.Signals |= number(value(fdinfo(s.tid, fd), "sigmask"), 16)
+		return true
+	case target == "/dev/ptmx", target == "/dev/pts/ptmx":
+		index := value(fdinfo(s.tid, fd), "tty-index")
+		s.Channels = append(s.Channels, Channel{Kind: Terminal, ID: number(index, 10)})
+		return index != nil
 	case strings.Contains(target, "pidfd") && !strings.HasPrefix(target, "/"):
 		pid := int(number(value(fdinfo(s.tid, fd), "Pid"), 10))
 		s.Processes = append(s.Processes, pid)
@@ -316,12 +349,15 @@ func bracketed(target, kind string) (uint64, bool) {
 func fdPath(pid, fd int) string { return path(pid, "fd/"+strconv.Itoa(fd)) }
 
 // link returns the start of what a descriptor's link says, or "".
-func link(pid, fd int) string { return readLink(unix.AT_FDCWD, fdPath(pid, fd)) }
+func link(pid, fd int) string {
+	target, _ := readLink(unix.AT_FDCWD, fdPath(pid, fd)) // a closed descriptor leads nowhere
+	return target
+}
 
-func readLink(dir int, name string) string {
+func readLink(dir int, name string) (string, error) {
 	var buf [64]byte
-	n, _ := unix.Readlinkat(dir, name, buf[:]) // a closed descriptor leads nowhere
-	return string(buf[:max(n, 0)])
+	n, err := unix.Readlinkat(dir, name, buf[:])
+	return string(buf[:max(n, 0)]), err
 }
 
 func fdinfo(pid, fd int) []byte {

@@ -28,6 +28,7 @@ type Stat struct {
 	Name    string
 	State   byte
 	Parent  int
+	Group   int
 	Threads int
 	// Image changes at each exec. It is 0 if the process may not be inspected.
 	Image uint64
@@ -71,6 +72,8 @@ func parseStat(pid int, data []byte) (Stat, error) {
 			st.State = field[0]
 		case 4:
 			st.Parent = int(number(field, 10))
+		case 5:
+			st.Group = int(number(field, 10))
 		case 20:
 			st.Threads = int(number(field, 10))
 		case 22:

@@ -16,6 +16,7 @@ import (
 type systemCall struct {
 	number  int
 	args    [6]uint64
+	stack   uint64
 	running bool
 	// narrow is set for a 32-bit program. Its number is translated if it is one of
 	// narrowCalls, and is otherwise noCall.
@@ -37,7 +38,8 @@ func readSystemCall(tid int) (systemCall, error) {
 		call.args[i] = number(bytes.TrimPrefix(fields[i+1], []byte("0x")), 16)
 	}
 	call.number, err = strconv.Atoi(string(fields[0]))
-	if stack := fields[len(fields)-2]; len(stack) <= len("0xffffffff") && isNarrow(tid) {
+	call.stack = number(bytes.TrimPrefix(fields[len(fields)-2], []byte("0x")), 16)
+	if call.stack <= math.MaxUint32 && isNarrow(tid) {
 		translated, known := narrowCalls[call.number]
 		call.number, call.narrow = noCall, true
 		if known {

@@ -2,6 +2,8 @@ package fs
 
 import (
 	"cmp"
+	"regexp"
+	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -34,7 +36,7 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		if op.willRetry {
 			r.Claims = f.claimOccupant(op.at, enq.Exclusive)
 		}
-		r.Private = flags&unix.O_EXCL != 0 && in.Mode&0o7777 == 0o600
+		r.Private = isTemporary(base, flags, in.Mode)
 		return r, nil
 	}
 	op.act = func() (outcome, error) {
@@ -73,6 +75,14 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		return result, err
 	}
 	return f.status(f.run(op))
+}
+
+// madeUp matches a name that has room for the six random characters of mkstemp.
+var madeUp = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\w{6}`) })
+
+// isTemporary reports whether a create is such as mkstemp and its kin make.
+func isTemporary(base string, flags int, mode uint32) bool {
+	return flags&(unix.O_EXCL|unix.O_ACCMODE) == unix.O_EXCL|unix.O_RDWR && mode&0o7777 == 0o600 && madeUp().MatchString(base)
 }
 
 // adoptNew is adopt for a file that the kernel is yet to hear of.

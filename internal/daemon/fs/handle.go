@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -30,8 +29,9 @@ type handle struct {
 	temp    *temp
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
-	// closed is guarded by the node's mu.
-	closed bool
+	// closed and leaving are guarded by the node's mu. leaving is set once a closed
+	// reader has left it to the others to answer for the file's mappings.
+	closed, leaving bool
 }
 
 // takeHold makes a granted request the hold of this open.
@@ -39,19 +39,22 @@ func (h *handle) takeHold(from *holdOwner, inode uint64) {
 	hold := from.get()
 	hold.Watch(h)
 	hold.Opened(inode, h.flags)
+	if h.flags&fmodeExec != 0 {
+		hold.Runs()
+	}
 	from.transferTo(&h.hold)
 }
 
-// Stat implements locks.Stater.
-func (h *handle) Stat() (size int64, changed time.Time, err error) {
+// Size implements locks.Sizer.
+func (h *handle) Size() (int64, error) {
 	h.node.mu.Lock()
 	defer h.node.mu.Unlock()
 	if h.closed {
-		return 0, changed, unix.EBADF
+		return 0, unix.EBADF
 	}
 	var st unix.Stat_t
-	err = unix.Fstat(h.node.guard.fd, &st)
-	return st.Size, time.Unix(st.Ctim.Unix()), err
+	err := unix.Fstat(h.node.guard.fd, &st)
+	return st.Size, err
 }
 
 // A handleTable gives out the numbers by which the kernel names open files.

@@ -32,7 +32,7 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 			cached = f.nodes.aboutToMove(source.place, &source.st)
 			claims = f.claim(claims, source.name, idOf(&source.st), links(&source.st)+1, enq.Exclusive)
 		}
-		return locks.Request{Kind: locks.FileCall, Claims: claims, Writes: true}, nil
+		return locks.Request{Kind: locks.FileCall, Effect: locks.AddsName, Claims: claims, Writes: true}, nil
 	}
 	op.act = func() (outcome, error) {
 		if source.dir != nil && f.nodes.find(&source.st) != n {

@@ -29,7 +29,7 @@ func backingFlags(flags int) int {
 }
 
 func openRequest(flags int, claims []enq.Claim) locks.Request {
-	return locks.Request{Kind: locks.Open, Claims: claims, Writes: writes(flags), Nonblock: flags&unix.O_NONBLOCK != 0}
+	return locks.Request{Kind: locks.Open, Claims: claims, Writes: writes(flags), Flags: flags}
 }
 
 // onNode returns an operation on the file that a thread has reached. Its act
@@ -75,9 +75,6 @@ func (f *fileSystem) openNode(op *operation, flags int, st *unix.Stat_t) (int, o
 	}
 	name := f.nodes.name(op.at)
 	fd, err := f.openAs(n, name, backingFlags(flags), st)
-	if err == unix.EWOULDBLOCK { // a lease on the backing file is being broken
-		fd, err = f.openAs(n, name, backingFlags(flags)&^unix.O_NONBLOCK, st)
-	}
 	if err == unix.ENOENT {
 		return -1, nameChanged, nil
 	} else if err != nil {
@@ -210,6 +207,9 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 	}
 	h.fh = f.handles.add(h)
 	out.Fh = h.fh
+	if !h.holdsAtOpen && h.temp == nil && op.at.dir != nil {
+		f.holdUnlessExempt(h, op.at) // the rule may have been removed since the plan
+	}
 	f.rewrites.opened(h, h.flags&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL)
 	return done, nil
 }

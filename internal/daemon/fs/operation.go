@@ -136,7 +136,7 @@ func (f *fileSystem) obtain(op *operation, r locks.Request) error {
 	switch err := f.submit(op, r); {
 	case err != nil || !op.hold.waiting():
 		return err
-	case r.Nonblock && len(op.waitsAt) == 0 && proc.SubmitsToIOURing(op.caller.TID):
+	case r.Flags&unix.O_NONBLOCK != 0 && len(op.waitsAt) == 0 && proc.SubmitsToIOURing(op.caller.TID):
 		return unix.EAGAIN // io_uring then repeats the open in a thread that may wait
 	case len(op.waitsAt) == 0:
 		return f.await(op.call, op)
@@ -155,7 +155,6 @@ func (f *fileSystem) submit(op *operation, r locks.Request) error {
 	if op.access == namelock.Use {
 		f.rewrites.kept.Drop(op.caller.TID)
 	}
-	defer f.rewrites.kept.Drop(op.caller.TID)
 	// The hold of an open outlasts its call, and so may that of a link.
 	r.Party.Caller = op.caller
 	if r.Kind == locks.Open || op.node != nil {
@@ -163,6 +162,7 @@ func (f *fileSystem) submit(op *operation, r locks.Request) error {
 	}
 	hold, err := f.Locks.Submit(r)
 	op.hold.own(hold)
+	f.rewrites.continueIn(hold, op.caller.TID)
 	return err
 }
 

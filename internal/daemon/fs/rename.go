@@ -46,7 +46,7 @@ func (f *fileSystem) inspect(t *target) error {
 
 // survey looks at the targets, and returns the request that holds them all.
 func (f *fileSystem) survey(targets ...*target) (locks.Request, error) {
-	r := locks.Request{Kind: locks.FileCall, Writes: true}
+	r := locks.Request{Kind: locks.FileCall, Effect: locks.MovesName, Writes: true}
 	for _, t := range targets {
 		if err := f.inspect(t); err != nil {
 			return r, err

@@ -3,6 +3,7 @@ package fs
 import (
 	"sync"
 
+	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/retry"
 )
 
@@ -11,8 +12,8 @@ import (
 // first. A writer that got in after the close would have its update thrown away.
 //
 // So if a thread has made a file with O_EXCL in the directory of one that it was
-// reading, the read's hold is kept until the thread's next call has its place in
-// the queue, or until the thread is seen to have no such call coming.
+// reading, the read's hold is kept until the thread's next call is granted, or until
+// the thread is seen to have no such call coming.
 type rewrites struct {
 	kept retry.Table[*keptRead]
 
@@ -36,6 +37,18 @@ type keptRead struct{ hold holdOwner }
 
 func (k *keptRead) Drop() { k.hold.release() }
 
+// continueIn gives a thread's kept read to its next request, which is nil if it was refused.
+func (r *rewrites) continueIn(next *locks.Hold, tid int) {
+	kept := r.kept.Take(tid)
+	switch {
+	case kept == nil:
+	case next == nil:
+		kept.Drop()
+	default:
+		next.Completes(kept.hold.get())
+	}
+}
+
 // opened notes an open. created says that O_EXCL made the file.
 func (r *rewrites) opened(h *handle, created bool) {
 	if writes(h.flags) && !created {
@@ -53,6 +66,13 @@ func (r *rewrites) opened(h *handle, created bool) {
 	if reads.count > 0 {
 		r.readers[h.opener] = reads
 	}
+}
+
+// keeps reports whether a handle that is being closed is the read of a rewrite.
+func (r *rewrites) keeps(h *handle) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !writes(h.flags) && r.readers[h.opener].created > h.fh
 }
 
 // closed takes over the hold of a closed handle, if it is the read of a rewrite.

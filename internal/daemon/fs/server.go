@@ -110,6 +110,7 @@ func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
 	f.descriptors = newDescriptorShares(int(limit.Cur), opts.Log)
 	f.names.BeforeWait = kernel.Yield
 	f.retries.Observe, f.rewrites.kept.Observe = f.observe, f.observe
+	f.Locks.OnUnexempt(f.holdOpenFiles)
 	f.rewrites.readers = map[reader]readsInProgress{}
 	f.noPassthrough = f.passthroughProbe()
 	return &Server{f}, nil

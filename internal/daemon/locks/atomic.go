@@ -93,7 +93,6 @@ func (h *Hold) enterRetainers() (relations enq.Relations) {
 			relations.Inside = append(append(relations.Inside, r.hold.Token()), r.hold.graphState().Inside...)
 		}
 	}
-	relations.Inside = slices.DeleteFunc(relations.Inside, func(t enq.Token) bool { return t == waitgraph.Overtaking })
 	if len(relations.Inside) > 0 {
 		h.update(func(st *waitgraph.State) { st.Inside = relations.Inside })
 	}
@@ -160,9 +159,9 @@ func (s *Service) waitsForOwnJob(cycle []enq.Token) bool {
 }
 
 // endsAcrossHosts reports whether h is to be the victim of a cycle that passes
-// through another host. Only an atomic job is.
-func (h *Hold) endsAcrossHosts(cycle []enq.Token) bool {
-	return h.outermost() != nil && slices.ContainsFunc(cycle, func(t enq.Token) bool { return !strings.HasPrefix(string(t), h.s.opts.TokenPrefix) })
+// through another host. Only an atomic job or a rewrite is, since those lose nothing.
+func (h *Hold) endsAcrossHosts(a *waitgraph.Analysis, cycle []enq.Token) bool {
+	return (h.outermost() != nil || a.Rewrites) && slices.ContainsFunc(cycle, func(t enq.Token) bool { return !strings.HasPrefix(string(t), h.s.opts.TokenPrefix) })
 }
 
 // doom ends the atomic job of a waiter that is about to fail. The request leaves

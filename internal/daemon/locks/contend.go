@@ -32,15 +32,22 @@ func (h *Hold) contend() error {
 	if h.granted() {
 		return nil
 	}
+	if h.passSpared() && h.granted() {
+		return nil
+	}
 	a.AddOpens(true)
 	h.addFamily(a)
 	observed, noWait := h.observed(), h.policy().NoWait
 	if observed || noWait {
-		a.Pins = nil // it will not wait, so it must make no one a victim
+		a.Pins = slices.Clone(a.Pins)
+		for i := range a.Pins {
+			a.Pins[i].Certain = false // it will not wait, so it must make no one a victim
+		}
 	}
 	if err := h.judge(a); err != nil || h.granted() {
 		return err
 	}
+	h.advance()
 	h.enterOwnHolds(a)
 	h.passLockFilePeers()
 	if h.queued() && h.opensToWrite() && h.isLockFile(obstacles, s.inspector.Look()) {

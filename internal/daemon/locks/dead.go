@@ -37,7 +37,7 @@ func (h *Hold) checkNotInsideDead() error {
 	a.AddOpens(true)
 	h.addFamily(a)
 	for _, other := range overlapping {
-		if slices.Contains(a.Inside, other.Token()) || slices.Contains(a.Private, &other.node) || slices.Contains(a.Reopened, &other.node) && other.graphState().Reentered {
+		if slices.Contains(a.Inside, other.Token()) || slices.Contains(a.Private, &other.node) || slices.Contains(a.Reopened, &other.node) && other.graphState().SelfWaited {
 			return other.Check()
 		}
 	}

@@ -40,7 +40,7 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 	if cycle == nil || !cycle.Certain || h.s.waitsForOwnJob(cycle.Tokens) {
 		return nil, nil, false
 	}
-	if h.endsAcrossHosts(cycle.Tokens) {
+	if h.endsAcrossHosts(a, cycle.Tokens) {
 		return cycle, h, true
 	}
 	members := make([]*Hold, len(cycle.Tokens))
@@ -59,16 +59,7 @@ func (h *Hold) chooseVictim(a *waitgraph.Analysis) (cycle *enq.Cycle, victim *Ho
 			return nil, nil, false
 		}
 	}
-	// Requests are not judged in order. If a later one has queued behind h, that
-	// closed the cycle, and h may well hold nothing.
-	victim = h
-	for _, behind := range slices.Backward(members[1:]) {
-		if behind.entry.Held() || behind.node.Seq < victim.node.Seq {
-			break
-		}
-		victim = behind
-	}
-	victim = atomicVictim(members, victim)
+	victim = atomicVictim(members, h)
 	victim.isVictim = true
 	return cycle, victim, true
 }

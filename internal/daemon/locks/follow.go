@@ -40,15 +40,15 @@ func beneath(dir, name string) (rest string, ok bool) {
 // open go on holding its inode.
 //
 // A program that opened the file itself gives the name up, since it may well
-// open that again. Any other hold keeps it: '{ sed -i ... f; cat f; } 9>>f'
-// means to have f for the whole block.
+// open that again, and so does one that runs it. Any other hold keeps it:
+// '{ sed -i ... f; cat f; } 9>>f' means to have f for the whole block.
 func (s *Service) Unlinked(f File, by Party) {
 	s.rebindOpens([]string{f.Name}, func(h *Hold, c enq.Claim) []enq.Claim {
 		if c.Resource != s.dataset(f.Name) || h.graphState().File.Inode != f.Inode {
 			return []enq.Claim{c}
 		}
 		h.losePrivacy()
-		if by.thread.SameProgram(h.node.Thread) {
+		if by.thread.SameProgram(h.node.Thread) || h.graphState().Runs {
 			return []enq.Claim{s.InodeClaim(f, c.Mode)}
 		}
 		h.unlinked = true

@@ -3,6 +3,7 @@ package locks
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,6 +32,8 @@ type Hold struct {
 	request Request
 	// node is the request in the service's graph.
 	node waitgraph.Request
+	// submitted is when the request was made.
+	submitted time.Time
 	// judged is closed once the request is granted, refused or waiting.
 	judged chan struct{}
 	// entry and lease are set, under s.mu, before Submit returns.
@@ -41,6 +44,8 @@ type Hold struct {
 	jobs []*Hold
 	// retainers has the atomic jobs that the party is a member of, innermost first.
 	retainers []retainer
+	// exempted is set once an exempt rule has taken the hold from its open file.
+	exempted atomic.Bool
 	// described is the owner as its events show it.
 	described atomic.Pointer[lockview.Owner]
 
@@ -64,7 +69,7 @@ type Hold struct {
 	state state
 	wait  *wait
 	// file is set for the hold of an open dataset.
-	file Stater
+	file Sizer
 	// appends has the datasets to which a job's members can only append.
 	appends []string
 	// marks is set once the job has made a name provisional.
@@ -73,10 +78,10 @@ type Hold struct {
 	deadlock error
 }
 
-// A Stater is an open dataset. Stat may be called at any time, and fails once
+// A Sizer is an open dataset. Size may be called at any time, and fails once
 // the file is closed.
-type Stater interface {
-	Stat() (size int64, changed time.Time, err error)
+type Sizer interface {
+	Size() (int64, error)
 }
 
 // Token names the hold in the tables.
@@ -173,21 +178,18 @@ func (h *Hold) enter(next state) {
 	h.update(func(st *waitgraph.State) { st.Waiting, st.Held = next == waiting, next == held })
 }
 
-// Watch lets the service see whether an open dataset is empty, or is changing.
-func (h *Hold) Watch(file Stater) {
+// Watch lets the service see whether an open dataset is empty.
+func (h *Hold) Watch(file Sizer) {
 	h.s.mu.Lock()
 	defer h.s.mu.Unlock()
 	h.file = file
 }
 
-// A fileVersion differs once a file has changed.
-type fileVersion struct{ size, changed int64 }
-
-// stat describes the file of the first of some holds that is still open. It asks
-// the backing directory, so the caller must hold no mutex.
-func (s *Service) stat(holds []enq.Token) (fileVersion, bool) {
+// isEmpty reports whether the file of the first of some holds that is still open is
+// empty. It asks the backing directory, so the caller must hold no mutex.
+func (s *Service) isEmpty(holds []enq.Token) bool {
 	for _, token := range holds {
-		var file Stater
+		var file Sizer
 		s.mu.Lock()
 		if h := s.holds[token]; h != nil {
 			file = h.file
@@ -196,11 +198,11 @@ func (s *Service) stat(holds []enq.Token) (fileVersion, bool) {
 		if file == nil {
 			continue
 		}
-		if size, changed, err := file.Stat(); err == nil {
-			return fileVersion{size, changed.UnixNano()}, true
+		if size, err := file.Size(); err == nil {
+			return size == 0
 		}
 	}
-	return fileVersion{}, false
+	return false
 }
 
 // Opened records that the hold is that of an open file, which makes it follow
@@ -224,6 +226,31 @@ func (h *Hold) KeepForRewrite() bool {
 	h.update(func(st *waitgraph.State) { st.Kept = kept })
 	return kept
 }
+
+// Completes takes over a hold that was kept for a rewrite, as the thread's next
+// request. If h waits to replace or remove that file, the read lasts until the wait
+// ends. Two rewrites of one file then deadlock and one fails, instead of the later
+// silently undoing the earlier.
+func (h *Hold) Completes(read *Hold) {
+	h.s.mu.Lock()
+	keeps := h.state == waiting && slices.Contains(h.graphState().Inside, read.Token())
+	if keeps {
+		h.wait.rewritten = read
+	}
+	h.s.mu.Unlock()
+	if !keeps {
+		read.Release()
+	}
+}
+
+// Runs records that the file is being executed, or is only mapped.
+func (h *Hold) Runs() { h.update(func(st *waitgraph.State) { st.Runs = true }) }
+
+// Awaited reports whether anyone may be waiting for the hold.
+func (h *Hold) Awaited() bool { return h.entry.Blocks() }
+
+// Opener returns the process that made the request. Its PID is 0 if that is not known.
+func (h *Hold) Opener() proc.ID { return h.node.Thread.Process }
 
 // Admit makes a process and its descendants the members of a granted job.
 func (h *Hold) Admit(anchor proc.ID) { h.s.graph.Anchor(&h.node, anchor) }

@@ -15,8 +15,7 @@ func (h *Hold) opensToWrite() bool { return h.isCall() && h.request.Kind == Open
 
 // isLockFile reports whether the holds in a request's way are those of a lock file.
 func (h *Hold) isLockFile(obstacles []enq.Token, look waitgraph.Look) bool {
-	file, ok := h.s.stat(obstacles)
-	return ok && file.size == 0 && h.s.graph.IsFlocked(&h.node, look)
+	return h.s.isEmpty(obstacles) && h.s.graph.IsFlocked(&h.node, look)
 }
 
 // joinLockFile lets a writer past the holders of a lock file, and reports whether any was new.

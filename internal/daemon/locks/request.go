@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"syscall"
+	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/common/fault"
@@ -22,9 +23,16 @@ const (
 	Item          = waitgraph.Item
 )
 
+// The effects of a FileCall that leaves content alone.
+const (
+	MovesName = waitgraph.MovesName
+	AddsName  = waitgraph.AddsName
+)
+
 // A Request asks for claims on behalf of a party.
 type Request struct {
 	Kind   Kind
+	Effect waitgraph.Effect
 	Party  Party
 	Claims []enq.Claim
 	// Policy, if set, overrides those of the party's jobs and of the mount. A
@@ -34,10 +42,10 @@ type Request struct {
 	Job, Command string
 	// Writes keeps the hold from being downgraded.
 	Writes bool
-	// Nonblock is set for an open with O_NONBLOCK.
-	Nonblock bool
+	// Flags are those of an open.
+	Flags int
 
-	// Private is set for a create with O_EXCL and mode 0600, as mkstemp makes.
+	// Private is set for a create such as mkstemp makes.
 	Private bool
 	// Named is set for an open of .ctl/enq, whose maker asks for the enqueue itself.
 	// No rule or setting lets it past a hold, and no self-wait enters it.
@@ -45,6 +53,8 @@ type Request struct {
 
 	// imposed is set for a survivor's hold.
 	imposed bool
+	// open is set if the file is open already, so that the request passes every hold.
+	open bool
 }
 
 // Submit queues a request, and returns it granted or waiting. It fails with
@@ -101,6 +111,9 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 			return nil, err
 		}
 	}
+	if r.open {
+		h.pass(func(string) bool { return true })
+	}
 	if !h.granted() {
 		if err := h.contend(); err != nil {
 			return nil, err
@@ -111,11 +124,11 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 }
 
 func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
-	h := &Hold{s: s, request: r, judged: make(chan struct{}), retainers: s.retainersOf(r.Party)}
+	h := &Hold{s: s, request: r, submitted: time.Now(), judged: make(chan struct{}), retainers: s.retainersOf(r.Party)}
 	seq := s.seq.Add(1)
 	h.node = waitgraph.Request{
 		Token: enq.Token(s.opts.TokenPrefix + strconv.FormatUint(seq, 10)), Seq: seq,
-		Kind: r.Kind, Thread: r.Party.thread, Asked: r.Claims, Named: r.Named,
+		Kind: r.Kind, Effect: r.Effect, Thread: r.Party.thread, Asked: r.Claims, Named: r.Named,
 		Job: r.Job, Command: r.Command,
 	}
 	if parent != nil {

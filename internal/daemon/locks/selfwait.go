@@ -2,7 +2,7 @@ package locks
 
 import (
 	"slices"
-	"time"
+	"syscall"
 
 	"dsfs/enq"
 	"dsfs/internal/common/rules"
@@ -10,57 +10,13 @@ import (
 	"dsfs/internal/daemon/waitgraph"
 )
 
-// idleFile is how long a file must be unchanged for a self-wait to be probable.
-const idleFile = time.Second
-
 func (h *Hold) endsSelfWaits() bool {
 	mode := h.s.Settings().SelfWait
 	return mode == rules.SelfWaitAdmit || mode == rules.SelfWaitFail && !h.observed()
 }
 
-// enterOwnHolds deals with the self-waits that need no time to show.
-func (h *Hold) enterOwnHolds(a *waitgraph.Analysis) {
-	if len(a.Private) > 0 {
-		h.endSelfWait(lockview.Private, a.Private)
-	}
-	if slices.ContainsFunc(a.Reopened, func(own *waitgraph.Request) bool { return h.s.graph.State(own).Reentered }) {
-		h.endSelfWait(lockview.Probable, a.Reopened)
-	}
-}
-
-// awaitIdleFile ends the wait of a thread for holds that it opened itself, once
-// their file has stopped changing.
-func (h *Hold) awaitIdleFile(own []*waitgraph.Request) {
-	s, holds := h.s, tokensOf(own)
-	file, open := s.stat(holds)
-	since, ticker := time.Now(), time.NewTicker(idleFile/10)
-	defer ticker.Stop()
-	for first := true; open && time.Since(since) < idleFile; first = false {
-		select {
-		case <-h.entry.Done():
-			return
-		case <-ticker.C:
-		}
-		if first && waitgraph.SharesThread(s.inspector.Look(), h.node.Thread) {
-			return
-		}
-		before := file
-		file, open = s.stat(holds)
-		if file != before {
-			since = time.Now()
-		}
-	}
-	s.mu.Lock()
-	h.wait.probing = false
-	s.mu.Unlock()
-	if open {
-		// A file that it has handed to a child, and closed, is no longer its own.
-		look := s.inspector.Look()
-		h.endSelfWait(lockview.Probable, slices.DeleteFunc(slices.Clone(own), func(r *waitgraph.Request) bool {
-			return !look.Has(r.Thread.Process.PID, s.graph.State(r).File)
-		}))
-	}
-}
+// enterOwnHolds ends a wait for a temporary file of the waiter's own, which needs no proof.
+func (h *Hold) enterOwnHolds(a *waitgraph.Analysis) { h.endSelfWait(lockview.Private, a.Private) }
 
 func tokensOf(requests []*waitgraph.Request) []enq.Token {
 	tokens := make([]enq.Token, len(requests))
@@ -73,6 +29,9 @@ func tokensOf(requests []*waitgraph.Request) []enq.Token {
 // endSelfWait admits a waiter into holds of its own program, or fails it, as the
 // settings say.
 func (h *Hold) endSelfWait(evidence lockview.Evidence, holds []*waitgraph.Request) {
+	if len(holds) == 0 {
+		return
+	}
 	s, inside := h.s, h.graphState().Inside
 	// Whatever a hold that is closing has left to do, such as to undo a whole write,
 	// the waiter must come after it.
@@ -92,9 +51,7 @@ func (h *Hold) endSelfWait(evidence lockview.Evidence, holds []*waitgraph.Reques
 		return
 	}
 	for _, own := range holds {
-		reenters := own.Thread.TID == h.node.Thread.TID &&
-			(evidence == lockview.Probable || evidence == lockview.Proven && !waitgraph.SharesThread(s.inspector.Look(), own.Thread))
-		s.graph.Update(own, func(st *waitgraph.State) { st.SelfWaited, st.Reentered = true, st.Reentered || reenters })
+		s.graph.Update(own, func(st *waitgraph.State) { st.SelfWaited = true })
 	}
 	// Tell of it first, while the waiter is sure to be there to describe.
 	s.metrics.SelfWaits[evidence].Add(1)
@@ -110,6 +67,25 @@ func (h *Hold) endSelfWait(evidence lockview.Evidence, holds []*waitgraph.Reques
 	}
 	s.mu.Unlock()
 	h.letInside(tokens)
+}
+
+// losesNothingBeside reports whether a waiter may join holders that could be in mid-file.
+// It may if it cannot read, and either nothing has been written or they all append.
+func (h *Hold) losesNothingBeside(holds []*waitgraph.Request) bool {
+	if h.request.Flags&syscall.O_ACCMODE != syscall.O_WRONLY {
+		return false
+	}
+	allAppend := h.request.Flags&(syscall.O_APPEND|syscall.O_TRUNC) == syscall.O_APPEND &&
+		!slices.ContainsFunc(holds, func(own *waitgraph.Request) bool { return !h.s.graph.State(own).Appends })
+	return allAppend || h.s.isEmpty(tokensOf(holds))
+}
+
+// endStarvation fails a waiter that has taken a thread which the holder may need.
+func (h *Hold) endStarvation() {
+	_ = h.failDeadlocked(func(v *lockview.View) (string, string) { // Wait returns the error
+		return v.Obstacle(h.Token(), "is busy") + ", and waiters have taken the threads that it may need to finish",
+			"close the file before opening it again, or give it a process rule with 'dsfs rule add process PATH'"
+	})
 }
 
 // endProvenDeadlock fails a waiter in a cycle that no pin showed to be certain.

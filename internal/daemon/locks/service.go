@@ -14,7 +14,7 @@
 //     which belong to one request. These are held while the Table is changed,
 //     which in a sysplex waits for etcd.
 //  2. Service.judging.
-//  3. Service.mu, or the mutex of the watcher, of its turns or of the long waits.
+//  3. Service.mu, or the mutex of the watcher, of its turns, of the gates or of the long waits.
 //  4. The graph's mutex, and then the manager's.
 //
 // Those of levels 2 to 4 are shared by all requests. None of them is held across
@@ -87,6 +87,7 @@ type Service struct {
 	table     Table
 	scope     enq.Scope // of datasets
 	mount     Mount
+	unexempt  func()
 	threads   proc.Threads
 	inspector proc.Inspector
 	graph     *waitgraph.Graph
@@ -95,6 +96,7 @@ type Service struct {
 	metrics   lockview.Metrics
 	watcher   watcher
 	longWaits longWaits
+	gates     gates
 	retainers retainers
 	// marking counts the holds of this host that have made a name provisional.
 	marking  atomic.Int32

@@ -3,6 +3,7 @@ package locks
 import (
 	"maps"
 	"slices"
+	"syscall"
 
 	"dsfs/enq"
 	"dsfs/internal/common/rules"
@@ -20,7 +21,7 @@ func (s *Service) Exempt(name string) bool { return s.Rules().Match(rules.Exempt
 
 // SetRules replaces the rules, for the present holds and waiters too.
 func (s *Service) SetRules(set *rules.Set) {
-	s.rules.Store(set)
+	before := s.rules.Swap(set)
 	if set.Has(rules.Exempt) {
 		s.mu.Lock()
 		holds := slices.Collect(maps.Values(s.holds))
@@ -30,11 +31,29 @@ func (s *Service) SetRules(set *rules.Set) {
 			state := h.graphState()
 			names := datasets(state.Claims)
 			if h.isCall() && state.File.Inode != 0 && len(names) > 0 && len(slices.DeleteFunc(names, s.Exempt)) == 0 {
+				h.exempted.Store(true)
 				go h.Release() // in a sysplex this waits for etcd
 			}
 		}
 	}
+	if before.Has(rules.Exempt) && s.unexempt != nil {
+		s.unexempt()
+	}
 	s.reconsider()
+}
+
+// OnUnexempt sets what SetRules calls when an exempt rule may have been removed. Call
+// it before the service is used.
+func (s *Service) OnUnexempt(holdOpenFiles func()) { s.unexempt = holdOpenFiles }
+
+// Exempted reports whether a file has no hold because of an exempt rule.
+func (h *Hold) Exempted() bool { return h == nil || h.exempted.Load() }
+
+// HoldOpenFile grants a hold, whatever it conflicts with, for a file that was opened
+// while it was exempt. Those who have the file go on, and newcomers wait for them all.
+func (s *Service) HoldOpenFile(r Request) (*Hold, error) {
+	r.open, r.Policy = true, Policy{NoWait: true}
+	return s.Submit(r)
 }
 
 // SetSettings replaces the settings, for the present waiters too.
@@ -89,7 +108,7 @@ func (h *Hold) policy() Policy {
 		return h.request.Policy
 	}
 	settings := h.s.Settings()
-	if h.request.Nonblock && settings.Nonblock == rules.NonblockFail {
+	if h.request.Flags&syscall.O_NONBLOCK != 0 && settings.Nonblock == rules.NonblockFail {
 		return Policy{NoWait: true}
 	}
 	for _, job := range h.jobs {
@@ -115,8 +134,7 @@ func (h *Hold) pass(free func(name string) bool) {
 	passable := slices.DeleteFunc(slices.Clone(h.request.Claims), func(c enq.Claim) bool { return !free(nameOf(c)) })
 	// Another hold may be granted between the look and the change.
 	for !h.entry.Held() {
-		// No other request is inside this token, so none precedes this one.
-		more := []enq.Token{waitgraph.Overtaking + " " + h.Token()}
+		more := []enq.Token{enq.Ahead(h.Token())}
 		for _, e := range h.s.table.Manager().Holders(0, waitgraph.Resources(passable)...) {
 			if other := h.s.find(e.Token()); other == nil || !other.request.imposed {
 				more = append(more, e.Token())

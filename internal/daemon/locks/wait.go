@@ -11,9 +11,9 @@ import (
 	"dsfs/internal/daemon/waitgraph"
 )
 
-// secondReadDelay is how long a process's second read waits before it passes
-// the queue. It is also the longest gap between reviews of an unsure waiter.
-const secondReadDelay = time.Second
+// siblingDelay is how long a waiter keeps its place behind others that wait for another
+// thread of its process. It is also the longest gap between reviews of an unsure waiter.
+const siblingDelay = time.Second
 
 // A Waiter blocks on a request's behalf until done is closed, or gives up.
 type Waiter interface {
@@ -31,8 +31,8 @@ type wait struct {
 
 	// The rest is guarded by s.mu.
 	timeout, review *time.Timer
-	// probing is set once the file is being watched for a probable self-wait.
-	probing bool
+	// rewritten is the read of a rewrite, which the wait keeps.
+	rewritten *Hold
 	// failure and ended say why the request was withdrawn.
 	failure error
 	ended   Event
@@ -73,11 +73,7 @@ func (h *Hold) follow(a *waitgraph.Analysis) {
 	}
 	stop(w.review)
 	if a.Unsure {
-		w.review = time.AfterFunc(min(max(time.Since(w.start), secondReadDelay/8), secondReadDelay), h.review)
-	}
-	if len(a.Reopened) > 0 && !w.probing && h.endsSelfWaits() {
-		w.probing = true
-		go h.awaitIdleFile(a.Reopened)
+		w.review = time.AfterFunc(min(max(time.Since(w.start), siblingDelay/8), siblingDelay), h.review)
 	}
 }
 
@@ -90,7 +86,7 @@ func stop(t *time.Timer) {
 // review analyses a waiter afresh.
 func (h *Hold) review() {
 	a := h.s.graph.Analyze(&h.node)
-	a.AddOpens(time.Since(h.wait.start) < secondReadDelay)
+	a.AddOpens(time.Since(h.wait.start) < siblingDelay)
 	h.addFamily(a)
 	if !h.queued() {
 		return // its thread has gone on, so the analysis may be of what that did next
@@ -98,6 +94,7 @@ func (h *Hold) review() {
 	if err := h.judge(a); err != nil {
 		return // judge has left the reason for Wait
 	}
+	h.advance()
 	h.enterOwnHolds(a)
 	h.follow(a)
 }
@@ -123,12 +120,15 @@ func (h *Hold) endWait(how Event) {
 	s.mu.Lock()
 	stop(w.timeout)
 	stop(w.review)
-	report := w.report
+	report, rewritten := w.report, w.rewritten
 	if how != "" && w.ended != "" {
 		how = w.ended
 	}
 	s.mu.Unlock()
 	s.watcher.remove(h)
+	if rewritten != nil {
+		rewritten.Release()
+	}
 	if waited := time.Since(w.start); report != nil && waited >= reportedWait && how != EventDeadlock {
 		report.Waited, report.Ended = waited, string(how)
 		s.tell(*report)

@@ -29,8 +29,8 @@ const (
 )
 
 // The watcher looks at the waits that last, for those that should end: in a
-// self-wait, at a lock file or under a process rule. Nothing tells the daemon when
-// a holder blocks, so it must poll. It looks once for all the waiters of a resource.
+// self-wait, at a lock file, under a process rule or by a change of order. Nothing tells
+// the daemon when a holder blocks, so it must poll. It looks once for all the waiters of a resource.
 type watcher struct {
 	mu     sync.Mutex
 	queues map[enq.Resource]*watchedQueue
@@ -199,6 +199,9 @@ func (w *watcher) waitersOf(q *watchedQueue) (all []*Hold) {
 
 // examine reports whether it has changed any wait.
 func (w *watcher) examine(s *Service, q *watchedQueue, ends []*Hold, writers bool) (acted bool) {
+	for _, h := range w.waitersOf(q) {
+		acted = h.advance() || acted
+	}
 	if s.Rules().Match(rules.Process, q.resource.RName) || ends[0].sharesWithFamily() {
 		for _, h := range w.waitersOf(q) {
 			acted = h.letInside(h.family(h.wait.lineage)) || acted
@@ -214,8 +217,8 @@ func (w *watcher) examine(s *Service, q *watchedQueue, ends []*Hold, writers boo
 	if !acted && writers && ends[0].isLockFile(obstacles, look) {
 		acted = slices.ContainsFunc(w.waitersOf(q), func(h *Hold) bool { return h.opensToWrite() && h.joinLockFile() })
 	}
-	if acted || s.Settings().SelfWait == rules.SelfWaitWait {
-		return acted
+	if acted {
+		return true
 	}
 	var nodes []*waitgraph.Request
 	for _, h := range ends {
@@ -233,9 +236,18 @@ func (s *Service) act(found waitgraph.Finding) bool {
 		return false
 	}
 	defer s.graph.Unclaim(found)
-	if len(found.Holds) > 0 {
+	switch {
+	case found.Misplaced:
+		return h.moveAhead()
+	case s.Settings().SelfWait == rules.SelfWaitWait:
+		return false
+	case found.Starves && !h.losesNothingBeside(found.Holds):
+		h.endStarvation()
+	case found.Probable:
+		h.endSelfWait(lockview.Probable, found.Holds)
+	case len(found.Holds) > 0:
 		h.endSelfWait(lockview.Proven, found.Holds)
-	} else {
+	default:
 		h.endProvenDeadlock()
 	}
 	return true

@@ -19,7 +19,7 @@ const (
 	Proven Evidence = iota
 	// Private means that the holder made the file as mkstemp does.
 	Private
-	// Probable means that the waiting thread opened the hold, and the file is idle.
+	// Probable means that the waiting thread opened the hold, and the other threads are dormant.
 	Probable
 	evidences
 )

@@ -115,7 +115,9 @@ func openBeneath(dir int, name string, flags int, mode uint32) (int, error) {
 	}
 	for {
 		fd, err := unix.Openat2(dir, name, &how)
-		if err != unix.EINTR {
+		if err == unix.EWOULDBLOCK && how.Flags&unix.O_NONBLOCK != 0 {
+			how.Flags &^= unix.O_NONBLOCK // a lease on the file is being broken
+		} else if err != unix.EINTR {
 			return fd, err
 		}
 	}

@@ -82,7 +82,7 @@ func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.
 	if len(names) == 0 {
 		return nil, nil
 	}
-	r := locks.Request{Kind: locks.Open, Party: party, Writes: writes(flags), Nonblock: flags&syscall.O_NONBLOCK != 0}
+	r := locks.Request{Kind: locks.Open, Party: party, Writes: writes(flags), Flags: flags}
 	for _, name := range names {
 		r.Claims = o.Locks.Claims(r.Claims, o.Files.File(name), mode)
 	}

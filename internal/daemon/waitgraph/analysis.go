@@ -7,10 +7,6 @@ import (
 	"dsfs/internal/common/proc"
 )
 
-// Overtaking is a hold that does not exist. Being inside it passes the queue,
-// but no real hold.
-const Overtaking enq.Token = "overtaking"
-
 // maxSuspects is how many of a process's holds a waiter is suspected of pinning.
 const maxSuspects = 32
 
@@ -24,6 +20,8 @@ type Analysis struct {
 	Jobs []*Request
 	// Unsure is set if a later analysis could come out differently.
 	Unsure bool
+	// Rewrites is set if the request completes a rewrite, whose read has been kept for it.
+	Rewrites bool
 	// Private has the holds in the way whose files the process, or an ancestor,
 	// made as mkstemp does.
 	Private []*Request
@@ -51,8 +49,6 @@ func (g *Graph) Analyze(r *Request) *Analysis {
 		a.pin(p, true)
 		a.Inside = append(append(a.Inside, p.Token), p.state.Inside...)
 	}
-	// One of these holds may have skipped the queue, but requests inside it must not.
-	a.Inside = slices.DeleteFunc(a.Inside, func(t enq.Token) bool { return t == Overtaking })
 	return a
 }
 
@@ -71,13 +67,14 @@ func (a *Analysis) pin(h *Request, certain bool) {
 	a.Pins = append(a.Pins, enq.Pin{Hold: h.Token, Certain: certain})
 }
 
-// AddOpens takes account of open files. While patient is set, a second read by
-// another thread of a process keeps its place in the queue.
+// AddOpens takes account of open files. Once patient is false, a request that is
+// only queued is suspected of pinning the holds of its process's other threads too.
 func (a *Analysis) AddOpens(patient bool) {
 	g, r := a.g, a.r
 	sequential := r.Kind == Job || r.Thread.Threads == 1
 	owned := a.ownedHolds(sequential)
-	directories := a.waitingDirectories()
+	e := g.table.Find(r.Token)
+	onlyQueued := e != nil && e.OnlyQueued()
 	var beneath []*enq.Enqueue
 	if r.Kind == DirectoryCall {
 		// An open that is ahead of it in the queue may be granted later.
@@ -109,25 +106,36 @@ func (a *Analysis) AddOpens(patient bool) {
 	for other := range g.holdsOn(r, key{process: r.Thread.Process}, maxSuspects) {
 		if other.state.Kept {
 			a.Inside = append(a.Inside, other.Token)
+			a.pin(other, true)
+			a.Rewrites = true
 		}
 	}
-	suspects := a.suspects()
-	for _, other := range suspects {
-		a.pin(other, false)
+	a.suspect(key{process: r.Thread.Process, tid: r.Thread.TID})
+	for _, id := range a.Lineage[1:] {
+		a.suspect(key{process: id})
 	}
-	if a.secondRead(patient) || a.holdsUp(directories, owned, suspects) {
-		a.Inside = append(a.Inside, Overtaking)
+	if siblings := (key{process: r.Thread.Process}); onlyQueued && !sequential && g.count(siblings) > 0 {
+		// The delay keeps the overlapping reads of a busy server from starving a writer.
+		a.Unsure = a.Unsure || patient
+		if !patient {
+			a.suspect(siblings)
+		}
 	}
 	a.findOwnHolds()
 }
 
-// suspects returns the holds that the request's thread or its ancestors opened.
-func (a *Analysis) suspects() []*Request {
-	found := slices.Collect(a.g.holds(key{process: a.Lineage[0], tid: a.r.Thread.TID}, maxSuspects))
-	for _, id := range a.Lineage[1:] {
-		found = slices.AppendSeq(found, a.g.holds(key{process: id}, maxSuspects))
+// suspect pins, as a guess, the oldest opens that match a key, and the oldest of
+// those that are on what the request asks for. The caller has used lockIndexed.
+func (a *Analysis) suspect(k key) {
+	oldest := slices.Collect(a.g.holds(k, maxSuspects))
+	for _, h := range oldest {
+		a.pin(h, false)
 	}
-	return found
+	for h := range a.g.holdsOn(a.r, k, maxSuspects) {
+		if !slices.Contains(oldest, h) {
+			a.pin(h, false)
+		}
+	}
 }
 
 // findOwnHolds fills in Private and Reopened.
@@ -155,62 +163,4 @@ func (a *Analysis) findOwnHolds() {
 			add(&a.Reopened, h)
 		}
 	}
-}
-
-// secondRead reports whether the request is a read that should pass the queue
-// because its process already reads the dataset.
-func (a *Analysis) secondRead(patient bool) bool {
-	r := a.r
-	reads := func(k key) bool {
-		for other := range a.g.holdsOn(r, k, maxSuspects) {
-			if !Exclusive(other.Asked) {
-				return true
-			}
-		}
-		return false
-	}
-	if Exclusive(r.Asked) || !reads(key{process: r.Thread.Process}) {
-		return false
-	}
-	passes := !patient || reads(key{process: r.Thread.Process, tid: r.Thread.TID})
-	a.Unsure = a.Unsure || !passes
-	return passes
-}
-
-// waitingDirectories returns the claims, on directories above the request's
-// datasets, of the waiters that block it.
-func (a *Analysis) waitingDirectories() []enq.Claim {
-	var claims []enq.Claim
-	_, waiters := a.g.Blockers(a.r.Token)
-	for _, e := range waiters {
-		for _, c := range e.Claims() {
-			if slices.ContainsFunc(a.r.Asked, func(own enq.Claim) bool { return c.RName != own.RName && c.Covers(own.Resource) }) {
-				claims = append(claims, c)
-			}
-		}
-	}
-	return claims
-}
-
-// holdsUp reports whether one of those waiters waits for something that the
-// requester has. If so the requester must pass it, or 'cp d/a d/b' would
-// deadlock whenever a job asked for d in mid-copy.
-func (a *Analysis) holdsUp(directories []enq.Claim, owned []ownedHold, suspects []*Request) bool {
-	if len(directories) == 0 {
-		return false
-	}
-	holds := slices.AppendSeq(slices.Concat(a.Jobs, suspects), a.g.holds(key{process: a.Lineage[0]}, all))
-	for _, o := range owned {
-		holds = append(holds, o.hold)
-	}
-	for _, other := range holds {
-		for _, c := range other.state.Claims {
-			if slices.ContainsFunc(directories, func(dir enq.Claim) bool {
-				return dir.Covers(c.Resource) && max(dir.Mode, c.Mode) == enq.Exclusive
-			}) {
-				return true
-			}
-		}
-	}
-	return false
 }

@@ -33,7 +33,7 @@ func TestAnalysis(t *testing.T) {
 		threads                            int
 		request                            func(*world) *Request
 		inside, certain, private, reopened set
-		unsure, impatient                  bool
+		unsure, impatient, misplaced       bool
 	}{
 		"stranger": {threads: 1, request: func(w *world) *Request {
 			w.open(10, 9, "f", old)
@@ -98,17 +98,27 @@ func TestAnalysis(t *testing.T) {
 			w.open(90, 9, "d/f", old)
 			return w.ask(10, DirectoryCall, "d", old)
 		}},
-		"second read by the same thread": {threads: 2, inside: set{Overtaking}, request: func(w *world) *Request {
+		"second read by the same thread": {threads: 2, misplaced: true, unsure: true, request: func(w *world) *Request {
 			w.open(11, 9, "f", shr)
 			w.ask(90, Open, "f", old)
 			return w.ask(11, Open, "f", shr)
 		}},
 		"second read by another thread": {threads: 2, unsure: true, request: secondRead},
-		"second read that has waited":   {threads: 2, impatient: true, inside: set{Overtaking}, request: secondRead},
-		"copy that holds up a job": {threads: 2, inside: set{Overtaking}, request: func(w *world) *Request {
+		"second read that has waited":   {threads: 2, impatient: true, misplaced: true, request: secondRead},
+		"copy that holds up a job": {threads: 1, misplaced: true, certain: set{"1"}, request: func(w *world) *Request {
 			w.open(10, 9, "d/a", shr)
 			w.ask(90, Job, "d", old)
-			return w.ask(11, Open, "d/b", old)
+			return w.ask(10, Open, "d/b", old)
+		}},
+		"read behind a writer that waits for a stranger": {threads: 1, certain: set{"1"}, request: func(w *world) *Request {
+			w.open(10, 9, "g", shr)
+			w.open(20, 9, "f", shr)
+			w.ask(90, Open, "f", old)
+			return w.ask(10, Open, "f", shr)
+		}},
+		"rename after the close of a rewrite's read": {threads: 1, inside: set{"1"}, certain: set{"1"}, request: func(w *world) *Request {
+			w.Update(w.open(10, 9, "f", shr), func(s *State) { s.Kept = true })
+			return w.ask(10, FileCall, "f", old)
 		}},
 		"single thread that has linked its unnamed file": {threads: 1, inside: set{"1"}, certain: set{"1"}, request: func(w *world) *Request {
 			link := w.ask(10, FileCall, "f", old)
@@ -130,7 +140,8 @@ func TestAnalysis(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := family(c.threads)
-			a := w.Analyze(c.request(w))
+			r := c.request(w)
+			a := w.Analyze(r)
 			a.AddOpens(!c.impatient)
 			var certain set
 			for _, p := range a.Pins {
@@ -143,6 +154,9 @@ func TestAnalysis(t *testing.T) {
 			assert.Equal(t, c.private, tokens(a.Private), "private")
 			assert.Equal(t, c.reopened, tokens(a.Reopened), "reopened")
 			assert.Equal(t, c.unsure, a.Unsure, "unsure")
+			e := w.manager.Find(r.Token)
+			e.Relate(a.Relations)
+			assert.Equal(t, c.misplaced, e.Misplaced(), "misplaced")
 		})
 	}
 }
@@ -193,4 +207,16 @@ func TestOverlapOfLargeJobs(t *testing.T) {
 	assert.False(t, Overlap(some, claims("aa", "d/f", "x", "y", "z")))
 	assert.True(t, Overlap(some, claims("v", "w", "x", "y", "d")))
 	assert.True(t, Overlap(some, claims("v", "w", "x", "y", "c/under")))
+}
+
+func TestWhatACallOnANameSpares(t *testing.T) {
+	w := family(1)
+	reader, program := w.open(10, 9, "f", shr), w.open(20, 9, "f", shr)
+	w.Update(program, func(s *State) { s.Runs = true })
+	w.ask(20, Job, "f", shr)
+	call := w.ask(90, FileCall, "f", old)
+	for effect, want := range map[Effect][]enq.Token{ChangesContent: nil, MovesName: {program.Token}, AddsName: {reader.Token, program.Token}} {
+		call.Effect = effect
+		assert.Equal(t, want, w.Spared(call))
+	}
 }

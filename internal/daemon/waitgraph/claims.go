@@ -106,3 +106,17 @@ func (g *Graph) Obstacles(waiter enq.Token) (tokens []enq.Token) {
 	}
 	return tokens
 }
+
+// Spared returns the holds that a call need not wait for, since it leaves the content
+// of their files alone. Jobs are not among them: they hold names.
+func (g *Graph) Spared(r *Request) (holds []enq.Token) {
+	g.lockIndexed()
+	defer g.mu.Unlock()
+	for h := range g.holdsOn(r, key{}, all) {
+		reads := h.state.isOpen() && !h.Named && !Exclusive(h.state.Claims)
+		if reads && (h.state.Runs && r.Effect == MovesName || r.Effect == AddsName) {
+			holds = append(holds, h.Token)
+		}
+	}
+	return holds
+}

@@ -37,6 +37,11 @@
 // for its child; and that child is grep, the waiter. A waiter that is reached
 // only through another request is in a deadlock between programs.
 //
+// Three things qualify that. A waiter that is only queued behind others is moved
+// ahead instead. A task that reopens its own file is not kept waiting by threads
+// whose timeouts are far off. And a holder that may lack only a thread to go on,
+// because waiters have taken those of its pool, is not waiting for them at all.
+//
 // # Locking
 //
 // The graph has one mutex. It is never held across a call of [Processes] or

@@ -32,6 +32,19 @@ const (
 // IsJob reports whether the kind is Job or Item.
 func (k Kind) IsJob() bool { return k == Job || k == Item }
 
+// An Effect is what a FileCall does to the files that it names.
+type Effect uint8
+
+const (
+	// ChangesContent waits for every hold.
+	ChangesContent Effect = iota
+	// MovesName is a rename or unlink. It does not wait for a program that runs
+	// the file, which keeps its content.
+	MovesName
+	// AddsName is a link. It does not wait for the opens that only read.
+	AddsName
+)
+
 // A Request is a waiter or a hold of this host. Its exported fields must not
 // change once it is in a graph.
 type Request struct {
@@ -39,6 +52,7 @@ type Request struct {
 	// Seq is the order of arrival.
 	Seq    uint64
 	Kind   Kind
+	Effect Effect
 	Thread proc.Thread
 	// Asked is what the request was for.
 	Asked []enq.Claim
@@ -74,8 +88,8 @@ type State struct {
 	Kept bool
 	// Closing is set if the file is closed, and the hold about to be released.
 	Closing bool
-	// Reentered is set once the opening thread has been let back into the hold.
-	Reentered bool
+	// Runs is set if the file is being executed, or is closed and only mapped to read.
+	Runs bool
 	// SelfWaited is set once the hold has been part of a self-wait.
 	SelfWaited bool
 	// LockFile is set once the hold has been shared as that of a lock file.

@@ -14,7 +14,7 @@ func (g *Graph) IsFlocked(r *Request, look Look) bool {
 	g.mu.Unlock()
 	return slices.ContainsFunc(some, func(h *Request) bool {
 		state := g.State(h)
-		return state.isOpen() && slices.ContainsFunc(g.users(look, h, state.File), func(pid int) bool { return look.Flocked(pid, state.File) })
+		return state.isOpen() && slices.ContainsFunc(g.users(look, h, state), func(pid int) bool { return look.Flocked(pid, state.File) })
 	})
 }
 

@@ -15,36 +15,47 @@ import (
 type Runtime struct {
 	Name string
 	// A process runs on the runtime if its executable, less any version, is one of
-	// programs, or it catches signal. A runtime with neither is known by its threads' names.
+	// programs, or it catches signal.
 	programs []string
 	signal   unix.Signal
-	// sharesAll is set if any thread may run any task, and sharesPool if any but the
-	// main thread may. Otherwise only the threads named in shared do.
-	sharesAll, sharesPool bool
-	shared                []string
-	// housekeeping has the threads whose timeouts never wake the program's own code.
-	housekeeping []string
-	// idleTimeout is the timeout by which such a thread is known, if it has no name.
-	idleTimeout time.Duration
-	// catchesAlarm is set if the runtime catches SIGALRM, or keeps a POSIX timer,
-	// whether or not the program sets an alarm.
-	catchesAlarm bool
+	// mainThread is the place, in order of creation, of the one thread that is known to
+	// run a single task. Any other may belong to a pool. It is noThread if all may.
+	mainThread int
+	// hasPool is set if libuv's pool makes the program's file calls.
+	hasPool bool
+	// addsThreads is set if the runtime starts a thread whenever a task needs one.
+	addsThreads bool
+	// chores, if set, finds the runtime's own threads.
+	chores func(Look, proc.Program) map[int]chore
+	// ignoresAlarm is set if a timer's signal never makes the program go on with its work.
+	ignoresAlarm bool
 }
 
-// runtimes is all that dsfs knows of particular languages. The names of threads
-// are prefixes, of at most the 15 bytes that Linux keeps.
+const noThread = -1
+
+// A chore is what a thread does for its runtime. It is 0 for the program's own threads.
+type chore uint8
+
+const (
+	// housekeeping may hold up the program while it runs, but its timeouts never wake that.
+	housekeeping chore = iota + 1
+	// unrelated neither holds the program up nor wakes it. Some such threads run so
+	// often that, on a busy machine, no look would find them asleep throughout.
+	unrelated
+)
+
+// runtimes is all that dsfs knows of particular programs. Each entry lets a waiter in
+// where it would otherwise wait, but for Go's lack of a main thread.
 var runtimes = []Runtime{
-	// Go preempts goroutines with SIGURG, which next to nothing else catches. Its monitor
-	// thread sleeps for a minute when idle. A program's own timers wait in epoll.
-	{Name: "go", signal: unix.SIGURG, sharesAll: true, idleTimeout: time.Minute},
-	{Name: "node", programs: []string{"node", "nodejs"}, sharesPool: true},
-	{Name: "java", programs: []string{"java"}, shared: []string{"ForkJoinPool"}, housekeeping: []string{
-		"VM ", "G1 ", "GC ", "C1 Compiler", "C2 Compiler", "Sweeper thread", "Monitor Deflati",
-		"Service Thread", "Common-Cleaner", "process reaper",
-	}},
-	{Name: "ruby", programs: []string{"ruby"}, catchesAlarm: true},
-	{Name: "erlang", programs: []string{"beam", "beam.smp"}, sharesAll: true},
-	{shared: []string{"ForkJoinPool", "tokio-r", ".NET TP Worker", ".NET ThreadPool", "libuv-worker", "Bun Pool", "ghc_worker"}},
+	// Go preempts goroutines with SIGURG, which next to nothing else catches.
+	{Name: "go", signal: unix.SIGURG, mainThread: noThread, addsThreads: true, chores: goChores},
+	{Name: "node", programs: []string{"node", "nodejs"}, hasPool: true},
+	{Name: "java", programs: []string{"java"}, mainThread: jvmMainThread, chores: jvmChores},
+	// Ruby catches SIGALRM, and keeps a POSIX timer, whether or not the program sets an alarm.
+	{Name: "ruby", programs: []string{"ruby"}, ignoresAlarm: true},
+	// At an alarm these end their command, or do nothing.
+	{Name: "wrapper", programs: []string{"timeout", "script"}, ignoresAlarm: true},
+	{},
 }
 
 // RuntimeOf returns a program's runtime. Its Name is empty if that is not known.
@@ -56,36 +67,76 @@ func RuntimeOf(p proc.Program) *Runtime {
 	return &runtimes[i]
 }
 
-// isHousekeeping reports whether a thread is one of the runtime's own, and is at rest.
-func (r *Runtime) isHousekeeping(s proc.Sleep) bool {
-	return s.Kind == proc.OnFutex && (hasPrefix(s.Name, r.housekeeping) || r.idleTimeout != 0 && s.Timeout == r.idleTimeout)
+// goChores finds Go's monitor thread, which sleeps for a minute when the program is
+// idle. A program's own timers wait in epoll.
+func goChores(look Look, p proc.Program) map[int]chore {
+	for _, tid := range p.Threads {
+		if s := look.Sleep(tid); s.Kind == proc.OnFutex && s.Timeout == time.Minute {
+			return map[int]chore{tid: housekeeping}
+		}
+	}
+	return nil
 }
 
-func hasPrefix(name string, prefixes []string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+func choresOf(look Look, p proc.Program) map[int]chore {
+	if find := RuntimeOf(p).chores; find != nil {
+		return find(look, p)
+	}
+	return nil
 }
 
-// SharesThread reports whether a thread may serve several tasks, or cannot be
-// inspected. Two opens by it then need not have the same maker.
-func SharesThread(look Look, thread proc.Thread) bool {
-	p, known := look.Program(thread.Process.PID)
-	r := RuntimeOf(p)
-	return !known || r.sharesAll || r.sharesPool && thread.TID != thread.Process.PID || hasPrefix(look.Sleep(thread.TID).Name, r.shared)
+// isTask reports whether a thread is known to run one task, so that two of its opens
+// have the same maker.
+func isTask(p proc.Program, tid int) bool {
+	main := RuntimeOf(p).mainThread
+	return main != noThread && slices.Index(p.Threads, tid) == main
 }
+
+// dormantFor is how far off a thread's timeout must be for it not to count as at work.
+const dormantFor = 10 * time.Second
 
 // mayBeAlarmed reports whether a timer's signal could wake a process. /proc does
 // not show alarm(2), so a handler for SIGALRM counts, unless it is one of a set
 // for every fatal signal, such as a shell installs for 'trap ... EXIT'.
 func mayBeAlarmed(p proc.Program) bool {
 	forCleanup := p.Catches(unix.SIGVTALRM) && p.Catches(unix.SIGXCPU) && p.Catches(unix.SIGXFSZ)
-	return !RuntimeOf(p).catchesAlarm && (p.HasTimers || p.Catches(unix.SIGALRM) && !forCleanup)
+	return !RuntimeOf(p).ignoresAlarm && (p.HasTimers || p.Catches(unix.SIGALRM) && !forCleanup)
+}
+
+// mayStarve reports whether a hold's program may be stuck only because waiters have
+// taken the threads that it needs. The holder could then be in mid-file, and waiting
+// for nothing but a thread.
+func (x *examination) mayStarve(hold, waiter *Request) bool {
+	pid := hold.Thread.Process.PID
+	p, known := x.look.Program(pid)
+	if !known || !x.look.Has(pid, x.g.State(hold).File) {
+		return false // the file has been handed to another process
+	}
+	switch runtime := RuntimeOf(p); {
+	case runtime.hasPool:
+		waiting := slices.DeleteFunc(slices.Clone(p.Threads), func(tid int) bool { return tid == pid || x.waiter(tid) == nil })
+		return waiter.Thread.TID != pid && len(waiting) >= x.poolSize(pid)
+	case runtime.addsThreads && len(choresOf(x.look, p)) > 0:
+		return false
+	}
+	return x.waiter(hold.Thread.TID) != nil && !isTask(p, hold.Thread.TID)
+}
+
+// poolSize returns the least number of threads that libuv's pool has.
+func (x *examination) poolSize(pid int) int {
+	const usual = 4
+	size, err := strconv.Atoi(x.look.Getenv(pid, "UV_THREADPOOL_SIZE"))
+	if err != nil {
+		return usual
+	}
+	return size
 }
 
 // stalledLoop returns the waiting threads that keep a Node process from closing
 // a file, whatever its timers do: the main thread, or else the whole of libuv's
 // pool, if the pool opened the file. opener is 0 if no file is in question.
 func (w *walk) stalledLoop(pid int, p proc.Program, opener int) []int {
-	if !RuntimeOf(p).sharesPool {
+	if !RuntimeOf(p).hasPool {
 		return nil
 	}
 	var waiting []int
@@ -114,14 +165,9 @@ func (w *walk) stalledLoop(pid int, p proc.Program, opener int) []int {
 	if slices.Contains(waiting, pid) {
 		return []int{pid}
 	}
-	const defaultPool = 4
-	size, err := strconv.Atoi(w.look.Getenv(pid, "UV_THREADPOOL_SIZE"))
-	if err != nil {
-		size = defaultPool
-	}
 	// A program can enlarge the pool without that showing in /proc. The pool's threads
 	// are started together, so a gap among the waiters, or an idle opener, gives it away.
-	if len(waiting) >= size && len(waiting) == last-first+1 && slices.Contains(waiting, opener) {
+	if len(waiting) >= w.poolSize(pid) && len(waiting) == last-first+1 && slices.Contains(waiting, opener) {
 		return waiting
 	}
 	return nil

@@ -18,8 +18,12 @@ type Look interface {
 	Getenv(pid int, name string) string
 	Alive(proc.ID) bool
 	Children(pid int) []int
+	// Orphans returns the processes outside a process's tree that may descend from it.
+	Orphans(proc.ID) []int
 	// Sleep says what a thread is waiting for.
 	Sleep(tid int) proc.Sleep
+	// StackRoom returns how much of its stack a thread has yet to use, or 0.
+	StackRoom(tid int) uint64
 	// StillAsleep reports whether a thread has slept ever since Sleep saw it.
 	StillAsleep(tid int) bool
 	// Has reports whether a process has a file of the mount open or mapped.
@@ -29,6 +33,8 @@ type Look interface {
 	// Users returns the processes that have a channel. To save searching, it may
 	// leave some out until Refresh has been called.
 	Users(proc.Channel) []int
+	// Mappers returns the processes that have a file of the mount mapped.
+	Mappers(inode uint64) []int
 	// Refresh reports whether an answer of Has or Users is older than one of Sleep,
 	// and so may have changed before that thread went to sleep. If so it forgets them.
 	Refresh() (outdated bool)
@@ -40,6 +46,12 @@ type Finding struct {
 	// Holds are those of the waiter's own program that are in its way. There is
 	// none if the wait is a deadlock between programs.
 	Holds []*Request
+	// Misplaced is set if the waiter is only queued, so that moving it ahead ends the wait.
+	Misplaced bool
+	// Probable is set if a dormant thread or an alarm could still end the self-wait.
+	Probable bool
+	// Starves is set if the holder may be in mid-file, and stuck only for want of a thread.
+	Starves bool
 
 	// requests says of each that the proof rests on whether it was held.
 	requests map[enq.Token]bool
@@ -117,13 +129,16 @@ func (x *examination) freshWalkFrom(hold enq.Token) *walk {
 
 // walkFrom returns all that a hold depends on, or nil if any of that can move.
 func (x *examination) walkFrom(hold enq.Token) *walk {
-	w := &walk{examination: x, seen: map[visit]bool{}, requests: map[enq.Token]bool{}, waiters: map[*Request]bool{}}
+	w := &walk{
+		examination: x, seen: map[visit]bool{}, requests: map[enq.Token]bool{},
+		waiters: map[*Request]bool{}, reopeners: map[int]*Request{},
+	}
 	if !w.addHold(hold) {
 		return nil
 	}
 	_, state := x.g.Find(hold)
 	w.inode = state.File.Inode
-	start := fmt.Sprint(w.inode, w.pending)
+	start := fmt.Sprint(state.File, w.pending)
 	if known, ok := x.walks[start]; ok {
 		return known
 	}
@@ -134,8 +149,15 @@ func (x *examination) walkFrom(hold enq.Token) *walk {
 	return w
 }
 
-// find prefers any self-wait to a deadlock, which may clear once that is admitted.
+// find prefers a change of order to a self-wait, and a self-wait to a deadlock. Each
+// may clear once the milder remedy has been applied.
 func (x *examination) find(start enq.Token, w *walk) Finding {
+	waiters := slices.SortedFunc(maps.Keys(w.waiters), byArrival)
+	for _, waiter := range waiters {
+		if e := x.g.table.Find(waiter.Token); e != nil && e.OnlyQueued() {
+			return Finding{Waiter: waiter, Misplaced: true}
+		}
+	}
 	for _, hold := range slices.Concat([]enq.Token{start}, w.holds) {
 		from := x.walkFrom(hold)
 		if from == nil {
@@ -145,12 +167,16 @@ func (x *examination) find(start enq.Token, w *walk) Finding {
 			continue
 		}
 		for _, waiter := range from.own {
-			if obstacles := x.g.Obstacles(waiter.Token); !waiter.Named && waiter.Parent == nil && slices.Contains(obstacles, hold) {
-				return Finding{Waiter: waiter, Holds: x.ownHolds(waiter, obstacles)}
+			obstacles := x.g.Obstacles(waiter.Token)
+			if !waiter.Named && waiter.Parent == nil && slices.Contains(obstacles, hold) && from.leadsBackTo(waiter) {
+				return x.selfWait(waiter, obstacles)
 			}
 		}
 	}
-	for _, waiter := range slices.Backward(slices.SortedFunc(maps.Keys(w.waiters), byArrival)) {
+	if len(w.assumed) > 0 {
+		return Finding{}
+	}
+	for _, waiter := range slices.Backward(waiters) {
 		if slices.Contains(x.g.Obstacles(waiter.Token), start) {
 			return Finding{Waiter: waiter}
 		}
@@ -164,14 +190,26 @@ func (x *examination) admits(hold enq.Token) bool {
 	return state.isOpen() && !h.Named
 }
 
-func (x *examination) ownHolds(waiter *Request, obstacles []enq.Token) (own []*Request) {
+// leadsBackTo reports whether the walk met a waiter directly, and assumed nothing for another.
+func (w *walk) leadsBackTo(waiter *Request) bool {
+	return slices.Contains(w.own, waiter) && !slices.ContainsFunc(w.assumed, func(other *Request) bool { return other != waiter })
+}
+
+// selfWait returns the finding about those of a waiter's obstacles that lead back to it.
+func (x *examination) selfWait(waiter *Request, obstacles []enq.Token) Finding {
+	found := Finding{Waiter: waiter}
 	for _, token := range obstacles {
 		h, _ := x.g.Find(token)
-		if from := x.walkFrom(token); h != nil && from != nil && x.admits(token) && slices.Contains(from.own, waiter) {
-			own = append(own, h)
+		if from := x.walkFrom(token); h != nil && from != nil && x.admits(token) && from.leadsBackTo(waiter) {
+			found.Holds = append(found.Holds, h)
+			found.Probable = found.Probable || len(from.assumed) > 0
+			found.Starves = found.Starves || x.mayStarve(h, waiter)
 		}
 	}
-	return own
+	if len(found.Holds) == 0 { // they have just been released
+		return Finding{}
+	}
+	return found
 }
 
 // stillAsleep reads every thread a second time. If none has run since its first

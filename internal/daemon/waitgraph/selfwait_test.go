@@ -43,6 +43,13 @@ func TestExamine(t *testing.T) {
 		threads(w, "", proc.Sleep{Kind: proc.OnFutex, MayWake: true, Timeout: monitorSleeps})
 		w.of(10).Caught = catching(unix.SIGURG)
 	}
+	timed := func(name string, futex uint64) proc.Sleep {
+		return proc.Sleep{Name: name, Kind: proc.OnFutex, MayWake: true, Futex: futex}
+	}
+	jvm := func(w *world, later ...proc.Sleep) {
+		own := []proc.Sleep{onFutex, timed("VM Thread", 20), timed("C2 CompilerThre", 100), timed("VM Periodic Tas", 40), timed("Common-Cleaner", 60)}
+		threads(w, "java", append(own, later...)...)
+	}
 	onFlock := func(inode uint64) proc.Sleep { return proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Flock: inode} }
 	flock := func(inode uint64) []proc.Channel { return []proc.Channel{{Kind: proc.Flock, ID: inode}} }
 	for name, c := range map[string]struct {
@@ -50,34 +57,42 @@ func TestExamine(t *testing.T) {
 		more   func(*world)
 		want   string
 	}{
-		"waits for the child":      {onChild(20), nil, admitted},
-		"waits for any child":      {anyChild, nil, admitted},
-		"computes":                 {running, nil, waits},
-		"sleeps":                   {onTimer, nil, waits},
-		"is stuck by itself":       {onFutex, nil, waits},
-		"has run during the look":  {onChild(20), func(w *world) { w.restless[10] = true }, waits},
-		"has another child":        {anyChild, func(w *world) { w.spawn(30, 10, 1) }, waits},
-		"ignores another child":    {onChild(20), func(w *world) { w.spawn(30, 10, 1) }, admitted},
-		"hears of another child":   {onChild(20), func(w *world) { w.spawn(30, 10, 1); w.of(10).Caught = catching(unix.SIGCHLD) }, waits},
-		"has a busy thread":        {onChild(20), func(w *world) { threads(w, "", running) }, waits},
-		"has an idle thread":       {onChild(20), func(w *world) { threads(w, "", onFutex) }, admitted},
-		"may have an alarm":        {onChild(20), func(w *world) { w.of(10).Caught = catching(unix.SIGALRM) }, waits},
-		"has a timer":              {onChild(20), func(w *world) { w.of(10).HasTimers = true }, waits},
-		"reads the child's pipe":   {onPipes(1), func(w *world) { w.of(20).channels = []proc.Channel{writeEnd(1)} }, admitted},
-		"reads an unseen process":  {onPipes(1), nil, waits},
-		"polls a stranger as well": {onPipes(1, 2), func(w *world) { w.of(20).channels, w.of(90).channels = onPipes(1).Channels, onPipes(2).Channels }, waits},
-		"shares its descriptor":    {onChild(20), func(w *world) { w.spawn(30, 10, 1); w.give(30, 9, w.of(10).holds[9]) }, waits},
-		"is a JVM at rest": {onChild(20), func(w *world) {
-			threads(w, "java", proc.Sleep{Name: "VM Periodic Tas", Kind: proc.OnFutex, MayWake: true})
-		}, admitted},
-		"is a JVM that collects":         {onChild(20), func(w *world) { threads(w, "java", proc.Sleep{Name: "GC Thread#0", MayWake: true}) }, waits},
-		"is Go at rest":                  {onFutex, func(w *world) { golang(w, time.Minute) }, waits},
-		"is Go, and waits for the child": {onChild(20), func(w *world) { golang(w, time.Minute) }, admitted},
-		"is Go with a timer":             {onChild(20), func(w *world) { golang(w, time.Second) }, waits},
-		"sleeps a minute, and is not Go": {onChild(20), func(w *world) { golang(w, time.Minute); w.of(10).Caught = 0 }, waits},
-		"wants the child's flock":        {onFlock(1), func(w *world) { w.of(20).channels = flock(1) }, admitted},
-		"wants a stranger's flock":       {onFlock(1), func(w *world) { w.of(90).channels = flock(1) }, waits},
-		"wants another file's flock":     {onFlock(2), func(w *world) { w.of(20).channels = flock(2) }, waits},
+		"waits for the child":             {onChild(20), nil, admitted},
+		"waits for any child":             {anyChild, nil, admitted},
+		"computes":                        {running, nil, waits},
+		"sleeps":                          {onTimer, nil, waits},
+		"is stuck by itself":              {onFutex, nil, waits},
+		"has run during the look":         {onChild(20), func(w *world) { w.restless[10] = true }, waits},
+		"has another child":               {anyChild, func(w *world) { w.spawn(30, 10, 1) }, waits},
+		"ignores another child":           {onChild(20), func(w *world) { w.spawn(30, 10, 1) }, admitted},
+		"hears of another child":          {onChild(20), func(w *world) { w.spawn(30, 10, 1); w.of(10).Caught = catching(unix.SIGCHLD) }, waits},
+		"has a busy thread":               {onChild(20), func(w *world) { threads(w, "", running) }, waits},
+		"has an idle thread":              {onChild(20), func(w *world) { threads(w, "", onFutex) }, admitted},
+		"may have an alarm":               {onChild(20), func(w *world) { w.of(10).Caught = catching(unix.SIGALRM) }, waits},
+		"has a timer":                     {onChild(20), func(w *world) { w.of(10).HasTimers = true }, waits},
+		"reads the child's pipe":          {onPipes(1), func(w *world) { w.of(20).channels = []proc.Channel{writeEnd(1)} }, admitted},
+		"reads an unseen process":         {onPipes(1), nil, waits},
+		"polls a stranger as well":        {onPipes(1, 2), func(w *world) { w.of(20).channels, w.of(90).channels = onPipes(1).Channels, onPipes(2).Channels }, waits},
+		"shares its descriptor":           {onChild(20), func(w *world) { w.spawn(30, 10, 1); w.give(30, 9, w.of(10).holds[9]) }, waits},
+		"has an orphaned heir":            {onChild(20), func(w *world) { w.give(90, 9, w.of(10).holds[9]) }, waits},
+		"has an unreadable child":         {onChild(20), func(w *world) { w.spawn(30, 10, 1).closed = true }, waits},
+		"is timeout(1)":                   {onChild(20), func(w *world) { w.of(10).HasTimers, w.of(10).Executable = true, "timeout" }, admitted},
+		"has a dormant thread":            {onChild(20), func(w *world) { threads(w, "", dormant) }, waits},
+		"is a JVM at rest":                {onChild(20), func(w *world) { jvm(w) }, admitted},
+		"is a JVM whose clock runs":       {onChild(20), func(w *world) { jvm(w); w.restless[14] = true }, admitted},
+		"is a JVM that collects":          {onChild(20), func(w *world) { jvm(w); w.sleeps[12] = running }, waits},
+		"is a JVM with one more compiler": {onChild(20), func(w *world) { jvm(w, timed("C2 CompilerThre", 104)) }, admitted},
+		"is a JVM with an idle reaper":    {onChild(20), func(w *world) { jvm(w, timed("process reaper", 8)); w.stacks = map[int]uint64{16: 100 << 10} }, admitted},
+		"names a thread like a reaper":    {onChild(20), func(w *world) { jvm(w, timed("process reaper", 8)); w.stacks = map[int]uint64{16: 1 << 20} }, waits},
+		"names a thread like a compiler":  {onChild(20), func(w *world) { jvm(w, timed("C2 CompilerThre", 8)) }, waits},
+		"names a thread like the cleaner": {onChild(20), func(w *world) { jvm(w, timed("Common-Cleaner", 8)) }, waits},
+		"is Go at rest":                   {onFutex, func(w *world) { golang(w, time.Minute) }, waits},
+		"is Go, and waits for the child":  {onChild(20), func(w *world) { golang(w, time.Minute) }, admitted},
+		"is Go with a timer":              {onChild(20), func(w *world) { golang(w, time.Second) }, waits},
+		"sleeps a minute, and is not Go":  {onChild(20), func(w *world) { golang(w, time.Minute); w.of(10).Caught = 0 }, waits},
+		"wants the child's flock":         {onFlock(1), func(w *world) { w.of(20).channels = flock(1) }, admitted},
+		"wants a stranger's flock":        {onFlock(1), func(w *world) { w.of(90).channels = flock(1) }, waits},
+		"wants another file's flock":      {onFlock(2), func(w *world) { w.of(20).channels = flock(2) }, waits},
 		"waits for the child's file": {running, func(w *world) {
 			w.open(20, 9, "g", old)
 			w.ask(10, Open, "g", old)
@@ -130,12 +145,12 @@ func TestOwnReadIsNotTakenForThatOfAnUnseenStranger(t *testing.T) {
 func TestNodeIsStalledByItsMainThreadOrItsWholePool(t *testing.T) {
 	for name, c := range map[string]struct {
 		waiting []int
-		stalled bool
+		want    string
 	}{
-		"main thread":              {[]int{10}, true},
-		"part of the pool":         {[]int{12, 13, 14}, false},
-		"the pool":                 {[]int{12, 13, 14, 15}, true},
-		"part of an enlarged pool": {[]int{12, 13, 14, 16}, false},
+		"main thread":              {[]int{10}, "proven"},
+		"part of the pool":         {[]int{12, 13, 14}, "waits"},
+		"the pool":                 {[]int{12, 13, 14, 15}, "starves"},
+		"part of an enlarged pool": {[]int{12, 13, 14, 16}, "waits"},
 	} {
 		w := newWorld()
 		w.spawn(10, 0, 7).Executable = "node"
@@ -147,7 +162,7 @@ func TestNodeIsStalledByItsMainThreadOrItsWholePool(t *testing.T) {
 		for _, tid := range c.waiting {
 			waiter = w.ask(tid, Open, "f", shr)
 		}
-		assert.Equal(t, c.stalled, w.Examine(w, waiter).Waiter != nil, name)
+		assert.Equal(t, c.want, verdict(w.Examine(w, waiter)), name)
 	}
 }
 
@@ -182,20 +197,80 @@ func TestProofAllowsForWhatWasDoneJustBeforeTheSleep(t *testing.T) {
 
 func TestRuntimeIsKnownByItsWholeName(t *testing.T) {
 	for executable, want := range map[string]string{
-		"node": "node", "node-22": "node", "node (deleted)": "node", "ruby3.1": "ruby", "beam.smp": "erlang", "node_agent": "", "javelin": "",
+		"node": "node", "node-22": "node", "node (deleted)": "node", "ruby3.1": "ruby", "node_agent": "", "javelin": "",
 	} {
 		assert.Equal(t, want, RuntimeOf(proc.Program{Executable: executable}).Name, executable)
 	}
 }
 
-func TestSharesThread(t *testing.T) {
-	w := family(2)
-	w.of(10).Caught, w.of(20).Executable = catching(unix.SIGURG), "node"
-	w.spawn(30, 0, 2)
-	w.sleeps[31] = proc.Sleep{Name: "tokio-runtime-w"}
-	for tid, shared := range map[int]bool{10: true, 20: false, 21: true, 30: false, 31: true, 70: true} {
-		assert.Equal(t, shared, SharesThread(w, proc.Thread{TID: tid, Process: proc.ID{PID: tid / 10 * 10}}), tid)
+var dormant = proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Timeout: time.Hour}
+
+// In each case a thread of process 10 opens f and then waits for it. Its other thread sleeps.
+func TestThreadThatReopensItsFile(t *testing.T) {
+	napping := proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Timeout: 3 * time.Second}
+	monitor := proc.Sleep{Kind: proc.OnFutex, MayWake: true, Timeout: time.Minute}
+	for name, c := range map[string]struct {
+		program string
+		tid     int
+		other   proc.Sleep
+		want    string
+	}{
+		"main beside an idle thread":   {"python3", 10, onFutex, "proven"},
+		"main beside a dormant thread": {"python3", 10, dormant, "probable"},
+		"main beside a worker's nap":   {"python3", 10, napping, "waits"},
+		"main beside a busy thread":    {"python3", 10, running, "waits"},
+		"main beside an unknown sleep": {"python3", 10, onTimer, "waits"},
+		"worker beside an idle main":   {"python3", 11, onFutex, "starves"},
+		"worker beside a dormant main": {"python3", 11, dormant, "waits"},
+		"the JVM's main":               {"java", 11, onFutex, "proven"},
+		"goroutine":                    {"go", 10, monitor, "proven"},
+		"goroutine beside a timer":     {"go", 10, dormant, "waits"},
+		"program that only seems Go":   {"go", 11, onFutex, "starves"},
+	} {
+		w := family(2)
+		w.of(10).Executable = c.program
+		if c.program == "go" {
+			w.of(10).Caught = catching(unix.SIGURG)
+		}
+		w.sleeps[10], w.sleeps[11] = c.other, c.other
+		w.open(c.tid, 9, "f", old)
+		assert.Equal(t, c.want, verdict(w.Examine(w, w.ask(c.tid, Open, "f", shr))), name)
 	}
+}
+
+func verdict(f Finding) string {
+	switch {
+	case f.Waiter == nil:
+		return "waits"
+	case f.Misplaced:
+		return "misplaced"
+	case f.Starves:
+		return "starves"
+	case f.Probable:
+		return "probable"
+	case len(f.Holds) > 0:
+		return "proven"
+	}
+	return "deadlock"
+}
+
+func TestProvenCycleThroughAQueueMovesTheWaiter(t *testing.T) {
+	w := family(1)
+	w.open(10, 9, "f", shr)
+	writer := w.ask(90, Open, "f", old)
+	w.sleeps[10] = onChild(20)
+	reader := w.ask(20, Open, "f", shr)
+	found := w.Examine(w, writer)
+	assert.Equal(t, "misplaced", verdict(found))
+	assert.Same(t, reader, found.Waiter)
+}
+
+func TestHoldOfAMappingLeadsToWhoeverMapsTheFile(t *testing.T) {
+	w := family(1)
+	w.Update(w.open(90, 9, "f", shr), func(s *State) { s.Runs = true })
+	delete(w.processes, 90)
+	w.of(10).mapped[w.inodes["f"]] = true
+	assert.Equal(t, "proven", verdict(w.Examine(w, w.ask(10, Open, "f", old))))
 }
 
 func TestOnlyOneFindingOfACycleIsActedOn(t *testing.T) {
@@ -285,6 +360,12 @@ func TestAdmitsOnlyWhatCouldNeverEnd(t *testing.T) {
 		}
 		found := m.Examine(m, waiters...)
 		outcomes[found.Waiter != nil]++
+		if found.Probable { // its own alarm does not keep the opener's main thread waiting
+			require.Equal(t, m.holders[0], found.Waiter.Thread.TID)
+			m.of(m.holders[0]).HasTimers = false
+			require.False(t, m.holdersMove(0))
+			return
+		}
 		if len(deserving) == 0 {
 			require.Nil(t, found.Waiter)
 			return

@@ -14,9 +14,10 @@ type walk struct {
 	*examination
 	// inode is the file of the hold at which the walk starts.
 	inode uint64
-	// pending, channels and queued are yet to be visited.
+	// pending, channels, files and queued are yet to be visited.
 	pending  []visit
 	channels []proc.Channel
+	files    []*Request
 	queued   []enq.Token
 
 	seen    map[visit]bool
@@ -28,6 +29,10 @@ type walk struct {
 	// were met without passing through another request, oldest first.
 	waiters map[*Request]bool
 	own     []*Request
+	// reopeners has, by process, the waiter whose thread is a task and opened a hold that
+	// was met. assumed has those for which the walk passed over a dormant thread or an alarm.
+	reopeners map[int]*Request
+	assumed   []*Request
 }
 
 // A visit is to a process. If that is for a file which it opened, opener is the
@@ -47,26 +52,43 @@ func (w *walk) run() bool {
 	return true
 }
 
-// visitProcesses leaves channels until last, since finding their users is costly.
+// visitProcesses leaves channels and orphans until last, since finding them is costly.
 func (w *walk) visitProcesses() bool {
 	followed := map[proc.Channel]bool{}
-	for len(w.pending)+len(w.channels) > 0 {
-		if len(w.pending) > 0 {
-			next := w.pending[0]
-			w.pending = w.pending[1:]
-			if !w.visitProcess(next) {
+	for {
+		switch {
+		case len(w.pending) > 0:
+			if !w.visitProcess(pop(&w.pending)) {
 				return false
 			}
-			continue
+		case len(w.channels) > 0:
+			next := pop(&w.channels)
+			if !followed[next] && !w.add(w.look.Users(next)) {
+				return false
+			}
+			followed[next] = true
+		case len(w.files) > 0:
+			w.addOrphans(pop(&w.files))
+		default:
+			return true
 		}
-		next := w.channels[0]
-		w.channels = w.channels[1:]
-		if !followed[next] && !w.add(w.look.Users(next)) {
-			return false
-		}
-		followed[next] = true
 	}
-	return true
+}
+
+func pop[T any](queue *[]T) T {
+	first := (*queue)[0]
+	*queue = (*queue)[1:]
+	return first
+}
+
+// addOrphans adds the processes that inherited a hold's file and then lost their parent.
+func (w *walk) addOrphans(hold *Request) {
+	file := w.g.State(hold).File
+	for _, pid := range w.look.Orphans(hold.Thread.Process) {
+		if mayHave(w.look, pid, file) && !w.g.explains(w.look, hold, pid, file) {
+			w.add([]int{pid})
+		}
+	}
 }
 
 // add returns false if there is no process: then someone unseen is waited for.
@@ -97,38 +119,49 @@ func (w *walk) visitProcess(v visit) bool {
 	if threads == nil {
 		threads = p.Threads
 	}
-	runtime, interruptible := RuntimeOf(p), false
+	if reopener := w.waiter(v.opener); reopener != nil && isTask(p, v.opener) {
+		w.reopeners[p.PID] = reopener
+	}
+	chores, interruptible := choresOf(w.look, p), false
 	for _, tid := range threads {
 		sleep := w.look.Sleep(tid)
-		if sleep.Kind == proc.Exited {
+		if sleep.Kind == proc.Exited || chores[tid] == unrelated {
 			continue
 		}
 		w.threads = append(w.threads, tid)
-		if waiter := w.waiter(tid); waiter != nil && sleep.Kind != proc.Running {
+		switch waiter := w.waiter(tid); {
+		case waiter != nil && sleep.Kind != proc.Running:
 			w.addWaiter(waiter)
-			continue
-		}
-		// It has opened the file only to wait its turn, as in 'flock f cmd'. A wait for
-		// another file's lock does not count: this one may be half written.
-		if sleep.Flock != 0 && sleep.Flock == w.inode {
+		case sleep.Flock != 0 && sleep.Flock == w.inode:
+			// It has opened the file only to wait its turn, as in 'flock f cmd'. A wait for
+			// another file's lock does not count: this one may be half written.
 			if !w.addFlockOwners() {
 				return false
 			}
-			continue
-		}
-		if runtime.isHousekeeping(sleep) {
-			continue
-		}
-		if sleep.MayWake || sleep.AnyChild && !w.add(w.look.Children(v.pid)) {
+		case chores[tid] == housekeeping && sleep.Kind == proc.OnFutex:
+		case sleep.Timeout > dormantFor && w.assume(p):
+		case sleep.MayWake, sleep.AnyChild && !w.add(w.look.Children(v.pid)):
 			return false
+		default:
+			w.add(sleep.Processes)
+			w.channels, interruptible = append(w.channels, sleep.Channels...), true
+			p.Caught |= sleep.Signals
 		}
-		w.add(sleep.Processes)
-		w.channels, interruptible = append(w.channels, sleep.Channels...), true
 	}
 	if interruptible && p.CatchesChildren() {
 		w.add(w.look.Children(v.pid))
 	}
-	return !interruptible || !mayBeAlarmed(p)
+	return !interruptible || !mayBeAlarmed(p) || w.assume(p)
+}
+
+// assume reports whether a distant timer of a program may be taken to have nothing to
+// do with the file. It may only for a task that reopens a file of its own.
+func (w *walk) assume(p proc.Program) bool {
+	reopener := w.reopeners[p.PID]
+	if reopener != nil {
+		w.assumed = append(w.assumed, reopener)
+	}
+	return reopener != nil
 }
 
 // addFlockOwners adds the waiters whose turn it is at the file's flock: those among
@@ -153,10 +186,14 @@ func (w *walk) job(process proc.ID) (waiting *Request, running bool) {
 	return w.g.waitingJobs[process.PID], slices.ContainsFunc(w.g.jobs.Around([]proc.ID{process}), func(job *Request) bool { return job.Kind == Job })
 }
 
-func (w *walk) waiter(tid int) *Request {
-	w.g.mu.Lock()
-	defer w.g.mu.Unlock()
-	return w.g.waitingThreads[tid]
+// waiter returns the request in which a thread waits, or nil.
+func (x *examination) waiter(tid int) *Request {
+	if tid == 0 {
+		return nil
+	}
+	x.g.mu.Lock()
+	defer x.g.mu.Unlock()
+	return x.g.waitingThreads[tid]
 }
 
 func (w *walk) addWaiter(r *Request) {
@@ -202,7 +239,8 @@ func (w *walk) addHold(token enq.Token) bool {
 	if w.look.Alive(opener) && w.look.Has(opener.PID, state.File) && w.isBusy(opener.PID) {
 		return false
 	}
-	pids := w.g.users(w.look, h, state.File)
+	pids := w.g.users(w.look, h, state)
+	w.files = append(w.files, h)
 	for _, pid := range pids {
 		v := visit{pid: pid}
 		if pid == opener.PID {
@@ -220,21 +258,21 @@ func (w *walk) isBusy(pid int) bool {
 		return true
 	}
 	job, running := w.job(p.ID)
-	if job != nil || running || RuntimeOf(p).sharesPool || w.waiter(pid) != nil {
+	if job != nil || running || RuntimeOf(p).hasPool || w.waiter(pid) != nil {
 		return false
 	}
 	sleep := w.look.Sleep(pid)
 	return sleep.MayWake && sleep.Flock == 0
 }
 
-// users returns the processes that have a hold's file open: among the opener and
-// its descendants or, if none of those does, anywhere. It returns none if the hold
-// may be kept by a process that cannot be seen.
-func (g *Graph) users(look Look, hold *Request, file proc.File) (pids []int) {
-	opener := hold.Thread.Process
+// users returns the processes that have a hold's file: among the opener and its
+// descendants or, if none of those does, anywhere. It returns none if the hold may be
+// kept by a process that cannot be seen.
+func (g *Graph) users(look Look, hold *Request, state State) (pids []int) {
+	opener, file := hold.Thread.Process, state.File
 	if look.Alive(opener) {
 		for tree := []int{opener.PID}; len(tree) > 0; tree = append(tree[1:], look.Children(tree[0])...) {
-			if look.Has(tree[0], file) {
+			if mayHave(look, tree[0], file) {
 				pids = append(pids, tree[0])
 			}
 		}
@@ -244,13 +282,26 @@ func (g *Graph) users(look Look, hold *Request, file proc.File) (pids []int) {
 	if len(pids) > 0 {
 		return pids
 	}
-	// /proc does not tell one open of a file from another, so at least one user must
-	// have a descriptor that no other hold explains.
 	pids = look.Users(file.Channel())
-	for _, pid := range pids {
-		if !slices.ContainsFunc(g.processes.Lineage(pid), func(id proc.ID) bool { return id != opener && g.Opened(id, file) && look.Has(id.PID, file) }) {
-			return pids
-		}
+	if state.Runs {
+		pids = slices.Concat(pids, look.Mappers(file.Inode))
+	}
+	if slices.ContainsFunc(pids, func(pid int) bool { return !g.explains(look, hold, pid, file) }) {
+		return pids
 	}
 	return nil
+}
+
+// mayHave is also true of a process that cannot be inspected.
+func mayHave(look Look, pid int, file proc.File) bool {
+	_, known := look.Program(pid)
+	return !known || look.Has(pid, file)
+}
+
+// explains reports whether a process could have a file by another open than that of a
+// hold. /proc does not tell one open of a file from another.
+func (g *Graph) explains(look Look, hold *Request, pid int, file proc.File) bool {
+	return slices.ContainsFunc(g.processes.Lineage(pid), func(id proc.ID) bool {
+		return id != hold.Thread.Process && g.Opened(id, file) && look.Has(id.PID, file)
+	})
 }

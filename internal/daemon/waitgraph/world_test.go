@@ -18,6 +18,7 @@ type world struct {
 	processes map[int]*process
 	sleeps    map[int]proc.Sleep
 	inodes    map[string]uint64
+	stacks    map[int]uint64
 	// restless has the threads that will turn out to have run during a look.
 	restless map[int]bool
 	// afterOpens is called, if it is set, each time that descriptors have been read.
@@ -34,6 +35,8 @@ type process struct {
 	mapped   map[uint64]bool
 	channels []proc.Channel
 	flocked  bool
+	// closed is set if the process cannot be inspected.
+	closed bool
 }
 
 func newWorld() *world {
@@ -135,10 +138,11 @@ func (w *world) Alive(id proc.ID) bool          { return w.processes[id.PID] != 
 func (w *world) Getenv(int, string) string      { return "" }
 func (w *world) Sleep(tid int) proc.Sleep       { return w.sleeps[tid] }
 func (w *world) StillAsleep(tid int) bool       { return !w.restless[tid] }
+func (w *world) StackRoom(tid int) uint64       { return w.stacks[tid] }
 func (w *world) Refresh() bool                  { return false }
 
 func (w *world) Program(pid int) (proc.Program, bool) {
-	if p := w.processes[pid]; p != nil {
+	if p := w.processes[pid]; p != nil && !p.closed {
 		return p.Program, true
 	}
 	return proc.Program{}, false
@@ -158,8 +162,17 @@ func (w *world) Children(pid int) []int {
 	return w.matching(func(p *process) bool { return p.parent == pid })
 }
 
+// Orphans is every process that has no parent.
+func (w *world) Orphans(id proc.ID) []int {
+	return w.matching(func(p *process) bool { return p.parent == 0 && p.ID != id })
+}
+
+func (w *world) Mappers(inode uint64) []int {
+	return w.matching(func(p *process) bool { return p.mapped[inode] })
+}
+
 func (w *world) Has(pid int, file proc.File) bool {
-	return slices.ContainsFunc(w.of(pid).opens, func(o proc.Open) bool { return o.File == file })
+	return w.of(pid).mapped[file.Inode] || slices.ContainsFunc(w.of(pid).opens, func(o proc.Open) bool { return o.File == file })
 }
 
 func (w *world) Flocked(pid int, _ proc.File) bool { return w.of(pid).flocked }
