@@ -11,6 +11,9 @@ func (s *Store) OnChange(commit func(name string, step func() error) error) {
 	s.onChange.Store(&commit)
 }
 
+// Changing runs a step that changes a dataset through the function that OnChange was given.
+func (s *Store) Changing(name string, step func() error) error { return s.commit(name, step) }
+
 func (s *Store) commit(name string, step func() error) error {
 	if commit := s.onChange.Load(); commit != nil {
 		return (*commit)(name, step)

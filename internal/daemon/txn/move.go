@@ -1,0 +1,163 @@
+package txn
+
+import (
+	"cmp"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/store"
+)
+
+// move takes a file or an empty directory, which st describes, into the journal or out
+// of it. That is a rename where the filesystem allows one, and otherwise a copy.
+func (t *shared) move(from, to place, st *unix.Stat_t) error {
+	err := t.acrossProjects(func() error { return from.renameTo(to) })
+	// To move a directory takes permission to write it, and to remove it does not.
+	if err != unix.EXDEV && (err != unix.EACCES || !isDir(st)) {
+		return err
+	}
+	err = t.duplicate(from, to, st)
+	if err == nil {
+		err = store.SyncParent(t.journal.store, to.dir)
+	}
+	t.journal.crashPoint()
+	if err == nil {
+		err = from.remove()
+	}
+	if err != nil && err != unix.EEXIST {
+		_ = to.remove() // the original is still there
+	}
+	return err
+}
+
+// acrossProjects runs a step that renames or links a file into the journal. Under
+// project quotas, a directory that is in a project takes no file from another. So
+// if need be, the transaction's directory leaves its project.
+func (t *shared) acrossProjects(step func() error) error {
+	err := step()
+	if err == unix.EXDEV && leaveProject(t.dir) {
+		return step()
+	}
+	return err
+}
+
+// leaveProject clears a directory's flag FS_XFLAG_PROJINHERIT, and reports whether it did.
+func leaveProject(dir int) bool {
+	const (
+		getAttributes, setAttributes = 0x801c581f, 0x401c5820 // FS_IOC_FSGETXATTR and FS_IOC_FSSETXATTR
+		inheritProject               = 0x200
+	)
+	var attributes [7]uint32 // struct fsxattr, which starts with the flags
+	ioctl := func(request uintptr) bool {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(dir), request, uintptr(unsafe.Pointer(&attributes)))
+		return errno == 0
+	}
+	if !ioctl(getAttributes) || attributes[0]&inheritProject == 0 {
+		return false
+	}
+	attributes[0] &^= inheritProject
+	return ioctl(setAttributes)
+}
+
+// duplicate makes a copy of a file of any kind, or of an empty directory.
+func (t *shared) duplicate(from, to place, st *unix.Stat_t) error {
+	original, err := from.open(unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(original)
+	attrs, err := readAttrs(original, st)
+	if err != nil {
+		return err
+	}
+	if isRegular(st) {
+		return t.duplicateFile(original, to, attrs)
+	}
+	if err := makeLike(original, to, st); err != nil {
+		return err
+	}
+	made, err := to.open(unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(made)
+	return attrs.applyTo(made)
+}
+
+func makeLike(original int, to place, st *unix.Stat_t) error {
+	switch {
+	case isDir(st):
+		return unix.Mkdirat(to.dir, to.base, 0o700)
+	case isSymlink(st):
+		target := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(original, "", target)
+		if err != nil {
+			return err
+		}
+		return unix.Symlinkat(string(target[:n]), to.dir, to.base)
+	}
+	return unix.Mknodat(to.dir, to.base, st.Mode, int(st.Rdev))
+}
+
+// duplicateFile gives the copy its name only once it is whole.
+func (t *shared) duplicateFile(original int, to place, attrs *Attrs) error {
+	from, err := reopen(original, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	temp, err := t.journal.store.CreateTemp(store.User{}, to.dir, 0o600)
+	if err != nil {
+		return err
+	}
+	defer temp.Discard()
+	file, err := reopen(temp.FD, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := store.CopyContent(file, from, t.goesOn); err != nil {
+		return bare(err)
+	}
+	if err := cmp.Or(attrs.applyTo(temp.FD), unix.Fsync(temp.FD)); err != nil {
+		return err
+	}
+	return temp.Link(to.dir, to.base)
+}
+
+// goesOn is called during a long copy, which stops if it fails.
+func (t *shared) goesOn() error {
+	t.journal.pulse.beat()
+	return t.fenced()
+}
+
+// displace puts the file at a place into a slot, and runs a step that gives the place to
+// another. Where it can, it links the file, so that the name never leads nowhere.
+func (t *shared) displace(at, slot place, st *unix.Stat_t, step func() error) error {
+	linked := t.acrossProjects(func() error { return at.linkTo(slot) }) == nil
+	if !linked {
+		if err := t.move(at, slot, st); err != nil {
+			return err
+		}
+	}
+	t.journal.crashPoint()
+	err := t.order()
+	if err == nil {
+		err = step()
+	}
+	if err == nil {
+		return nil
+	}
+	var back error
+	if linked {
+		back = slot.remove()
+	} else {
+		back = t.move(slot, at, st)
+	}
+	if back != nil {
+		t.doomed = errHalfDone
+	}
+	return err
+}
