@@ -92,7 +92,7 @@ func (e *Encoder) checkPartial() error {
 	case length > convertible && e.page != nil:
 		length /= textPerByte
 	case length > convertible:
-	case e.lines == 0 && bytes.IndexByte(line, '\r') >= 0:
+	case e.lines == 0 && bytes.ContainsRune(bytes.TrimRight(line, "\r"), '\r'):
 		return errBareReturns
 	default:
 		data, err := e.appendData(nil, line, e.lines+1)
