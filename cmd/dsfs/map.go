@@ -35,7 +35,7 @@ In --out and in the command, which no shell sees:
   {}    the input                {.}   without its extension
   {/}   without its directory    {/.}  without either
   {//}  its directory            {#}   its number
-  {%}   the worker's number
+  {%}   the worker's number      {{}}  a literal {}, and so for each of these
 
 --split cuts each input between records, runs the command on the pieces in
 parallel, and joins their output in order. Records are lines, CSV rows, or the
@@ -61,10 +61,13 @@ Exit status: 0 all succeeded, 1 some did not, 128+N interrupted by signal N.`,
 			checkWorkers := workersFlag(flags, &o.Workers)
 			flags.StringVarP(&o.Out, "out", "o", "", "write each output to `TEMPLATE`, making its directory")
 			flags.BoolVar(&t.InPlace, "in-place", false, "replace each input, keeping its owner, mode and attributes")
+			flags.BoolVar(&t.AllowEmpty, "allow-empty", false, "with --in-place, let a command that prints nothing empty its file")
+			flags.StringArrayVar((*[]string)(&o.Exclude), "exclude", nil, "leave out the inputs that match `GLOB`; may be repeated")
 			inputList := listFlags(flags)
 			makeRecipe := recipeFlags(flags)
 			flags.BoolVar(&o.Halt, "halt", false, "start no more inputs once one has failed")
 			flags.BoolVar(&o.Resume, "resume", false, "skip the inputs that this command has done, if they are unchanged")
+			flags.BoolVar(&t.KeepDone, "keep-done", false, "with --resume, --watch or --share, also skip what an earlier version of the program has done")
 			flags.StringVar(&o.Reduce, "reduce", "", "pipe all the outputs, in order, into `SH`, whose output is the map's")
 			flags.BoolVar(&o.Watch, "watch", false, "take globs as inputs, and go on with each file that is completed, until stopped")
 			flags.StringVar(&t.Share, "share", "", "divide the inputs with the other runners of `NAME`, on any host")
@@ -80,9 +83,11 @@ Exit status: 0 all succeeded, 1 some did not, 128+N interrupted by signal N.`,
 				}
 				return nil
 			})
+			flags.Int64Var(&t.LinesPerRecord, "lines-per-record", 0, "with --split, cut only after every `N` lines")
 			flags.Var(formatValue{&t.InFormat}, "in-format", "with --split, read the inputs as `FORMAT`, whatever their attributes")
 			flags.Int64Var(&t.Header, "header", 0, "with --split, copy the first `N` records to the output as they are")
 			flags.BoolVar(&t.RepeatHeader, "repeat-header", false, "instead give each piece the header, and keep one copy of what is made of it")
+			outHeader := flags.Int64("out-header", 0, "with --repeat-header, the command prints a header of `N` records, or 0 for none")
 			mount := ctl.MountFlag(flags)
 			return func(ctx context.Context, args cli.Args) (err error) {
 				o.Recipe, err = makeRecipe(args.Command)
@@ -96,8 +101,11 @@ Exit status: 0 all succeeded, 1 some did not, 128+N interrupted by signal N.`,
 				if flags.Changed("split") {
 					t.Split, err = parseSize(*split)
 				}
+				if flags.Changed("out-header") {
+					t.OutHeader = outHeader
+				}
 				o.Mount, o.Inputs, o.Recipe.Template, o.Recipe.Transform = *mount, args.Operands, true, &t
-				if err := cmp.Or(err, checkWorkers(), checkMap(flags, o), checkMapModes(flags, o)); err != nil {
+				if err := cmp.Or(err, checkWorkers(), checkMap(flags, o), checkSplit(flags, &t), checkMapModes(flags, o)); err != nil {
 					return err
 				}
 				plan, err := mapper.NewPlan(o)
@@ -124,20 +132,39 @@ func checkMap(flags *pflag.FlagSet, o mapper.Options) error {
 		return cli.Usagef("give --out or --in-place, not both")
 	case flags.Changed("out") && o.Out == "":
 		return cli.Usagef("--out is empty")
-	case strings.Contains(o.Out, template.Worker):
+	case template.Uses(template.Worker, o.Out):
 		return cli.Usagef("--out cannot have %s, since an output is held before it has a worker; use {#}", template.Worker)
-	case t.Header < 0:
-		return cli.Usagef("--header cannot be negative")
+	case t.OutFormat != nil && o.Out == "":
+		return cli.Usagef("--out-format needs --out")
+	case t.AllowEmpty && !t.InPlace:
+		return cli.Usagef("--allow-empty needs --in-place")
+	case t.KeepDone && !o.Resume && !o.Watch && t.Share == "":
+		return cli.Usagef("--keep-done needs --resume, --watch or --share")
+	}
+	return nil
+}
+
+// checkSplit checks the flags that say how an input is cut and joined.
+func checkSplit(flags *pflag.FlagSet, t *wire.Transform) error {
+	switch {
+	case t.Header < 0 || t.OutHeader != nil && *t.OutHeader < 0:
+		return cli.Usagef("--header and --out-header cannot be negative")
+	case flags.Changed("lines-per-record") && t.LinesPerRecord < 1:
+		return cli.Usagef("--lines-per-record must be at least 1")
 	case t.Split == 0 && (t.CSV || t.Header > 0):
 		return cli.Usagef("--csv and --header need --split")
 	case t.Split == 0 && t.InFormat != nil:
 		return cli.Usagef("--in-format needs --split")
+	case t.Split == 0 && t.LinesPerRecord > 0:
+		return cli.Usagef("--lines-per-record needs --split")
+	case t.CSV && t.LinesPerRecord > 0:
+		return cli.Usagef("give --csv or --lines-per-record, not both")
 	case t.CSVEscape != "" && !t.CSV:
 		return cli.Usagef("--csv-escape needs --csv")
-	case t.OutFormat != nil && o.Out == "":
-		return cli.Usagef("--out-format needs --out")
 	case t.RepeatHeader && t.Header == 0:
 		return cli.Usagef("--repeat-header needs --header N")
+	case t.OutHeader != nil && !t.RepeatHeader:
+		return cli.Usagef("--out-header needs --repeat-header")
 	}
 	return nil
 }
@@ -168,7 +195,7 @@ func checkMapModes(flags *pflag.FlagSet, o mapper.Options) error {
 		return cli.Usagef("--reduce is empty; give it a command, such as cat")
 	case o.Reduce != "" && template.Has(o.Out):
 		return cli.Usagef("--reduce has one output, so --out cannot have a placeholder")
-	case o.Watch && strings.Contains(o.Out, template.Number):
+	case o.Watch && template.Uses(template.Number, o.Out):
 		return cli.Usagef("--out cannot have %s under --watch, since a restart would number from 1 again; use {/}", template.Number)
 	case flags.Changed("share") && wire.CheckName(t.Share) != nil:
 		return cli.Usagef("--share: %w", wire.CheckName(t.Share))

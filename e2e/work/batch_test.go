@@ -39,6 +39,7 @@ func (s *site) briefMap(flags, script string) *rig.Process {
 }
 
 func TestASlowItemAmongBriefOnesHoldsOnlyItsOwnDatasets(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.AllowLog("long wait") // item 150 waits for all the others
 	want := s.briefInputs()
@@ -62,6 +63,7 @@ func TestASlowItemAmongBriefOnesHoldsOnlyItsOwnDatasets(t *testing.T) {
 }
 
 func TestAFailureAmongBriefItemsIsThatItemsAlone(t *testing.T) {
+	t.Parallel()
 	for script, why := range map[string]string{"exit 3": "exit status 3", "kill -9 $PPID; sleep 9": "died"} {
 		t.Run(why, func(t *testing.T) {
 			s := newSite(t)
@@ -73,6 +75,7 @@ func TestAFailureAmongBriefItemsIsThatItemsAlone(t *testing.T) {
 }
 
 func TestAnItemWaitsForTheOutputOfTheOneBefore(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.briefInputs()
 	// Inside that item's hold, it would change a file that is about to be replaced.
@@ -81,6 +84,7 @@ func TestAnItemWaitsForTheOutputOfTheOneBefore(t *testing.T) {
 }
 
 func TestBriefItemsInPlaceAreResumedOnceEach(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	want := strings.ReplaceAll(s.briefInputs(), "\n", "+\n")
 	const command = `exec dsfs map -j 2 --resume --in-place in/* -- sh -c '[ $DSFS_ITEM != "$STOP" ] || kill -$SIGNAL $RUNNER; read -r n; echo $n+'`

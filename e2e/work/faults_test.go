@@ -17,6 +17,7 @@ import (
 )
 
 func TestAKilledRunnerStopsItsItemsAndFailsItsWaiters(t *testing.T) {
+	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		t.Run(sig.String(), func(t *testing.T) {
 			q := newSite(t).newQueue("-j", "2")
@@ -41,6 +42,7 @@ func TestAKilledRunnerStopsItsItemsAndFailsItsWaiters(t *testing.T) {
 }
 
 func TestAKilledWorkerFailsOnlyItsItem(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1", "--setup", `echo set up; echo kept >"$DSFS_WORKER_DIR/state"`)
 	q.add(`setsid gate escaped & until [ -s "$GATES/started" ]; do sleep 0.01; done; kill -KILL $PPID; sleep 600`, "--old", "f")
 	q.add(`cat "$DSFS_WORKER_DIR/state"`, "--old", "f")
@@ -50,6 +52,7 @@ func TestAKilledWorkerFailsOnlyItsItem(t *testing.T) {
 }
 
 func TestADeadDaemonStopsQueuesAndMaps(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("in", "old\n")
 	q := s.newQueue()
@@ -68,6 +71,7 @@ func TestADeadDaemonStopsQueuesAndMaps(t *testing.T) {
 }
 
 func TestAStoppedRunnerDoesNotHangTheList(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	runner := q.status().PID
 	require.NoError(t, syscall.Kill(runner, syscall.SIGSTOP))
@@ -77,6 +81,7 @@ func TestAStoppedRunnerDoesNotHangTheList(t *testing.T) {
 }
 
 func TestAFullDiskFailsTheItemAndPublishesNothing(t *testing.T) {
+	t.Parallel()
 	// The command ignores its own errors, as many do.
 	const flood = `if [ $0 = big ]; then head -c 8M /dev/zero; fi; cat; exit 0`
 	rig.Options{Backing: rig.Tmpfs(t, "2m")}.Modes(t, func(t *testing.T, m *rig.Mount) {
@@ -100,6 +105,7 @@ func TestAFullDiskFailsTheItemAndPublishesNothing(t *testing.T) {
 }
 
 func TestCollectedOutputGivesItsSpaceBack(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Env("TMPDIR=" + rig.Tmpfs(t, "1m")).Sh(`q=$(dsfs work new -j 1)
 		for size in 700k 700k $(yes 50k | head -30); do
@@ -109,6 +115,7 @@ func TestCollectedOutputGivesItsSpaceBack(t *testing.T) {
 }
 
 func TestAnInterruptedMapResumesExactlyWhatIsUnfinished(t *testing.T) {
+	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(sig.String(), func(t *testing.T) {
 			s := newSite(t)
@@ -141,6 +148,7 @@ func TestAnInterruptedMapResumesExactlyWhatIsUnfinished(t *testing.T) {
 }
 
 func TestKillsAtRandomNeverTransformAFileTwice(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	argv := strings.Fields("dsfs map --resume --in-place -j 3")
 	const files = 120
@@ -168,6 +176,7 @@ func TestKillsAtRandomNeverTransformAFileTwice(t *testing.T) {
 }
 
 func TestAWorkerThatIsKilledWhileIdleFailsNoItem(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1")
 	q.add("echo $PPID")
 	worker := decode[int](t, q.do("wait").OK())
@@ -182,6 +191,7 @@ func TestAWorkerThatIsKilledWhileIdleFailsNoItem(t *testing.T) {
 
 // The first run stands for the worker of a killed one, which may yet publish.
 func TestAFileTransformedWhileItsItemWaitsIsNotTransformedAgain(t *testing.T) {
+	t.Parallel()
 	for _, flag := range []string{"--resume", "--watch"} {
 		t.Run(flag, func(t *testing.T) {
 			s := newSite(t)

@@ -17,6 +17,7 @@ func (s *site) format(name string) string {
 }
 
 func TestAnOutputThatDoesNotFitItsFormatIsNotPublished(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`printf aaaabbbb >f; dsfs alloc f --recfm fb --lrecl 4; dsfs alloc v --recfm vb; dsfs alloc g --gdg --limit 2 --recfm fb --lrecl 4`).OK()
 	for _, flags := range []string{"--in-place", "--in-place --split 4", "--out v", "--out 'g(+1)'", "--out new --out-format f,4", "--reduce cat --out v"} {
@@ -34,6 +35,7 @@ func TestAnOutputThatDoesNotFitItsFormatIsNotPublished(t *testing.T) {
 }
 
 func TestGenerationsAreInputsAndOutputs(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`dsfs alloc g --gdg --limit 2 --recfm f --lrecl 2
 		for n in 1 2 3; do echo $n >in; dsfs map --out 'g(+1)' in -- cat; done`).OK()
@@ -52,6 +54,7 @@ func TestGenerationsAreInputsAndOutputs(t *testing.T) {
 }
 
 func TestMapsThatUpdateOneGroupLoseNoUpdate(t *testing.T) {
+	t.Parallel()
 	for _, flags := range []string{"", "--reduce cat"} {
 		s := newSite(t)
 		s.Sh(`dsfs alloc g --gdg --limit 9; echo 0 | dsfs map --out 'g(+1)' - -- cat`).OK()

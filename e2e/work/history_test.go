@@ -21,13 +21,15 @@ func (s *site) jobHistory() (jobs []history.Entry) {
 }
 
 func TestAMapIsOneEntryOfTheHistoryAndOneForEachFailure(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`for n in $(seq 20); do echo $n >$n; done; dsfs map --out out/{} $(seq 20) -- grep -vx 7`).Exits(1)
 	jobs := s.jobHistory()
 	require.Len(t, jobs, 2)
 	item, whole := jobs[0], jobs[1]
 	assert.Equal(t, history.Job{Name: whole.Name, ID: whole.ID, Exit: 1, Outcome: history.Abnormal, RanSeconds: whole.RanSeconds,
-		Datasets: []history.Dataset{}, Items: 20, FailedItems: 1}, *whole.Job)
+		Datasets: []history.Dataset{}, Items: 20, FailedItems: 1, Read: whole.Read, Wrote: whole.Wrote}, *whole.Job)
+	assert.Equal(t, []int{20, 19}, []int{len(whole.Read), len(whole.Wrote)})
 	assert.Contains(t, whole.Command, "dsfs map --out out/{} 1 2 ")
 	assert.Equal(t, history.Job{Name: whole.Name + "/7", Parent: whole.Name, ParentID: whole.ID, Exit: 1, Outcome: history.Abnormal,
 		RanSeconds: item.RanSeconds, Datasets: []history.Dataset{{Name: "7", Mode: "SHR"}, {Name: "out/7", Mode: "OLD"}}, Item: "7"}, *item.Job)
@@ -39,6 +41,7 @@ func TestAMapIsOneEntryOfTheHistoryAndOneForEachFailure(t *testing.T) {
 }
 
 func TestAQueueIsInTheHistoryHoweverItEnds(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	q := s.newQueue("--name", "synced")
 	q.add("true", "--old", "f")

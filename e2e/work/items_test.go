@@ -16,6 +16,7 @@ import (
 )
 
 func TestAnItemRunsWhereAndAsItWasQueued(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1", "--name", "nightly")
 	q.Sh(`mkdir sub; cd sub
 		printf 'echo $COLOUR ${PWD##*/} $DSFS_QUEUE $DSFS_ITEM $DSFS_WORKER "$1"; cat' >no-shebang; chmod +x no-shebang
@@ -25,6 +26,7 @@ func TestAnItemRunsWhereAndAsItWasQueued(t *testing.T) {
 }
 
 func TestWaitLeavesTheQueueOpenAndRunsCallbacks(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.do("queue", "--then", `echo $WAITER $DSFS_ITEM $DSFS_EXIT "$4" $(cat "$DSFS_RESULT"); dsfs work queue $DSFS_QUEUE -- echo follow-up`,
 		"--", "sh", "-c", `echo 42 >"$DSFS_RESULT"`, "label").OK()
@@ -39,6 +41,7 @@ func TestWaitLeavesTheQueueOpenAndRunsCallbacks(t *testing.T) {
 }
 
 func TestSyncReportsEveryFailure(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.add("printf oops >&2; exit 3")
 	q.add("kill -SEGV $$")
@@ -54,6 +57,7 @@ func TestSyncReportsEveryFailure(t *testing.T) {
 }
 
 func TestWrongRequestsGetClearErrors(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	q := s.newQueue("--name", "q")
 	q.do("close").OK()
@@ -84,6 +88,7 @@ func TestWrongRequestsGetClearErrors(t *testing.T) {
 }
 
 func TestATimeoutKillsAGrandchildThatLeftItsSession(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.add(`(setsid env -i GATES="$GATES" "$GATES/gate" grandchild &); echo so far; gate child`, "--timeout", "1.5", "--old", "f")
 	grandchild := q.pid("grandchild")
@@ -95,13 +100,15 @@ func TestATimeoutKillsAGrandchildThatLeftItsSession(t *testing.T) {
 }
 
 func TestWhatAnItemLeavesBehindEndsWithIt(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.add(`setsid gate daemon & until [ -s "$GATES/started" ]; do sleep 0.01; done; echo parent`, "--old", "f")
-	assert.Equal(t, "parent\n", q.do("sync").Exits(0, "left a background process").Stdout)
+	assert.Equal(t, "parent\n", q.do("sync").Exits(1, "left a background process").Stdout)
 	assert.False(t, rig.Alive(q.pid("daemon")))
 }
 
 func TestRetriesKeepOnlyTheLastAttempt(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1")
 	q.add(`echo >>tries; n=$(wc -l <tries); echo try $n; [ $n = 1 ] && echo stale >"$DSFS_RESULT"; [ $n = 3 ]`, "--retries", "5", "--old", "tries")
 	item := decode[collected](t, q.do("wait-one", "--json").OK())
@@ -111,6 +118,7 @@ func TestRetriesKeepOnlyTheLastAttempt(t *testing.T) {
 }
 
 func TestFlushHandsOverOutputBeforeTheItemEnds(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.add("echo early; dsfs work flush; gate g; echo late")
 	q.awaitStarted("g")
@@ -124,6 +132,7 @@ func TestFlushHandsOverOutputBeforeTheItemEnds(t *testing.T) {
 }
 
 func TestBinaryDataAndLongLinesAreNotInterleaved(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	blobs := map[string]string{"long": strings.Repeat("é€", 600_000)}
 	for _, name := range six[:3] {
@@ -154,6 +163,7 @@ func TestBinaryDataAndLongLinesAreNotInterleaved(t *testing.T) {
 }
 
 func TestOutputThatACollectorCannotPrintIsKept(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.add("seq 200000")
 	q.Sh(`dsfs work wait $1 >/dev/full`, q.name).Exits(1, "no space left")
@@ -162,6 +172,7 @@ func TestOutputThatACollectorCannotPrintIsKept(t *testing.T) {
 }
 
 func TestDiscardOutputKeepsResults(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("--discard-output")
 	q.add(`echo out; echo err >&2; printf kept >"$DSFS_RESULT"`)
 	item := decode[collected](t, q.do("sync", "--json").OK())
@@ -169,6 +180,7 @@ func TestDiscardOutputKeepsResults(t *testing.T) {
 }
 
 func TestItemsFromAPipeStartBeforeItEnds(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "2")
 	feeder := q.start("queue", "--from", "-", "--old", "{}.out", "--", "gate")
 	for _, name := range []string{"first", "second"} {
@@ -183,6 +195,7 @@ func TestItemsFromAPipeStartBeforeItEnds(t *testing.T) {
 }
 
 func TestManyItemsAreEachCollectedOnceByRivalCollectors(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "4")
 	q.do("pause").OK()
 	q.Sh(`seq 600 | dsfs work queue $1 --from - -- echo {#}-{}`, q.name).OK()
@@ -196,6 +209,7 @@ func TestManyItemsAreEachCollectedOnceByRivalCollectors(t *testing.T) {
 }
 
 func TestAQueueEndsWithItsOwner(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	shell := s.Start("setsid", "-w", "sh", "-c",
 		`dsfs work new --name q --teardown 'echo down >>"$GATES/log"' -j 1; dsfs work queue q --old f -- gate g; read -r _ || :`)
@@ -213,6 +227,7 @@ func TestAQueueEndsWithItsOwner(t *testing.T) {
 }
 
 func TestADetachedQueueOutlivesItsShell(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	token := strings.TrimSpace(s.Run("setsid", "-w", "sh", "-ec",
 		`q=$(dsfs work new -j 2); seq 6 | dsfs work queue $q --from - -- sh -c 'gate $0; echo $0; echo e$0 >&2'; dsfs work detach $q`).OK())
@@ -230,18 +245,20 @@ func TestADetachedQueueOutlivesItsShell(t *testing.T) {
 }
 
 func TestAnExpiredTokenIsRefusedButTheWorkIsDone(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
-	q.add("gate g; echo done >out")
+	q.add("gate g; echo done >out; echo printed")
 	token := strings.TrimSpace(q.do("detach", "--ttl", "50ms").OK())
 	q.await("the expiry", func(s status) bool { return s.State == "closed" })
 	q.Run("dsfs", "work", "attach", token).Exits(1, "expired")
 	q.open("g")
 	q.awaitNoQueues()
-	q.Run("dsfs", "work", "attach", token).Exits(1, "expired")
-	assert.Equal(t, "done\n", q.Read("out"))
+	_, saved, _ := strings.Cut(q.Run("dsfs", "work", "attach", token).Exits(1, "expired").Stderr, "its output is in ")
+	assert.Equal(t, "done\nprinted\n", q.Run("cat", "out", strings.TrimSpace(saved)).OK())
 }
 
 func TestAQueueIsItsUsersAlone(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, "--allow-other")
 	require.NoError(t, os.Chmod(s.Root, 0o777))
 	alice, bob := s.As(rig.Alice, 77), s.As(rig.Bob)
@@ -267,6 +284,7 @@ func TestAQueueIsItsUsersAlone(t *testing.T) {
 }
 
 func TestTheResultOfAKilledWorkersItemGoesToNoOther(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1")
 	q.add(`echo stale >"$DSFS_RESULT"; kill -KILL $PPID; sleep 600`)
 	q.add("true")
@@ -276,6 +294,7 @@ func TestTheResultOfAKilledWorkersItemGoesToNoOther(t *testing.T) {
 }
 
 func TestTheTemporaryDirectoryMayBeRelative(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "a\nb\n")
 	const script = `export DSFS_MOUNT="$PWD" TMPDIR=scratch; cd "$GATES" && mkdir scratch &&

@@ -12,6 +12,7 @@ import (
 )
 
 func TestABusyItemTakesNoWorkerAndKeepsItsPlace(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1")
 	q.Write("f", "old\n")
 	reader := q.Hold(rig.SHR, "f")
@@ -34,6 +35,7 @@ func TestABusyItemTakesNoWorkerAndKeepsItsPlace(t *testing.T) {
 }
 
 func TestItemsOnOneDatasetRunInOrderHoweverManyWait(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "3")
 	q.AllowLog("long wait")
 	holder, other := q.Hold(rig.OLD, "log"), q.Hold(rig.OLD, "other")
@@ -49,6 +51,7 @@ func TestItemsOnOneDatasetRunInOrderHoweverManyWait(t *testing.T) {
 }
 
 func TestARunningItemMayOpenWhatAWaitingItemWasGranted(t *testing.T) {
+	t.Parallel()
 	for name, flags := range map[string][]string{"as a job": {"--old", "other"}, "holding nothing": nil} {
 		t.Run(name, func(t *testing.T) {
 			q := newSite(t).newQueue("-j", "1")
@@ -63,6 +66,7 @@ func TestARunningItemMayOpenWhatAWaitingItemWasGranted(t *testing.T) {
 }
 
 func TestPauseClearAndCancelEndAnItemsWait(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	holder := q.Hold(rig.OLD, "f")
 	q.add("true", "--old", "f")
@@ -82,6 +86,7 @@ func TestPauseClearAndCancelEndAnItemsWait(t *testing.T) {
 }
 
 func TestAnItemWhoseProgramIsBeingWrittenTakesNoWorker(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1")
 	q.Write("script", "#!/bin/sh\necho script\n")
 	require.NoError(t, os.Chmod(q.Path("script"), 0o755))
@@ -94,6 +99,7 @@ func TestAnItemWhoseProgramIsBeingWrittenTakesNoWorker(t *testing.T) {
 }
 
 func TestATimeoutEndsAnExecThatWaits(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Shell = s.Env("GOMAXPROCS=1") // as on a host with one processor
 	q := s.newQueue("-j", "1")
@@ -106,6 +112,7 @@ func TestATimeoutEndsAnExecThatWaits(t *testing.T) {
 }
 
 func TestTheRunnerInheritsNoHold(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`dsfs work new --name q 9>>f`).OK()
 	s.Run("dsfs", "run", "--nowait", "--old", "f", "--", "true").OK()
@@ -114,6 +121,7 @@ func TestTheRunnerInheritsNoHold(t *testing.T) {
 }
 
 func TestMapHoldsItsInputAndOutputAndPassesABusyOne(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("a", "a\n")
 	s.Write("b", "b\n")
@@ -131,6 +139,7 @@ func TestMapHoldsItsInputAndOutputAndPassesABusyOne(t *testing.T) {
 }
 
 func TestMapWorksInsideAJobAndInsideAnItem(t *testing.T) {
+	t.Parallel()
 	const script = `dsfs map --in-place d/1 d/2 -- sed 's/$/+/' && dsfs map --split 2 --in-place d/1 -- sh -c 'cat d/1 >/dev/null; cat'`
 	s := newSite(t)
 	s.Write("d/1", "a\nb\n")
@@ -150,6 +159,7 @@ func TestMapWorksInsideAJobAndInsideAnItem(t *testing.T) {
 }
 
 func TestConcurrentMapsInPlaceLoseNoUpdate(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for _, name := range six {
 		s.Write(name, "0\n")

@@ -17,6 +17,7 @@ import (
 )
 
 func TestMapPublishesQuietlyAndMakesDirectories(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)
@@ -34,6 +35,7 @@ func TestMapPublishesQuietlyAndMakesDirectories(t *testing.T) {
 }
 
 func TestMapPrintsInInputOrder(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for _, name := range six {
 		s.Write(name, name+"\n")
@@ -47,6 +49,7 @@ func TestMapPrintsInInputOrder(t *testing.T) {
 }
 
 func TestPlaceholdersMeanWhatTheyDoInGNUParallel(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	names := []string{"plain", "a.b.c", ".hidden", "d.x/none", "d.x/e/f.tar.gz", "./dot.", "d.x//twice.1", s.Path("abs.txt"), "d.x/../up.txt", "{}"}
 	for _, name := range names {
@@ -58,6 +61,7 @@ func TestPlaceholdersMeanWhatTheyDoInGNUParallel(t *testing.T) {
 }
 
 func TestOddNamesPassThroughUntouched(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	names := []string{"two words", `it's "quoted"`, "new\nline", "-n", "--", "$(touch hacked)", "bad\xff\xfeutf8", "{#}{}", "100%", "cr\r", "*", " "}
 	for _, name := range names {
@@ -79,6 +83,7 @@ func TestOddNamesPassThroughUntouched(t *testing.T) {
 }
 
 func TestAFailureLeavesTheOldOutputAndNamesTheItem(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for _, name := range []string{"good", "bad", "bad.out", "worse"} {
 		s.Write(name, "old "+name+"\n")
@@ -91,6 +96,7 @@ func TestAFailureLeavesTheOldOutputAndNamesTheItem(t *testing.T) {
 }
 
 func TestOutputThatMayBeIncompleteIsNotPublished(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "b\na\n")
 	s.mapCommand("--in-place", "f", "--", "bash", "-c", "cat > >(sort)").OK()
@@ -100,6 +106,7 @@ func TestOutputThatMayBeIncompleteIsNotPublished(t *testing.T) {
 }
 
 func TestInPlaceKeepsOwnerModeAndAttributes(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "text\n")
 	const describe = `stat -c '%u %g %a' f; getfattr -d f; readlink link`
@@ -110,6 +117,7 @@ func TestInPlaceKeepsOwnerModeAndAttributes(t *testing.T) {
 }
 
 func TestAWrongMapIsRefusedBeforeAnythingRuns(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`mkdir a b; touch a/x b/x a/x.out; ln -s a alias`).OK()
 	for args, want := range map[string]struct {
@@ -143,6 +151,7 @@ func TestAWrongMapIsRefusedBeforeAnythingRuns(t *testing.T) {
 }
 
 func TestHaltRetriesAndTimeout(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for _, name := range six {
 		s.Write(name, name+"\n")
@@ -154,6 +163,7 @@ func TestHaltRetriesAndTimeout(t *testing.T) {
 }
 
 func TestResumeTellsProgramsOfOneNameApart(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "ab\n")
 	for dir, want := range map[string]string{"cat": "ab\n", "rev": "ba\n"} {
@@ -163,6 +173,7 @@ func TestResumeTellsProgramsOfOneNameApart(t *testing.T) {
 }
 
 func TestResumeRedoesWhatHasChanged(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.open("all")
 	for _, name := range six {
@@ -189,6 +200,7 @@ func TestResumeRedoesWhatHasChanged(t *testing.T) {
 }
 
 func TestADetachedMapIsCollectedLater(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for _, name := range six {
 		s.Write(name, name+"\n")
@@ -200,6 +212,7 @@ func TestADetachedMapIsCollectedLater(t *testing.T) {
 }
 
 func TestAMapIsSteeredLikeAnyQueue(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("big", "1\n2\n3\n4\n")
 	run := s.Start("dsfs", "map", "-j", "2", "--split", "1", "--out", "out", "big", "--", "gate", "{#}")
@@ -219,6 +232,7 @@ func TestAMapIsSteeredLikeAnyQueue(t *testing.T) {
 }
 
 func TestOnATerminalMapShowsProgressAndCtrlCStopsIt(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for _, name := range six[:4] {
 		s.Write(name, "")
@@ -256,6 +270,7 @@ func TestOnATerminalMapShowsProgressAndCtrlCStopsIt(t *testing.T) {
 }
 
 func TestWhatACommandWritesToItsOutputByNameIsNotReplaced(t *testing.T) {
+	t.Parallel()
 	rig.Options{}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)
@@ -270,6 +285,7 @@ func TestWhatACommandWritesToItsOutputByNameIsNotReplaced(t *testing.T) {
 }
 
 func TestPrintedOutputThatMayBeIncompleteFailsTheMap(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "")
 	s.mapCommand("f", "--", "sh", "-c", "echo half; (sleep 600; echo rest) &").Exits(1, "left a background process")

@@ -11,6 +11,7 @@ import (
 )
 
 func TestAReducerReadsTheOutputsInOrderAsTheyCome(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)
@@ -31,6 +32,7 @@ func TestAReducerReadsTheOutputsInOrderAsTheyCome(t *testing.T) {
 }
 
 func TestAReductionThatFailsPublishesAndPrintsNothing(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`seq 100000 >a; echo b >b; echo old >all`).OK()
 	for _, out := range []string{"--out all", ""} {
@@ -40,6 +42,7 @@ func TestAReductionThatFailsPublishesAndPrintsNothing(t *testing.T) {
 			`--reduce cat a missing -- cat`:                 "item 2 (missing) failed",
 			`--reduce cat --split 64k a -- [ {#} != 3 ]`:    "piece 3",
 			`--reduce 'cat; echo why >&2; exit 3' a -- cat`: "why\ndsfs map: the reducer failed: exit status 3",
+			`--reduce 'sort --bad | uniq' a b -- cat`:       "sort ended with status 2",
 			`--reduce 'exit 4' a b -- cat`:                  "the reducer failed: exit status 4",
 		} {
 			r := s.Sh("dsfs map "+out+" "+script).Exits(1, want)
@@ -54,6 +57,7 @@ func TestAReductionThatFailsPublishesAndPrintsNothing(t *testing.T) {
 }
 
 func TestAKilledMapDoesNotPassHalfItsInputForAll(t *testing.T) {
+	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		s := newSite(t)
 		s.Sh(`echo a >a; echo b >b`).OK()
@@ -69,6 +73,7 @@ func TestAKilledMapDoesNotPassHalfItsInputForAll(t *testing.T) {
 }
 
 func TestClearStopsAReducer(t *testing.T) {
+	t.Parallel()
 	for _, stage := range []string{"waiting", "running"} {
 		t.Run(stage, func(t *testing.T) {
 			s := newSite(t)
@@ -88,6 +93,7 @@ func TestClearStopsAReducer(t *testing.T) {
 }
 
 func TestAResumedReductionIsRunWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	const reduce = `dsfs map --resume --reduce cat --out all a b -- tee -a "$GATES/ran"; `
 	s.Sh(`echo a >a; echo b >b;` + reduce + reduce).OK()
@@ -98,6 +104,7 @@ func TestAResumedReductionIsRunWholeOrNotAtAll(t *testing.T) {
 }
 
 func TestACycleThroughAReducersOutputIsADeadlock(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`echo a >a; echo old >all`).OK()
 	s.AllowLog("deadlock broken")

@@ -31,6 +31,7 @@ func (s *site) ran() string {
 const numbered = ` -j 1 --split 1 f -- sh -c 'echo $0 >>"$GATES/ran"; sed "1!s/^/$0:/"; [ $0 != 4 ] || ${AT4-true} 4' {#}`
 
 func TestASplitInputResumesFromItsPieces(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)
@@ -50,6 +51,7 @@ func TestASplitInputResumesFromItsPieces(t *testing.T) {
 }
 
 func TestOnlyWhatIsSoundIsResumed(t *testing.T) {
+	t.Parallel()
 	const command = "dsfs map --resume --out out" + numbered
 	for name, c := range map[string]struct{ damage, ran string }{
 		"nothing":         {`true`, "4 5"},
@@ -81,6 +83,7 @@ func TestOnlyWhatIsSoundIsResumed(t *testing.T) {
 }
 
 func TestResumeIsAdvisedOnlyIfItCanHelp(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`echo a >good; printf 'a\nb\n"c\n' >bad; mkdir dir`).OK()
 	for _, args := range []string{"good missing -- cat", "good dir -- cat", "--split 1 --csv good bad -- cat", "good -- false"} {
@@ -91,6 +94,7 @@ func TestResumeIsAdvisedOnlyIfItCanHelp(t *testing.T) {
 }
 
 func TestDirectoriesThatSIGKILLLeavesGoWithTheNextQueue(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	living, doomed := s.newQueue("-j", "1"), s.newQueue("-j", "1")
 	living.add(`echo kept >"$DSFS_WORKER_DIR/f"; gate living; cat "$DSFS_WORKER_DIR/f"`)

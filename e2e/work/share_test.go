@@ -11,6 +11,7 @@ import (
 )
 
 func TestRunnersOfAShareRunEachItemOnce(t *testing.T) {
+	t.Parallel()
 	for _, flags := range []string{"--out 'out/{/}'", "--in-place", ""} {
 		t.Run(flags, func(t *testing.T) {
 			s := newSite(t)
@@ -28,6 +29,7 @@ func TestRunnersOfAShareRunEachItemOnce(t *testing.T) {
 }
 
 func TestADeadRunnersItemGoesToOneThatWaitsForIt(t *testing.T) {
+	t.Parallel()
 	for name, kill := range map[string]func(runner, command int) error{
 		"the runner": func(runner, _ int) error { return syscall.Kill(runner, syscall.SIGKILL) },
 		"its command first": func(runner, command int) error {
@@ -52,6 +54,7 @@ func TestADeadRunnersItemGoesToOneThatWaitsForIt(t *testing.T) {
 }
 
 func TestEveryRunnerHasTheStatusOfTheWhole(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`echo 1 >a; echo 2 >b`).OK()
 	const rest = ` --share s --out out/{} a b -- sh -c 'echo $0 >>"$GATES/ran"; [ $0 = a ] || [ -e fixed ] || exit 7; cat' {}`
@@ -66,6 +69,7 @@ func TestEveryRunnerHasTheStatusOfTheWhole(t *testing.T) {
 }
 
 func TestRunnersThatDifferAreRefused(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`echo a >a; dsfs map --share s --out out/{} a -- cat; dsfs map --share s -j 7 --out "$PWD/out/{}" a -- cat`).OK()
 	for _, args := range []string{"--out out/{} a -- rev", "--out other/{} a -- cat", "--in-place a -- cat"} {

@@ -24,6 +24,7 @@ func (s *site) pieces(args ...string) string {
 }
 
 func TestSplitThroughCatReproducesAnyInput(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	some := func(most int, parts ...string) string {
@@ -60,6 +61,7 @@ func TestSplitThroughCatReproducesAnyInput(t *testing.T) {
 }
 
 func TestNoCSVRowIsCut(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	rows := []string{"\xef\xbb\xbf\"na\r\nme\",note\r\n", "ann,\"two\r\nlines\"\r\n", "bob,\"say \"\"hi\"\"\n\"\r\n", "cy,5\" nail\r\n", "di,\"no\nnewline\""}
 	s.Write("t.csv", strings.Join(rows, ""))
@@ -69,6 +71,7 @@ func TestNoCSVRowIsCut(t *testing.T) {
 }
 
 func TestAnUnterminatedQuoteIsReportedWithItsPosition(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("t.csv", "a,b\n1,2\n3,\"oops\n4,5\n")
 	s.mapCommand("--split", "1", "--csv", "--out", "out", "t.csv", "--", "cat").Exits(1, "(t.csv)", "line 3, offset 10", "not closed")
@@ -76,6 +79,7 @@ func TestAnUnterminatedQuoteIsReportedWithItsPosition(t *testing.T) {
 }
 
 func TestARepeatedHeaderAppearsOnceAndNoDataIsTakenForIt(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("t", "k,v\na,1\nb,2\nc,3\n")
 	run := func(command string) rig.Result {
@@ -88,6 +92,7 @@ func TestARepeatedHeaderAppearsOnceAndNoDataIsTakenForIt(t *testing.T) {
 }
 
 func TestEmptyInputsStillRunTheCommand(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("empty", "")
 	s.Write("bare", "header\n")
@@ -97,6 +102,7 @@ func TestEmptyInputsStillRunTheCommand(t *testing.T) {
 }
 
 func TestPiecesOfAllInputsShareTheWorkers(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("a", "a1\na2\na3\na4\n")
 	s.Write("b", "b1\n")
@@ -116,6 +122,7 @@ func TestPiecesOfAllInputsShareTheWorkers(t *testing.T) {
 }
 
 func TestAFailingPieceStopsTheOthersAndPublishesNothing(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "slow\nbad\nlater\n")
 	s.mapCommand("-j", "2", "--split", "1", "--retries", "1", "--in-place", "f", "--", "sh", "-c",
@@ -130,12 +137,14 @@ func TestAFailingPieceStopsTheOthersAndPublishesNothing(t *testing.T) {
 }
 
 func TestACommandNeedNotReadItsPiece(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", strings.Repeat("1234567\n", 1<<18))
 	assert.Equal(t, "11", s.mapCommand("--split", "1M", "f", "--", "head", "-c", "1").OK())
 }
 
 func TestRecordsAreSplitByTheDatasetsAttributes(t *testing.T) {
+	t.Parallel()
 	variable := func(counted int, data ...string) (records []string) {
 		for _, d := range data {
 			records = append(records, string(binary.BigEndian.AppendUint32(nil, uint32(len(d)+counted)<<16))+d)
@@ -173,6 +182,7 @@ func TestRecordsAreSplitByTheDatasetsAttributes(t *testing.T) {
 }
 
 func TestPiecesThatRunTogetherHaveTheirOwnDirectories(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "a\nb\n")
 	run := s.Start("dsfs", "map", "-j", "2", "--split", "1", "f", "--",

@@ -33,6 +33,7 @@ func (q queue) requirePausedAfterThree() {
 }
 
 func TestPauseWithALongTimeoutReturnsWhenTheRunningItemsEnd(t *testing.T) {
+	t.Parallel()
 	q := threeOfSixRunning(t)
 	pause := q.start("pause", "--timeout", "10m")
 	q.await("the pause", func(s status) bool { return s.State == "paused" })
@@ -47,6 +48,7 @@ func TestPauseWithALongTimeoutReturnsWhenTheRunningItemsEnd(t *testing.T) {
 }
 
 func TestPauseWithAShortTimeoutLeavesThemUnharmed(t *testing.T) {
+	t.Parallel()
 	q := threeOfSixRunning(t)
 	q.do("pause", "--timeout", "0.1").Exits(75, "paused", "3 items still running")
 	q.open("all")
@@ -55,6 +57,7 @@ func TestPauseWithAShortTimeoutLeavesThemUnharmed(t *testing.T) {
 }
 
 func TestAShellSteersAQueueThroughItsFiles(t *testing.T) {
+	t.Parallel()
 	q := threeOfSixRunning(t)
 	sh := q.In(q.Path(".ctl/work/" + q.name))
 	assert.Equal(t, "ctl\nitems.json\nstatus\nstatus.json\n", sh.Run("ls").OK())
@@ -82,6 +85,7 @@ func TestAShellSteersAQueueThroughItsFiles(t *testing.T) {
 }
 
 func TestWaitOneLoopWithADeadlineAndThenClear(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "4")
 	for _, n := range []string{"2", "3"} {
 		q.do("queue", "--", "sh", "-c", `echo out; echo err >&2; printf $(($1 * $1)) >"$DSFS_RESULT"`, "square", n).OK()
@@ -116,6 +120,7 @@ func TestWaitOneLoopWithADeadlineAndThenClear(t *testing.T) {
 }
 
 func TestClearWithGraceLetsAnItemFinish(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "2", "--teardown", `echo down >>"$GATES/log"`)
 	q.addGates("quick", "slow", "never")
 	q.awaitStarted("quick")
@@ -137,6 +142,7 @@ func TestClearWithGraceLetsAnItemFinish(t *testing.T) {
 }
 
 func TestACategorySharesItsWorkersAndStarvesNoQueue(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Run("dsfs", "work", "category", "db", "--max-workers", "2").OK()
 	first, second := s.newQueue("-j", "4", "--category", "db"), s.newQueue("-j", "4", "--category", "db")
@@ -160,6 +166,7 @@ func TestACategorySharesItsWorkersAndStarvesNoQueue(t *testing.T) {
 }
 
 func TestHooksRunOncePerWorkerAndCleanupLastThoughNobodyWaits(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	q := s.newQueue("-j", "2",
 		"--setup", `echo "MINE=state of $DSFS_WORKER" >>"$DSFS_ENV"; echo $DSFS_WORKER >"$DSFS_WORKER_DIR/id"; echo setup $DSFS_WORKER >>"$GATES/log"`,
@@ -195,6 +202,7 @@ func TestHooksRunOncePerWorkerAndCleanupLastThoughNobodyWaits(t *testing.T) {
 }
 
 func TestAServerThatSetupStartsLastsUntilTeardown(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue("-j", "1", "--setup", `gate server & echo SERVER=$! >"$DSFS_ENV"`, "--teardown", `kill -0 $SERVER`)
 	server := q.pid("server")
 	q.add(`kill -0 $SERVER`)
@@ -204,6 +212,7 @@ func TestAServerThatSetupStartsLastsUntilTeardown(t *testing.T) {
 }
 
 func TestAFailingHookIsReported(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	q := s.newQueue("-j", "2", "--setup", "echo no licence >&2; exit 7", "--cleanup", "echo cleaned")
 	q.addGates("never")
@@ -221,6 +230,7 @@ func TestAFailingHookIsReported(t *testing.T) {
 }
 
 func TestCtrlCStopsTheScriptThatRunsAMap(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("f", "")
 	script := s.Start("env", "--default-signal=INT", "bash", "-c", "dsfs map f -- gate item; echo went on")
@@ -230,6 +240,7 @@ func TestCtrlCStopsTheScriptThatRunsAMap(t *testing.T) {
 }
 
 func TestATokenThatExpiresDoesNotCutASyncShort(t *testing.T) {
+	t.Parallel()
 	q := newSite(t).newQueue()
 	q.add("gate item; head -c 5M /dev/zero")
 	sync := q.StartSh("dsfs work sync " + q.name + " | { gate reader; wc -c; }")

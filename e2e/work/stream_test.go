@@ -13,6 +13,7 @@ import (
 )
 
 func TestStandardInputIsAnInput(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Write("-", "the file\n")
 	assert.Equal(t, "the file\npiped\n", s.Sh(`echo piped | dsfs map ./- - -- cat`).OK())
@@ -31,6 +32,7 @@ func TestStandardInputIsAnInput(t *testing.T) {
 }
 
 func TestStandardInputIsSplitInEveryFormat(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	for flags, records := range map[string][]string{
 		"--csv":                        {"h,\"\n\"\r\n", "a,\"b\nc\"\n", "d"},
@@ -51,6 +53,7 @@ func TestStandardInputIsSplitInEveryFormat(t *testing.T) {
 }
 
 func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	run := s.Env("TMPDIR=" + rig.Tmpfs(t, "100m")).StartSh(`head -c 200M /dev/zero | dsfs map -j 2 --split 2M --in-format f,1024 - -- cat | { gate reader; wc -c; }`)
 	q := s.onlyQueue()
@@ -67,6 +70,7 @@ func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {
 }
 
 func TestAStreamIsProcessedAsItComesAndCanBeInterrupted(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	run := s.Start("dsfs", "map", "--split", "1", "-", "--", "tr", "a-z", "A-Z")
 	_, err := fmt.Fprint(run.Stdin, "one\ntwo\n")

@@ -56,14 +56,16 @@ func (s *site) stop(run *rig.Process) rig.Result {
 }
 
 func TestAWatcherTakesEachFileOnceItIsComplete(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)
-		run := s.watch("in/0.txt", `--out 'out/{}' 'in/**/*.txt'`)
+		run := s.watch("in/0.txt", `--exclude 'no*' --out 'out/{}' 'in/**/*.txt'`)
 		slow := s.StartSh(`{ echo half; gate slow; echo whole; } >in/slow.txt`)
 		s.awaitStarted("slow")
 		s.Sh(`echo r >in/.r.txt; mv in/.r.txt in/renamed.txt; echo o >in/other.csv; echo l >l; ln l in/linked.txt
-			mkdir -p tree/a; echo t >tree/a/moved.txt; mv tree in/; mkdir -p in/x/y; echo d >in/x/y/deep.txt; mkdir in/dir.txt`).OK()
+			mkdir -p tree/a; echo t >tree/a/moved.txt; mv tree in/; mkdir -p in/x/y; echo d >in/x/y/deep.txt; mkdir in/dir.txt
+			echo n >in/not.txt; mkdir in/up.part; echo u >in/up.part/u.txt`).OK()
 		rig.Eventually(t, "the quick files", func() bool { return len(s.lines("ran")) == 5 })
 		s.open("slow")
 		slow.Wait().OK()
@@ -78,6 +80,7 @@ func TestAWatcherTakesEachFileOnceItIsComplete(t *testing.T) {
 }
 
 func TestARestartedWatcherMissesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
 	for _, flags := range []string{"--out 'out/{/}'", "--in-place", "--out 'g(+1)'", ""} {
 		t.Run(flags, func(t *testing.T) {
 			s := newSite(t)
@@ -99,6 +102,7 @@ func TestARestartedWatcherMissesAndRepeatsNothing(t *testing.T) {
 }
 
 func TestAWatcherLeavesWhatAnotherRunHasDoneInPlace(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	run := s.watch("in/a", `--in-place 'in/*'`)
 	run.Signal(syscall.SIGSTOP)
@@ -111,6 +115,7 @@ func TestAWatcherLeavesWhatAnotherRunHasDoneInPlace(t *testing.T) {
 }
 
 func TestAWatcherSurvivesABurstThatOverflowsInotify(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Shell = s.Within(2 * time.Minute)
 	s.Write("in/first", "")
@@ -138,6 +143,7 @@ func TestAWatcherSurvivesABurstThatOverflowsInotify(t *testing.T) {
 }
 
 func TestAWatcherReportsAFailureAndGoesOn(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`mkdir a b; echo bad >a/x`).OK()
 	run := s.Start("dsfs", "map", "--watch", "--out", "out/{/}", "{a,b}/*", "--", "grep", "good")
@@ -160,6 +166,7 @@ func TestAWatcherReportsAFailureAndGoesOn(t *testing.T) {
 }
 
 func TestAWatcherRefusesWhatCannotWork(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	s.Sh(`mkdir in`).OK()
 	for args, want := range map[string]string{
@@ -173,6 +180,7 @@ func TestAWatcherRefusesWhatCannotWork(t *testing.T) {
 }
 
 func TestAWatcherOutlastsAMountThatRefusesToWait(t *testing.T) {
+	t.Parallel()
 	for _, flags := range [][]string{{"--on-contention", "fail"}, {"--wait-timeout", "0.05"}} {
 		s := newSite(t, flags...)
 		run := s.watch("in/first", `--out 'out/{/}' 'in/*'`)
@@ -184,6 +192,7 @@ func TestAWatcherOutlastsAMountThatRefusesToWait(t *testing.T) {
 }
 
 func TestAWatcherSeesWhatAnotherMapPublishes(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	run := s.watch("in/first", `--out 'out/{/}' 'in/*'`)
 	for i, text := range []string{"new", "replaced"} {
@@ -195,6 +204,7 @@ func TestAWatcherSeesWhatAnotherMapPublishes(t *testing.T) {
 }
 
 func TestAWatcherSkipsAWriteThatIsUndone(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)

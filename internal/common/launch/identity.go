@@ -20,24 +20,38 @@ var (
 	filters      = strings.Fields("awk gawk mawk sed grep jq psql make")
 )
 
+// systemDirs have the distribution's programs, which are upgraded but not edited.
+var systemDirs = []string{"/usr/bin", "/usr/sbin", "/bin", "/sbin"}
+
 // Identity returns a digest of the code that a command runs, which changes when its
 // program or script is edited. dir and env are as for LookPath.
 func Identity(argv []string, dir string, env []string) string {
 	return Digest(Code(argv, dir, env))
 }
 
-// Digest returns a digest of the content of files. Their names are no part of it, so
-// it is the same on each host that has a copy.
+// Digest returns a digest of the content of files of code, which is the same on each host
+// that has a copy. A program of the distribution counts by its name, so that an upgrade of
+// the shell, or a host with another build of it, does not make a different command.
 func Digest(paths []string) string {
 	hash := sha256.New()
 	for _, path := range paths {
-		if file, err := os.Open(path); err == nil { // a program need not be readable
+		if name, ok := systemProgram(path); ok {
+			_, _ = io.WriteString(hash, name)
+		} else if file, err := os.Open(path); err == nil { // a program need not be readable
 			_, _ = io.Copy(hash, file) // a digest of less only makes it a different program
 			_ = file.Close()
 		}
 		_, _ = hash.Write([]byte{0})
 	}
 	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// systemProgram returns the name of a program that is in systemDirs, or is a link to one.
+func systemProgram(path string) (name string, ok bool) {
+	if !slices.Contains(systemDirs, filepath.Dir(path)) {
+		path, _ = filepath.EvalSymlinks(path) // if that fails, so does the open
+	}
+	return filepath.Base(path), slices.Contains(systemDirs, filepath.Dir(path))
 }
 
 // Code returns the files of code that a command line names: its program, the script

@@ -27,13 +27,26 @@ var placeholders = []string{"{}", "{.}", "{/}", "{//}", "{/.}", Number, Worker}
 
 // Has reports whether any of words has a placeholder.
 func Has(words ...string) bool {
-	return slices.ContainsFunc(placeholders, func(placeholder string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, placeholder) })
-	})
+	return slices.ContainsFunc(placeholders, func(placeholder string) bool { return Uses(placeholder, words...) })
+}
+
+// Uses reports whether any of words has this placeholder.
+func Uses(placeholder string, words ...string) (found bool) {
+	for _, word := range words {
+		replace(word, func(met string) string {
+			found = found || met == placeholder
+			return met
+		})
+	}
+	return found
 }
 
 // Expand fills in a word. What it puts in is not looked at again.
-func (v Values) Expand(word string) string {
+func (v Values) Expand(word string) string { return replace(word, v.value) }
+
+// replace gives each placeholder in a word its value. One in a second pair of braces,
+// such as {{}}, only loses that pair.
+func replace(word string, value func(placeholder string) string) string {
 	var b strings.Builder
 	for {
 		end := strings.IndexByte(word, '}') + 1
@@ -41,9 +54,17 @@ func (v Values) Expand(word string) string {
 			return b.String() + word
 		}
 		start := max(strings.LastIndexByte(word[:end], '{'), 0)
-		b.WriteString(word[:start])
-		b.WriteString(v.value(word[start:end]))
-		word = word[end:]
+		before, text, after := word[:start], word[start:end], word[end:]
+		switch {
+		case !slices.Contains(placeholders, text):
+		case strings.HasSuffix(before, "{") && strings.HasPrefix(after, "}"):
+			before, after = before[:len(before)-1], after[1:]
+		default:
+			text = value(text)
+		}
+		b.WriteString(before)
+		b.WriteString(text)
+		word = after
 	}
 }
 

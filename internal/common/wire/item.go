@@ -29,13 +29,9 @@ type Item struct {
 	OldGeneration *ctl.Ref `json:"old_generation,omitempty"`
 	// Claim is the rname that the runners of a share hold the item by.
 	Claim string `json:"claim,omitempty"`
-	// Seen is set if the item must not be run on its own output. It is the input's
-	// ctime when the journal showed it not to be done, or else Unseen.
-	Seen int64 `json:"seen,omitempty"`
+	// Outside says that the input of a share's item is not in the mount.
+	Outside bool `json:"outside,omitempty"`
 }
-
-// Unseen is the Seen of an item for which the journal is yet to be read.
-const Unseen = -1
 
 // claimQName is the qname of every Item.Claim.
 const claimQName = "DSFSMAP"

@@ -92,6 +92,9 @@ type Config struct {
 	// Watch says that a map goes on adding items. Whatever drops them, a halt or
 	// a clear, then also closes the queue.
 	Watch bool `json:"watch,omitempty"`
+	// Recheck has a map in the background read the journal again for each item, once
+	// the item is held.
+	Recheck bool `json:"recheck,omitempty"`
 	// Foreground says that the runner's own process adds the items and collects
 	// them, and that no client may.
 	Foreground bool `json:"foreground,omitempty"`
@@ -149,6 +152,10 @@ type Transform struct {
 	Header       int64         `json:"header,omitempty"`
 	RepeatHeader bool          `json:"repeat_header,omitempty"`
 	CSVEscape    record.Escape `json:"csv_escape,omitempty"`
+	// LinesPerRecord is 0 unless it is given. OutHeader is how many records of header
+	// the command prints under RepeatHeader, if the user has said.
+	LinesPerRecord int64  `json:"lines_per_record,omitempty"`
+	OutHeader      *int64 `json:"out_header,omitempty"`
 	// InFormat overrides the input's record format. OutFormat is a new output's.
 	InFormat  *record.Format `json:"in_format,omitempty"`
 	OutFormat *record.Format `json:"out_format,omitempty"`
@@ -156,9 +163,13 @@ type Transform struct {
 	// nothing, and records nothing in the journal.
 	Resume   bool `json:"resume,omitempty"`
 	NoResume bool `json:"no_resume,omitempty"`
-	// IgnoreCtime tells an input's versions by size and mtime alone, so that one
-	// which was changed and then put back is still the same.
-	IgnoreCtime bool `json:"ignore_ctime,omitempty"`
+	// Code is the launch.Identity of the command, and Numbered says that the command
+	// depends on its item's number. KeepDone skips an item though those have changed.
+	Code     string `json:"code,omitempty"`
+	Numbered bool   `json:"numbered,omitempty"`
+	KeepDone bool   `json:"keep_done,omitempty"`
+	// AllowEmpty lets a command that prints nothing empty a file in place.
+	AllowEmpty bool `json:"allow_empty,omitempty"`
 	// Share is the name of the share that the items belong to, if any.
 	Share string `json:"share,omitempty"`
 }

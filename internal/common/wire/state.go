@@ -13,6 +13,17 @@ import (
 	"dsfs/internal/common/jsonl"
 )
 
+// JournalFile is in Dir, and is the caller's journal of the items that maps have done.
+// It reads as entries, and after its end as those that have been added since. A write
+// is one byte, Durable or 0, and then entries.
+const JournalFile = ".journal"
+
+// Durable asks that a write to JournalFile be on the disk when it returns.
+const Durable = 1
+
+// EntrySize is that of an entry. It divides a disk block, so a full disk cannot tear one.
+const EntrySize = 16
+
 // StateFile is in Dir, and leads to what the daemon stores for the caller's maps:
 // the records of shares, and the partial outputs of split inputs. Write a
 // StateRequest, and read its StateReply.

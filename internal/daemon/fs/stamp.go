@@ -10,6 +10,9 @@ import (
 // Programs cannot change those, or a copy could carry another file's stamp.
 func isStampAttr(key string) bool { return key == stamp.Attr || key == stamp.TokenAttr }
 
+// isUnlisted reports whether listxattr(2) leaves out an extended attribute.
+func isUnlisted(key string) bool { return isStampAttr(key) || key == stamp.AppliedAttr }
+
 // getStampAttr answers getxattr(2) for such an attribute. The kernel has checked
 // that the caller may read the file.
 func (f *fileSystem) getStampAttr(id uint64, key string, value []byte) (size int, err error) {

@@ -97,7 +97,7 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 		shown := list[:0]
 		for key := range bytes.SplitAfterSeq(list[:size], []byte{0}) {
 			private := in.Uid != 0 && bytes.HasPrefix(key, []byte("trusted."))
-			if !private && !isStampAttr(string(bytes.TrimSuffix(key, []byte{0}))) {
+			if !private && !isUnlisted(string(bytes.TrimSuffix(key, []byte{0}))) {
 				shown = append(shown, key...)
 			}
 		}

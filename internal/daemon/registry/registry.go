@@ -3,7 +3,8 @@
 // socket would. It runs no command, and trusts nothing that a runner says.
 //
 // Lock order: socket.mu, registry.mu, pipe.mu. journalWriter.mu comes before
-// journals.mu. Only those two, and stateFile.mu, are held across calls to the disk.
+// journalWriter.appending. Those two, journalReader.mu and stateFile.mu are held across
+// calls to the disk, and no two users share any of them.
 package registry
 
 import (
@@ -99,7 +100,7 @@ type removedQueue struct {
 func NewTree(o Options) vfile.Tree {
 	r := &registry{
 		Options:    o,
-		journals:   journals{open: o.ResumeDir},
+		journals:   journals{open: o.ResumeDir, state: o.State},
 		queues:     map[string]*queue{},
 		categories: map[categoryKey]*category{},
 	}

@@ -72,8 +72,7 @@ func (f *stateFile) joinShare(dir, definition string) (string, error) {
 
 func readRecord(root *os.Root, dir, name string) (value string, err error) {
 	err = withDir(root, dir, func(d *os.File) error {
-		// A client of NFS trusts its cached names until it asks about their directory.
-		_ = unix.Statx(int(d.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t))
+		_ = refresh(d) // if this fails, so does the read
 		var buf [wire.MaxStateValue]byte
 		n, err := unix.Readlinkat(int(d.Fd()), name, buf[:])
 		value = string(buf[:max(n, 0)])
@@ -104,4 +103,9 @@ func (f *stateFile) putRecord(dir string, request wire.StateRequest) error {
 		return nil
 	}
 	return withDir(root, dir, (*os.File).Sync)
+}
+
+// refresh asks about a directory. Until then, a client of NFS trusts its cached names.
+func refresh(dir *os.File) error {
+	return unix.Statx(int(dir.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t))
 }

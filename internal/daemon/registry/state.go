@@ -124,11 +124,8 @@ func (r *registry) expireDaily() {
 	r.expired = time.Now()
 	go func() {
 		expireAll(r.State, sharesDir, shareLife)
-		for _, pattern := range []string{"local", "systems/*"} {
-			dirs, _ := fs.Glob(r.State.FS(), path.Join(pattern, "resume", partialsDir)) // the pattern is valid
-			for _, dir := range dirs {
-				expireAll(r.State, dir, partialLife)
-			}
+		for _, dir := range resumeDirs(r.State) {
+			expireAll(r.State, path.Join(dir, partialsDir), partialLife)
 		}
 	}()
 }

@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
 	"dsfs/internal/daemon/vfile"
 )
@@ -23,7 +22,7 @@ var queueFiles = []vfile.Info{
 var (
 	batchFile = strings.TrimPrefix(ctl.BatchFile, wire.Dir+"/")
 	// hiddenFiles are those that dsfs's own commands use. They are not listed.
-	hiddenFiles = []string{wire.Socket, wire.StateFile, journal.File, batchFile}
+	hiddenFiles = []string{wire.Socket, wire.StateFile, wire.JournalFile, batchFile}
 )
 
 // lookup is find, with the registry locked and another user's queue unseen.
@@ -90,10 +89,10 @@ func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, 
 		return r.OpenBatch(), nil
 	case info.Name == wire.StateFile:
 		return newStateFile(r, user), nil
-	case info.Name == journal.File && access == syscall.O_RDONLY:
-		return r.journals.reader(user.UID)
-	case info.Name == journal.File:
-		return &journalWriter{journals: &r.journals, uid: user.UID}, nil
+	case info.Name == wire.JournalFile && access == syscall.O_RDONLY:
+		return r.journals.reader(user.UID), nil
+	case info.Name == wire.JournalFile:
+		return r.journals.writer(user.UID), nil
 	case (info.Name == "ctl") == (access == syscall.O_RDONLY):
 		return nil, syscall.EACCES // the kernel lets root past the mode
 	}

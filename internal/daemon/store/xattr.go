@@ -7,6 +7,8 @@ import (
 	"dsfs/dataset"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/stamp"
 )
 
 // isRecordAttr reports whether an extended attribute describes records.
@@ -27,6 +29,9 @@ func copyXattrs(from, to int, wanted func(key string) bool) error {
 		if key == "" || !wanted(key) {
 			continue
 		}
+		if key == stamp.AppliedAttr && hasXattr(to, key) {
+			continue
+		}
 		n, err = unix.Getxattr(FDPath(from), key, buf)
 		if err == nil {
 			err = unix.Fsetxattr(to, key, buf[:n], 0)
@@ -36,4 +41,9 @@ func copyXattrs(from, to int, wanted func(key string) bool) error {
 		}
 	}
 	return nil
+}
+
+func hasXattr(fd int, key string) bool {
+	_, err := unix.Fgetxattr(fd, key, nil)
+	return err == nil
 }

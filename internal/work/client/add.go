@@ -2,7 +2,6 @@ package client
 
 import (
 	"slices"
-	"strings"
 
 	"dsfs/internal/common/cli"
 	"dsfs/internal/common/ctl"
@@ -50,7 +49,7 @@ func (h Holds) Fixed(templates bool) []string {
 // checkTemplates refuses a placeholder that would be held as it is spelled.
 func (h Holds) checkTemplates() error {
 	for _, path := range slices.Concat(h.SHR, h.OLD) {
-		if strings.Contains(path, template.Number) || strings.Contains(path, template.Worker) {
+		if template.Uses(template.Number, path) || template.Uses(template.Worker, path) {
 			return cli.Usagef("cannot hold %s: an item's datasets are named before it has a number or a worker; make the name from its input, with {} or {/}",
 				ctl.Quote(path))
 		}

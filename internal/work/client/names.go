@@ -21,7 +21,8 @@ type Paths struct{ dirs map[string]*directory }
 
 type directory struct {
 	canonical string
-	visits    int
+	// It is listed when visits reaches worthListing.
+	visits, worthListing int64
 	// links has the names of its symbolic links, once it has been listed.
 	links map[string]bool
 }
@@ -51,9 +52,17 @@ func (p *Paths) Canonical(path string) (string, error) {
 }
 
 func (d *directory) hasLink(name string) bool {
-	const worthListing = 100
+	// One lstat costs about as much as listing bytesPerVisit of a directory. So a few
+	// new files in a large one are not worth its listing.
+	const fewestVisits, bytesPerVisit = 100, 256
 	d.visits++
-	if d.visits == worthListing {
+	if d.visits == fewestVisits {
+		d.worthListing = fewestVisits
+		if info, err := os.Stat(d.canonical); err == nil {
+			d.worthListing = max(fewestVisits, info.Size()/bytesPerVisit)
+		}
+	}
+	if d.visits == d.worthListing {
 		d.list()
 	}
 	if d.links != nil {

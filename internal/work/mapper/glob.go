@@ -12,15 +12,15 @@ import (
 	"dsfs/internal/common/ctl"
 )
 
-// A glob is one of the patterns of --watch. As in a shell, a wildcard does not
-// match a leading dot, so the temporary files of rsync and others are left alone.
+// A glob is one of the patterns of --watch.
 type glob struct {
 	text string
 	// prefix is the directory before the first wildcard, as it was written and
 	// ready for a name to be appended. root is its canonical path.
 	prefix, root string
 	// parts are the rest, one for each level of directory.
-	parts []string
+	parts   []string
+	exclude Exclusions
 }
 
 // A position is the parts of a glob, by index, that the next name may match.
@@ -70,7 +70,7 @@ func (g *glob) reach(at position, part int) position {
 func (g *glob) step(at position, name string) (matches bool, inside position) {
 	for _, i := range at {
 		switch part := g.parts[i]; {
-		case name[0] == '.' && part[0] != '.':
+		case inTransit(name, part):
 		case part == "**":
 			inside = g.reach(inside, i)
 		case !doublestar.MatchUnvalidated(part, name):
@@ -86,7 +86,7 @@ func (g *glob) step(at position, name string) (matches bool, inside position) {
 // matches reports whether the glob matches a canonical path.
 func (g *glob) matches(path string) (matches bool) {
 	below, ok := ctl.Beneath(g.root, path)
-	if !ok {
+	if !ok || g.exclude.match(g.prefix+below) {
 		return false
 	}
 	at := g.start()

@@ -116,6 +116,9 @@ func (n *notifier) enter(listed []match, dir watchedDir) ([]match, error) {
 
 func (d watchedDir) child(name string) (child watchedDir, matches bool) {
 	child.match = match{d.glob, path.Join(d.below, name)}
+	if d.glob.exclude.match(child.input()) {
+		return child, false
+	}
 	matches, child.at = d.glob.step(d.at, name)
 	return child, matches
 }

@@ -10,14 +10,15 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"dsfs/internal/common/cli"
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
+	"dsfs/internal/common/launch"
 	"dsfs/internal/common/template"
 	"dsfs/internal/common/wire"
 	"dsfs/internal/work/client"
-	"dsfs/internal/work/share"
+	"dsfs/internal/work/journal"
 )
 
 // Stdin is the operand that stands for standard input.
@@ -32,6 +33,8 @@ type Options struct {
 	Recipe wire.Recipe
 	// Inputs are globs under Watch.
 	Inputs []string
+	// Exclude are globs of the inputs to leave out.
+	Exclude Exclusions
 	// From has more inputs, unless it is nil.
 	From *client.InputList
 	// Out is the outputs' template, or under Reduce the one output. It may be empty.
@@ -48,12 +51,14 @@ type Plan struct {
 	// program is the command, if that is a dataset.
 	program []ctl.Text
 	items   []wire.Item
+	// journal is set under --resume and --watch.
+	journal *journal.Index
 	// skipped is how many inputs --resume has found done.
 	skipped int
 
 	// These are set under --reduce, --share and --watch.
 	reduction *reduction
-	share     *share.Filter
+	share     *journal.ShareFilter
 	globs     []*glob
 }
 
@@ -62,7 +67,11 @@ func NewPlan(o Options) (*Plan, error) {
 	p := &Plan{Options: o}
 	t := p.Recipe.Transform
 	t.NoResume = p.Reduce != "" || slices.Contains(p.Inputs, Stdin)
-	t.Resume, t.IgnoreCtime = p.Resume || p.Watch || t.Share != "", p.Watch
+	t.Resume = p.Resume || p.Watch || t.Share != ""
+	t.Numbered = t.Split == 0 && !p.Watch && template.Uses(template.Number, wire.Strings(p.Recipe.Command)...)
+	if err := p.Exclude.check(); err != nil {
+		return nil, err
+	}
 	if p.Watch {
 		return p, p.planWatch()
 	}
@@ -110,6 +119,7 @@ func (p *Plan) locateAll() (all []files, err error) {
 	if err != nil {
 		return nil, err
 	}
+	p.Inputs, operands = p.Exclude.apply(p.Inputs, operands)
 	var l locator
 	all = make([]files, len(p.Inputs))
 	for i, input := range p.Inputs {
@@ -184,7 +194,19 @@ func (p *Plan) findMount(all []files) (err error) {
 		return err
 	}
 	p.program, err = client.Program(p.mount, &p.Recipe)
-	return err
+	if err != nil {
+		return err
+	}
+	p.Recipe.Transform.Code = p.identity(wire.Strings(p.Recipe.Command)...)
+	return nil
+}
+
+func (p *Plan) identity(command ...string) string {
+	return launch.Identity(command, string(p.Recipe.Dir), strings.Split(string(p.Recipe.Env), "\x00"))
+}
+
+func (p *Plan) work(item wire.Item) journal.Work {
+	return journal.Work{Mount: p.mount, Recipe: &p.Recipe, Item: item}
 }
 
 func firstInAMount(all []files) ([]string, error) {
@@ -216,36 +238,40 @@ func (p *Plan) item(f files, number int) (wire.Item, error) {
 	return item, nil
 }
 
-func (p *Plan) skipDone() (err error) {
-	p.items, err = p.notDone(p.items, &p.Recipe, func(item wire.Item) (journal.Stamp, bool) { return journal.StampAt(string(item.Input)) })
-	p.skipped = len(p.Inputs) - len(p.items)
-	return err
+func (p *Plan) readJournal() error {
+	p.journal = journal.NewIndex(p.mount)
+	return p.journal.Update()
 }
 
-// notDone removes the items that the journal shows to be done.
-func (p *Plan) notDone(items []wire.Item, recipe *wire.Recipe, input func(wire.Item) (journal.Stamp, bool)) ([]wire.Item, error) {
-	candidates := make([][]journal.Entry, len(items))
-	done := map[journal.Entry]bool{}
-	for i, item := range items {
-		if in, ok := input(item); ok {
-			candidates[i], items[i].Seen = journal.Candidates(p.mount, recipe, item, in), in.Changed
-		}
-		for _, entry := range candidates[i] {
-			done[entry] = false
-		}
+// skipDone removes the items that the journal shows to be done. It refuses the map if
+// some can be neither skipped nor run, since the user must choose for them all.
+func (p *Plan) skipDone() error {
+	if err := p.readJournal(); err != nil {
+		return err
 	}
-	err := journal.Read(p.mount, func(entry journal.Entry) {
-		if _, wanted := done[entry]; wanted {
-			done[entry] = true
+	defer p.journal.Save()
+	var outdated []ctl.Text
+	p.items = slices.DeleteFunc(p.items, func(item wire.Item) bool {
+		work := p.work(item)
+		in := work.Input()
+		if in == (journal.Input{}) {
+			return false
 		}
+		skip, err := work.Skips(p.journal.Status(work, in))
+		if err == journal.ErrOutdated {
+			outdated = append(outdated, item.Input)
+		}
+		return skip
 	})
-	left := items[:0]
-	for i, item := range items {
-		if !slices.ContainsFunc(candidates[i], func(entry journal.Entry) bool { return done[entry] }) {
-			left = append(left, item)
-		}
+	p.skipped = len(p.Inputs) - len(p.items)
+	if len(outdated) == 0 {
+		return nil
 	}
-	return left, err
+	which := ctl.Quote(string(outdated[0]))
+	if len(outdated) > 1 {
+		which += " and " + wire.Count(len(outdated)-1, "more input")
+	}
+	return fmt.Errorf("cannot resume %s: %w", which, journal.ErrOutdated)
 }
 
 // Describe writes what would be run, an item to a line.

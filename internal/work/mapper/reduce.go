@@ -9,8 +9,9 @@ import (
 	"os"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 	"dsfs/internal/work/worker"
 )
@@ -33,38 +34,53 @@ func (p *Plan) planReduction(all []files) error {
 	if err != nil {
 		return err
 	}
-	t := p.Recipe.Transform
-	recipe := wire.Recipe{
-		Command: []ctl.Text{"/bin/sh", "-c", ctl.Text(p.Reduce)}, Dir: p.Recipe.Dir, Env: p.Recipe.Env,
-		Transform: &wire.Transform{OutFormat: t.OutFormat, NoResume: item.Output == "" || p.readsStdin()},
+	script, err := watchPipelines(p.Reduce)
+	if err != nil {
+		return err
 	}
-	// With a digest of the inputs as its own, its entry in the journal covers them all.
-	item.SHR, item.Input = nil, p.digestOfInputs()
+	t := p.Recipe.Transform
+	own := &wire.Transform{OutFormat: t.OutFormat, KeepDone: t.KeepDone, NoResume: item.Output == "" || p.readsStdin()}
+	recipe := wire.Recipe{Command: []ctl.Text{"/bin/sh", "-c", ctl.Text(script)}, Dir: p.Recipe.Dir, Env: p.Recipe.Env, Transform: own}
+	item.SHR, item.Input = nil, ""
+	if !own.NoResume {
+		item.Input, own.Code = p.digestItems()
+	}
 	p.reduction = &reduction{recipe: recipe, item: item}
 	for i, f := range all {
 		if f.in.generation != nil {
 			p.reduction.relative = append(p.reduction.relative, i)
 		}
 	}
-	if !p.Resume || recipe.Transform.NoResume {
+	if !p.Resume || own.NoResume {
 		return nil
 	}
+	if err := p.readJournal(); err != nil {
+		return err
+	}
 	// Nothing is kept of the items' output, so it is all done or all to do.
-	left, err := p.notDone([]wire.Item{item}, &recipe, func(wire.Item) (journal.Stamp, bool) { return journal.Stamp{}, true })
-	if len(left) == 0 {
+	work := journal.Work{Mount: p.mount, Recipe: &recipe, Item: item}
+	skip, err := work.Skips(p.journal.Status(work, journal.Input{}))
+	if err != nil {
+		return fmt.Errorf("cannot resume %s: %w", ctl.Quote(p.Out), err)
+	}
+	if skip {
 		p.reduction, p.items, p.skipped = nil, nil, len(p.items)
 	}
-	return err
+	return nil
 }
 
-func (p *Plan) digestOfInputs() ctl.Text {
-	hash := sha256.New()
+// digestItems returns an input and a Code for the reducer, with which its entry in the
+// journal covers those of all the items.
+func (p *Plan) digestItems() (input ctl.Text, code string) {
+	keys, whole := sha256.New(), sha256.New()
 	for _, item := range p.items {
-		in, _ := journal.StampAt(string(item.Input)) // a missing input fails its item
-		entry := journal.EntryFor(&p.Recipe, item, in, journal.Stamp{})
-		hash.Write(entry[:])
+		work := p.work(item)
+		entry := work.Entry(work.Input().Stamp, stamp.Stamp{}) // a missing input fails its item
+		key := entry.Key()
+		keys.Write(key[:])
+		whole.Write(entry[:])
 	}
-	return ctl.Text(fmt.Sprintf("%x", hash.Sum(nil)[:16]))
+	return ctl.Text(fmt.Sprintf("%.16x", keys.Sum(nil))), fmt.Sprintf("%s %.16x", p.identity("/bin/sh", "-c", p.Reduce), whole.Sum(nil))
 }
 
 // A reducer is a reduction in progress.

@@ -25,6 +25,8 @@ func (p *Plan) config() wire.Config {
 	config := wire.Config{Mount: ctl.Text(p.mount.Root), Workers: p.Workers, Map: true, Halt: p.Halt || p.Reduce != "", Watch: p.Watch}
 	printed := p.Out == "" && !p.Recipe.Transform.InPlace
 	config.Ordered = p.Reduce != "" || printed && !p.Watch && p.share == nil
+	// To run any other item again would only waste time.
+	config.Recheck = p.Resume && p.Recipe.Transform.InPlace
 	return config
 }
 
@@ -75,13 +77,15 @@ func (p *Plan) Run(ctx context.Context) (err error) {
 	var filter queue.Filter
 	var w *watcher
 	if p.Watch {
-		w = &watcher{Plan: p, files: map[string]*watchedFile{}, writers: map[ctl.Text]string{}}
+		w = newWatcher(p)
 		filter = w
 	} else if p.share != nil {
 		filter, err = p.share, p.joinShare()
 		if err != nil {
 			return err
 		}
+	} else if p.config().Recheck {
+		filter = p.journal
 	}
 	config := p.config()
 	config.Foreground, config.Command = true, runner.CommandLine()

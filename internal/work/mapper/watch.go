@@ -1,7 +1,6 @@
 package mapper
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,19 +13,16 @@ import (
 
 	"dsfs/internal/common/cli"
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/common/template"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/queue"
 )
 
-const (
-	// In a sysplex, inotify does not see other hosts, so the directories are also
-	// scanned: at most this often, and for at most a tenth of the time.
-	scanInterval = time.Second
-	// maxRecent is how many items a watcher remembers before it reads the journal again.
-	maxRecent = 100_000
-)
+// In a sysplex, inotify does not see other hosts, so the directories are also
+// scanned: at most this often, and for at most a tenth of the time.
+const scanInterval = time.Second
 
 func (p *Plan) planWatch() error {
 	var examples []files
@@ -35,12 +31,17 @@ func (p *Plan) planWatch() error {
 		if err != nil {
 			return err
 		}
+		g.exclude = p.Exclude
 		p.globs, examples = append(p.globs, g), append(examples, files{out: place{path: g.root}})
 	}
 	if err := p.findMount(examples); err != nil {
 		return err
 	}
-	if _, relative := cutGeneration(p.Out); p.Out != "" && !template.Has(p.Out) && !relative {
+	_, relative := cutGeneration(p.Out)
+	if p.Out == "" || relative {
+		// A file is one delivery. An edit of the program must not post them all again.
+		p.Recipe.Transform.KeepDone = true
+	} else if !template.Has(p.Out) {
 		return cli.Usagef("every file would have the output %s; put {}, {/} or {/.} in --out", ctl.Quote(p.Out))
 	}
 	for _, g := range p.globs {
@@ -53,7 +54,7 @@ func (p *Plan) planWatch() error {
 			}
 		}
 	}
-	return nil
+	return p.readJournal()
 }
 
 // watchedItem does not look at the input, since that may wait for its writer.
@@ -73,18 +74,16 @@ func (p *Plan) watchedItem(l *locator, m match) (wire.Item, error) {
 
 // unwatchedItems returns what a watcher would begin with.
 func (p *Plan) unwatchedItems() ([]wire.Item, error) {
-	w := &watcher{Plan: p, files: map[string]*watchedFile{}, writers: map[ctl.Text]string{}}
 	n, err := newNotifier(p.globs)
 	if err != nil {
 		return nil, err
 	}
 	defer n.file.Close()
 	listed, err := n.scan()
-	err = cmp.Or(err, w.readJournal())
 	if err != nil {
 		return nil, err
 	}
-	return w.admit(news{listed: listed})
+	return newWatcher(p).admit(news{listed: listed})
 }
 
 // A watcher adds an item for each file that may be new, and as the queue's Filter
@@ -96,55 +95,54 @@ type watcher struct {
 	// files are by input, and writers has the input of each output.
 	files   map[string]*watchedFile
 	writers map[ctl.Text]string
-	// journal is sorted, and recent has the entries made since it was read.
-	journal []journal.Entry
-	recent  map[journal.Entry]bool
+}
+
+func newWatcher(p *Plan) *watcher {
+	return &watcher{Plan: p, files: map[string]*watchedFile{}, writers: map[ctl.Text]string{}}
 }
 
 type watchedFile struct {
 	item wire.Item
 	// handled is the last version that was run or found done. It is not tried
 	// again, though it failed or its output has since been taken away.
-	handled *journal.Stamp
+	handled journal.Input
 	// queued says that its item has yet to be collected, and again that the file
 	// has changed since that item looked at it.
 	queued, again bool
 }
 
-func compareEntries(a, b journal.Entry) int { return bytes.Compare(a[:], b[:]) }
-
-func (w *watcher) readJournal() error {
+// isHandled reports whether a file, as it is now, has been run or found done.
+func (w *watcher) isHandled(f *watchedFile, in journal.Input) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.journal, w.recent = nil, map[journal.Entry]bool{}
-	err := journal.Read(w.mount, func(entry journal.Entry) { w.journal = append(w.journal, entry) })
-	slices.SortFunc(w.journal, compareEntries)
-	return err
+	if in.Stamp == f.handled.Stamp {
+		f.handled = in
+	}
+	return in == f.handled
 }
 
-// isNew reports whether this version of a file has yet to be run.
-func (w *watcher) isNew(f *watchedFile, stamp journal.Stamp) bool {
-	version := journal.Stamp{Size: stamp.Size, Modified: stamp.Modified}
+// look returns a file that a scan has listed, if that calls for an item.
+func (w *watcher) look(f *watchedFile) (in journal.Input, isNew bool) {
+	work := w.work(f.item)
+	changed := journal.ChangeTime(w.Recipe.Path(f.item.Input))
 	w.mu.Lock()
-	handled := f.handled != nil && *f.handled == version
+	// A sysplex scans every second, and this costs less than a stamp.
+	untouched := changed == f.handled.Changed
 	w.mu.Unlock()
-	if handled {
-		return false
+	if untouched {
+		return in, false
 	}
-	// A map that did not watch may have done it.
-	plain, transform := w.Recipe, *w.Recipe.Transform
-	plain.Transform, transform.IgnoreCtime = &transform, false
-	candidates := slices.Concat(journal.Candidates(w.mount, &w.Recipe, f.item, stamp), journal.Candidates(w.mount, &plain, f.item, stamp))
+	in = work.Input()
+	if in.Stamp == (stamp.Stamp{}) || w.isHandled(f, in) {
+		return in, false
+	}
+	if skip, _ := work.Skips(w.journal.Status(work, in)); !skip { // its item reports a refusal
+		return in, true
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	done := slices.ContainsFunc(candidates, func(entry journal.Entry) bool {
-		_, found := slices.BinarySearchFunc(w.journal, entry, compareEntries)
-		return found || w.recent[entry]
-	})
-	if done {
-		f.handled, w.writers[f.item.Output] = &version, string(f.item.Input)
-	}
-	return !done
+	f.handled, w.writers[f.item.Output] = in, string(f.item.Input)
+	return in, false
 }
 
 // Ended implements queue.Filter.
@@ -156,26 +154,27 @@ func (w *watcher) Ended(_ *wire.Recipe, item wire.Item, held bool) (wire.Ending,
 	f := w.files[string(item.Input)]
 	f.again = false
 	w.mu.Unlock()
-	stamp, exists := journal.StampAt(w.Recipe.Path(item.Input))
-	if exists && !w.isNew(f, stamp) {
+	work := w.work(f.item)
+	in := work.Input()
+	if w.isHandled(f, in) {
 		return wire.Ending{}, true
+	}
+	ending, ended := wire.Ending{}, true // if it has gone
+	if in != (journal.Input{}) {
+		ending, ended = w.journal.EndedWith(work, in)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !exists {
-		f.handled = nil
-		return wire.Ending{}, true
+	f.handled = in
+	if in == (journal.Input{}) || !work.Repeatable() {
+		return ending, ended
 	}
-	f.handled = &journal.Stamp{Size: stamp.Size, Modified: stamp.Modified}
-	if w.Out == "" || item.NewGeneration != nil {
-		return wire.Ending{}, false
-	}
-	if other := w.writers[f.item.Output]; other != "" && other != string(item.Input) && w.files[other] != nil {
+	if other := w.writers[f.item.Output]; !ended && other != "" && other != string(item.Input) && w.files[other] != nil {
 		return wire.Ending{Exit: wire.ExitFailed, Error: fmt.Sprintf("%s has the same output, %s; put {} in --out to tell them apart",
 			ctl.Quote(other), ctl.Quote(string(item.Output)))}, true
 	}
 	w.writers[f.item.Output] = string(item.Input)
-	return wire.Ending{}, false
+	return ending, ended
 }
 
 // admit returns the items that news calls for.
@@ -183,15 +182,7 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 	for _, m := range n.gone {
 		w.forget(m.input())
 	}
-	stamps := make([]journal.Stamp, len(n.listed))
-	for i, m := range n.listed {
-		stamps[i], _ = journal.StampAt(m.canonical()) // zero if it has gone
-	}
-	// Only a journal that is read now is sure to have the entry of each output that was seen.
-	fresh, err := w.refreshJournal()
-	if err != nil {
-		return nil, err
-	}
+	defer w.journal.Save()
 	var l locator
 	modified := map[ctl.Text]int64{}
 	for i, m := range slices.Concat(n.listed, n.changed) {
@@ -199,18 +190,15 @@ func (w *watcher) admit(n news) (items []wire.Item, err error) {
 		if err != nil {
 			return nil, err
 		}
-		item := f.item
 		if i < len(n.listed) {
-			if stamps[i] == (journal.Stamp{}) || !w.isNew(f, stamps[i]) {
+			in, isNew := w.look(f)
+			if !isNew {
 				continue
 			}
-			modified[item.Input] = stamps[i].Modified
-			if fresh {
-				item.Seen = stamps[i].Changed
-			}
+			modified[f.item.Input] = in.Modified
 		}
 		if w.enqueue(f) {
-			items = append(items, item)
+			items = append(items, f.item)
 		}
 	}
 	// Files that were there already go oldest first, as if they had been seen to come.
@@ -227,7 +215,6 @@ func (w *watcher) file(l *locator, m match) (*watchedFile, error) {
 		return f, nil
 	}
 	item, err := w.watchedItem(l, m)
-	item.Seen = wire.Unseen
 	f = &watchedFile{item: item}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -250,7 +237,7 @@ func (w *watcher) forget(input string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if f := w.files[input]; f != nil && f.queued {
-		f.again, f.handled = true, nil
+		f.again, f.handled = true, journal.Input{}
 	} else if f != nil {
 		w.drop(f)
 	}
@@ -282,17 +269,17 @@ func (w *watcher) keepOnly(listed []match) {
 
 // collected notes the end of an item, and returns its successor if it needs one.
 func (w *watcher) collected(d queue.Delivery) (again []wire.Item) {
+	if result := d.Result(); result.Entry != nil && !result.Journalled {
+		w.journal.Add(*result.Entry)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if entry := d.Result().Entry; entry != nil {
-		w.recent[*entry] = true
-	}
 	f := w.files[string(d.Report().Input)]
 	f.queued, f.again = f.again, false
 	switch {
 	case f.queued:
 		return []wire.Item{f.item}
-	case f.handled == nil:
+	case f.handled == journal.Input{}:
 		w.drop(f)
 	}
 	return nil
@@ -331,17 +318,6 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 		}
 	}
 	return err
-}
-
-// refreshJournal reports whether it has read the journal again.
-func (w *watcher) refreshJournal() (bool, error) {
-	w.mu.Lock()
-	stale := w.recent == nil || len(w.recent) > maxRecent
-	w.mu.Unlock()
-	if !stale {
-		return false, nil
-	}
-	return true, w.readJournal()
 }
 
 // watch runs items as files come, until the queue is closed.

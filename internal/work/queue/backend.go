@@ -5,8 +5,8 @@ import (
 	"os"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/worker"
 )
 
@@ -48,6 +48,7 @@ type Worker interface {
 	Flush()
 	Recall()
 	Lend(lane int)
+	Printed()
 	Close()
 }
 

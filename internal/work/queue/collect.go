@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 	"dsfs/internal/work/worker"
 )
@@ -75,6 +75,8 @@ func (q *Queue) archive(it *item) {
 type Delivery struct {
 	item   *item // nil for output alone
 	output worker.Output
+	// from is the running item that output alone has come from, if any.
+	from *item
 }
 
 // Report describes the delivery.
@@ -145,9 +147,10 @@ func (q *Queue) Collect(ctx context.Context, op wire.Op, whole bool, collect Col
 	}
 }
 
-// gather lets brief items pile up, as waking for each would slow them.
+// gather lets brief items pile up, as waking for each would slow them. Those of a
+// filtered queue may be waiting for the collector.
 func (q *Queue) gather() {
-	if q.done.ready.len() == 0 && q.counts.Queued > 2*q.config.Workers {
+	if q.filter == nil && q.done.ready.len() == 0 && q.counts.Queued > 2*q.config.Workers {
 		q.mu.Unlock()
 		defer q.mu.Lock()
 		time.Sleep(gatherTime)
@@ -193,8 +196,9 @@ func (q *Queue) take(most int, whole bool) (batch []Delivery) {
 	// A running item has output only if it has flushed.
 	for _, s := range q.slots {
 		if it := s.item; it != nil && !it.output.Empty() && len(batch) < most && q.streams(it) {
-			batch = append(batch, Delivery{output: it.output})
+			batch = append(batch, Delivery{output: it.output, from: it})
 			it.output = worker.Output{}
+			it.printing++
 		}
 	}
 	q.lend()
@@ -206,7 +210,7 @@ func (q *Queue) streams(it *item) bool {
 	if q.config.Ordered {
 		return it.turn == q.done.passed+1
 	}
-	return !it.splits() || it.Output != "" // the pieces of two inputs must not mix
+	return !it.splits() || it.Output != "" || it.awaitsPrinting // the pieces of two inputs must not mix
 }
 
 // handOver gives deliveries to a collector, and takes back those it leaves.
@@ -226,6 +230,9 @@ func (q *Queue) handOver(batch []Delivery, collect Collector) error {
 			items = append(items, d.item)
 		case d.item == nil:
 			d.output.Free()
+			if d.from != nil {
+				d.from.printing--
+			}
 		default:
 			q.counts.Uncollected--
 			q.archive(d.item)
@@ -236,6 +243,7 @@ func (q *Queue) handOver(batch []Delivery, collect Collector) error {
 	}
 	q.done.notes.unpop(notes...)
 	q.done.ready.unpop(items...)
+	q.tellPrinted()
 	if len(entries) > 0 {
 		q.backend.Journal(entries)
 	}

@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/worker"
 )
 
@@ -162,6 +162,7 @@ func (w fakeWorker) Run(ctx context.Context, task worker.Task, _ worker.Listener
 func (fakeWorker) Flush()   {}
 func (fakeWorker) Recall()  {}
 func (fakeWorker) Lend(int) {}
+func (fakeWorker) Printed() {}
 
 func (w fakeWorker) Close() {
 	w.mu.Lock()

@@ -87,6 +87,10 @@ type item struct {
 	// filtered says that the Filter ended it, and passedOver that it has been
 	// sent to the back of the queue.
 	filtered, passedOver bool
+	// printing counts its deliveries that a collector has while it runs. awaitsPrinting
+	// says that it cannot end until those, and all its other output, have been printed.
+	printing       int
+	awaitsPrinting bool
 }
 
 // New starts a queue. The config has its name, and filter may be nil.

@@ -281,6 +281,26 @@ func (s *slot) Flushed(output worker.Output) {
 	q.changed.Broadcast()
 }
 
+// AwaitsPrinting implements worker.Listener.
+func (s *slot) AwaitsPrinting() {
+	q := s.q
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.item.awaitsPrinting = true
+	q.tellPrinted()
+	q.changed.Broadcast()
+}
+
+// tellPrinted lets the items end whose output has all been printed.
+func (q *Queue) tellPrinted() {
+	for _, s := range q.slots {
+		if it := s.item; it != nil && it.awaitsPrinting && it.printing == 0 && it.output.Empty() {
+			it.awaitsPrinting = false
+			s.process.Printed()
+		}
+	}
+}
+
 // Flush makes what a running item has printed so far ready for collection.
 func (q *Queue) Flush(ctx context.Context, number int) error {
 	q.mu.Lock()

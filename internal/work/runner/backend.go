@@ -2,8 +2,8 @@ package runner
 
 import (
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/queue"
 	"dsfs/internal/work/worker"
 )

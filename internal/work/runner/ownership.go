@@ -1,10 +1,12 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -12,6 +14,8 @@ import (
 
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/queue"
+	"dsfs/internal/work/spool"
 )
 
 // An ownership is what keeps a queue from being removed: an owner, or a detach token.
@@ -86,8 +90,36 @@ func (r *Runner) expire(t *ownership) {
 		r.Queue.AwaitFinish(context.Background())
 		r.collecting.Lock() // whoever is collecting gets the rest first
 		defer r.collecting.Unlock()
-		r.Leave("its detach token expired")
+		r.Leave("its detach token expired" + r.saveOutput())
 	}
+}
+
+// saveOutput writes to a file the output that no one has collected. It returns the end
+// of a sentence that says so, or nothing if there was none.
+func (r *Runner) saveOutput() string {
+	file, err := os.CreateTemp(spool.Dir(), "dsfs-output-"+r.Name+"-")
+	if err != nil {
+		return ", and its output could not be kept: " + err.Error()
+	}
+	var size int64
+	_, err = r.Queue.Collect(context.Background(), wire.Sync, false, func(batch []queue.Delivery) (int, error) {
+		for i, d := range batch {
+			n, err := io.Copy(file, d.Body())
+			if err != nil {
+				return i, err
+			}
+			size += n
+		}
+		return len(batch), nil
+	})
+	if err := cmp.Or(err, file.Close()); err != nil {
+		return fmt.Sprintf(", and only part of its output is in %s: %v", file.Name(), err)
+	}
+	if size == 0 {
+		_ = os.Remove(file.Name()) // an empty file does no harm
+		return ""
+	}
+	return "; its output is in " + file.Name()
 }
 
 func (r *Runner) attach(token string, owner proc.ID) error {

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/queue"
 )
 
@@ -48,6 +48,9 @@ type Runner struct {
 // Start registers a queue and serves it. filter may be nil.
 func Start(config wire.Config, filter queue.Filter) (*Runner, error) {
 	r := &Runner{mount: &ctl.Mount{Root: string(config.Mount)}, config: config, unlinked: make(chan struct{})}
+	if filter == nil && config.Recheck {
+		filter = journal.NewIndex(r.mount)
+	}
 	hello := wire.Hello{Verb: wire.Register, Queue: config.Name, Prefix: "q-", Category: config.Category, PID: os.Getpid(), Command: wire.Clip(config.Command)}
 	if config.Map {
 		hello.Prefix = "map-"

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 )
 
 // BatchTime is how long a worker may go on starting the items of one task. It is

@@ -178,17 +178,17 @@ func (c *command) kill(unfinished bool) {
 	}
 }
 
-// checkBackground fails a command whose output may be incomplete, if it is a
-// map's, and otherwise says so.
+// checkBackground fails an item whose output may be incomplete. A hook's output is
+// only for people to read, so that gets a warning.
 func (c *command) checkBackground(cutShort bool) error {
 	const text = "it left a background process that could still write to its output; wait for that, or redirect it"
 	switch {
 	case !cutShort:
 		return nil
-	case c.Recipe.Transform != nil:
+	case c.Recipe.Transform != nil || c.Item.Number != 0:
 		return errors.New(text)
 	}
-	_, err := fmt.Fprintf(c.stderr, "dsfs: item %d: %s\n", c.Item.Number, text)
+	_, err := fmt.Fprintf(c.stderr, "dsfs: a hook: %s\n", text)
 	return err
 }
 

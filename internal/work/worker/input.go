@@ -11,11 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset/record"
-	"dsfs/internal/common/journal"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/work/spool"
 )
 
-func openInput(path string) (*os.File, journal.Stamp, error) {
+func openInput(path string) (*os.File, stamp.Stamp, error) {
 	// A named pipe must not make the open wait.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -26,24 +26,24 @@ func openInput(path string) (*os.File, journal.Stamp, error) {
 		if err == unix.ENOENT || err == unix.EACCES || err == unix.ENOTDIR {
 			explained = incurable{explained}
 		}
-		return nil, journal.Stamp{}, explained
+		return nil, stamp.Stamp{}, explained
 	}
-	var st unix.Stat_t
-	err = unix.Fstat(fd, &st)
+	s, err := stamp.Of(fd)
 	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, 0)
 	}
-	switch kind := st.Mode & unix.S_IFMT; {
-	case err != nil:
-	case kind == unix.S_IFDIR:
-		err = incurable{errors.New("the input is a directory; name the files in it")}
-	case kind != unix.S_IFREG:
-		err = incurable{errors.New("the input is not a regular file; give it as standard input, which is -")}
-	default:
-		return os.NewFile(uintptr(fd), path), journal.StampOf(&st), nil
+	if err == nil {
+		return os.NewFile(uintptr(fd), path), s, nil
 	}
-	_ = unix.Close(fd)
-	return nil, journal.Stamp{}, err
+	defer unix.Close(fd)
+	var st unix.Stat_t
+	switch {
+	case !errors.Is(err, stamp.ErrNotRegular):
+		return nil, s, fmt.Errorf("cannot read the input: %w", err)
+	case unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR:
+		return nil, s, incurable{errors.New("the input is a directory; name the files in it")}
+	}
+	return nil, s, incurable{errors.New("the input is not a regular file; give it as standard input, which is -")}
 }
 
 // A streamReader reads a descriptor until a context ends. It cannot use

@@ -1,14 +1,10 @@
 package worker
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
-
-	"dsfs/dataset/record"
 )
 
 // join appends each piece's output as its turn comes. After a failure it keeps
@@ -27,7 +23,7 @@ func (s *split) join(ctx context.Context, output io.Writer) {
 		intact = intact && p.succeeded && (ctx.Err() == nil || s.partial != nil)
 		switch {
 		case intact:
-			err = s.emit(func() error { return s.appendPiece(output, p, &headers) })
+			err = s.appendPiece(ctx, output, p, &headers)
 			if err == nil {
 				err = s.markJoined(p, headers)
 			}
@@ -65,61 +61,18 @@ func (s *split) emit(write func() error) error {
 	return err
 }
 
-func (s *split) appendPiece(output io.Writer, p *piece, headers *headerFilter) (err error) {
-	if err := p.stderr.copyTo(&s.stderr, 0); err != nil {
-		return err
-	}
+func (s *split) appendPiece(ctx context.Context, output io.Writer, p *piece, headers *headerFilter) (err error) {
 	var skip int64
-	if t := s.Recipe.Transform; t.RepeatHeader {
-		skip, err = headers.repeated(p.stdout, s.syntax, t.Header)
-		if err != nil {
-			return incurable{fmt.Errorf("piece %d, at offset %d: %w", p.number, p.Offset, err)}
+	if s.Recipe.Transform.RepeatHeader {
+		skip, err = s.repeatedHeader(ctx, p, headers)
+	}
+	if err != nil {
+		err = fmt.Errorf("piece %d, at offset %d: %w", p.number, p.Offset, err)
+	}
+	return s.emit(func() error {
+		if err := cmp.Or(p.stderr.copyTo(&s.stderr, 0), err); err != nil {
+			return err
 		}
-	}
-	return p.stdout.copyTo(output, skip)
-}
-
-// A headerFilter finds the copies of the header in the pieces' output. A
-// command may change the header, or may print none, and data must not be taken
-// for one. So the first output shows what the header would be, the second
-// whether there is one, and the rest must agree.
-type headerFilter struct {
-	Outputs int    `json:"outputs"`
-	Length  int64  `json:"length"`
-	Sum     string `json:"sum"`
-	Present bool   `json:"present"`
-}
-
-// repeated returns how much of the start of an output repeats the header.
-func (h *headerFilter) repeated(output *scratch, syntax record.Syntax, records int64) (_ int64, err error) {
-	if output.size == 0 {
-		return 0, nil
-	}
-	h.Outputs++
-	if h.Outputs == 1 {
-		h.Length, err = syntax.HeaderEnd(output.File, output.size, records)
-		if err != nil {
-			return 0, fmt.Errorf("cannot find the header in its output, which --repeat-header needs in the input's format: %w", err)
-		}
-		h.Sum, err = sumOfStart(output, h.Length)
-		return 0, err
-	}
-	sum, err := sumOfStart(output, h.Length)
-	if h.Outputs == 2 {
-		h.Present = sum == h.Sum
-	}
-	switch {
-	case err != nil || !h.Present:
-		return 0, err
-	case sum != h.Sum:
-		return 0, errors.New("its output does not start with the header that the earlier pieces printed; " +
-			"with --repeat-header the command must print the same header every time, or none")
-	}
-	return h.Length, nil
-}
-
-func sumOfStart(output *scratch, length int64) (string, error) {
-	hash := sha256.New()
-	err := copyRange(hash, output.File, record.Range{Length: min(length, output.size)})
-	return hex.EncodeToString(hash.Sum(nil)), err
+		return p.stdout.copyTo(output, skip)
+	})
 }

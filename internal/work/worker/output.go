@@ -12,7 +12,7 @@ import (
 
 	"dsfs/dataset/record"
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
+	"dsfs/internal/common/stamp"
 )
 
 // A tempOutput is an output dataset that has no name until it is published.
@@ -51,13 +51,12 @@ func (o *tempOutput) Write(p []byte) (int, error) {
 }
 
 // flush writes out the rest, and returns the stamp that the dataset would have.
-func (o *tempOutput) flush() (journal.Stamp, error) {
-	var st unix.Stat_t
-	err := o.buf.Flush()
-	if err == nil {
-		err = unix.Fstat(int(o.file.Fd()), &st)
+func (o *tempOutput) flush() (stamp.Stamp, error) {
+	if err := o.buf.Flush(); err != nil {
+		return stamp.Stamp{}, o.explain(err)
 	}
-	return journal.StampOf(&st), o.explain(err)
+	s, err := stamp.Of(int(o.file.Fd()))
+	return s, o.explain(err)
 }
 
 func (o *tempOutput) explain(err error) error {
@@ -119,9 +118,11 @@ type version struct {
 	modified    unix.StatxTimestamp
 }
 
-// outputVersion returns that of the output dataset, which is held OLD, so that
-// only the command can change it. One that does, like "gzip {}" or "sed -i",
+// changedOutput reports whether the command has changed the output dataset, which is
+// held OLD, so that no one else can. A command that does, like "gzip {}" or "sed -i",
 // prints nothing, and publishing that would destroy the only copy of the data.
+func (r *run) changedOutput() bool { return r.Item.Output != "" && r.outputVersion() != r.replaced }
+
 func (r *run) outputVersion() version {
 	var st unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, r.mount.Path(string(r.Item.Output)), unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &st) != nil {

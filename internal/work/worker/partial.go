@@ -13,9 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/jsonl"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 )
 
 // maxCheckpoints is how many a worker keeps in memory as it resumes.
@@ -48,11 +49,11 @@ type partial struct {
 	kept, refused bool
 }
 
-func (r *run) newPartial(in journal.Stamp, output *tempOutput) *partial {
+func (r *run) newPartial(in stamp.Stamp, output *tempOutput) *partial {
 	key := sha256.Sum256([]byte(r.Item.Output))
 	return &partial{
 		state: &r.state, key: hex.EncodeToString(key[:16]), output: output,
-		now: checkpoint{Of: journal.EntryFor(r.Recipe, r.Item, in, in)},
+		now: checkpoint{Of: r.work().Entry(in, in)},
 	}
 }
 

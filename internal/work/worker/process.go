@@ -44,6 +44,8 @@ type Process struct {
 type Listener interface {
 	// Flushed hands over the output so far, which may be none.
 	Flushed(Output)
+	// AwaitsPrinting asks for a call of Printed, once all the output has been.
+	AwaitsPrinting()
 	// Borrow asks for a call of Lend, and Return undoes one.
 	Borrow()
 	Return(lane int, bytesDone int64)
@@ -199,6 +201,9 @@ func (p *Process) Run(ctx context.Context, task Task, listener Listener) (Result
 		case listener == nil:
 		case e.Flushed:
 			listener.Flushed(output)
+			if e.AwaitsPrinting {
+				listener.AwaitsPrinting()
+			}
 		case e.Borrow:
 			listener.Borrow()
 		case e.Recalled:
@@ -239,6 +244,9 @@ func (p *Process) Recall() { p.tell(order{Recall: true}) }
 
 // Lend lets the task run one piece, as the worker with this number.
 func (p *Process) Lend(lane int) { p.tell(order{Lane: lane}) }
+
+// Printed lets a task end that awaits the printing of its output.
+func (p *Process) Printed() { p.tell(order{Printed: true}) }
 
 // reapDead cleans up after a worker that has died, and says how it did.
 func (p *Process) reapDead() error {

@@ -10,8 +10,8 @@ import (
 	"os"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 )
 
@@ -78,6 +78,8 @@ type order struct {
 	Recall bool `json:"recall,omitempty"`
 	// Lane answers event.Borrow with the number of a free worker.
 	Lane int `json:"lane,omitempty"`
+	// Printed answers event.AwaitsPrinting.
+	Printed bool `json:"printed,omitempty"`
 
 	Files int `json:"files,omitempty"`
 }
@@ -106,6 +108,9 @@ type event struct {
 	Stdout  spool.Span `json:"stdout,omitzero"`
 	Stderr  spool.Span `json:"stderr,omitzero"`
 	Result  spool.Span `json:"result,omitzero"`
+	// AwaitsPrinting comes with Flushed if the task cannot end until all its output
+	// has been printed.
+	AwaitsPrinting bool `json:"awaits_printing,omitempty"`
 	// Next comes with Done if the next item of the batch has begun. Recalled says
 	// that no more will, and Token then names the hold of the one that still runs.
 	Next     bool   `json:"next,omitempty"`

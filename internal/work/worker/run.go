@@ -13,10 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/launch"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/common/template"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 )
 
@@ -39,11 +40,15 @@ type run struct {
 	attempts int
 
 	// The rest is for the item of a map.
-	inStamp, outStamp journal.Stamp
-	output            *tempOutput
-	partial           *partial
-	entry             *journal.Entry
-	journalled        bool
+	inStamp, outStamp stamp.Stamp
+	// replaced is the output dataset as it was before the command ran.
+	replaced version
+	// copied is how much of the output is the input's header, which no command saw.
+	copied     int64
+	output     *tempOutput
+	partial    *partial
+	entry      *journal.Entry
+	journalled bool
 	// postponed is its event.Publishing.
 	postponed int
 }
@@ -160,7 +165,7 @@ func (r *run) guarded(ctx context.Context, work func(context.Context) error) err
 func (r *run) retry(ctx context.Context, attempt func() error) error {
 	for r.attempts = 1; ; r.attempts++ {
 		err := attempt()
-		if err == nil || r.attempts > r.Recipe.Retries || ctx.Err() != nil {
+		if err == nil || r.attempts > r.Recipe.Retries || ctx.Err() != nil || r.changedOutput() {
 			return err
 		}
 		r.mu.Lock()

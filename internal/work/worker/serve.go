@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
 	"dsfs/internal/common/jsonl"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/work/journal"
 	"dsfs/internal/work/spool"
 )
 
@@ -44,6 +44,8 @@ type worker struct {
 	outputBuffer *bufio.Writer
 	// lanes has the answers to event.Borrow.
 	lanes chan int
+	// printed has the answer to event.AwaitsPrinting.
+	printed chan struct{}
 
 	// endBatch ends the latest batch. recalled says that the next is to have one item.
 	endBatch func()
@@ -64,7 +66,10 @@ type worker struct {
 // this worker or dies.
 func Serve() error {
 	Rename()
-	w := &worker{endBatch: func() {}, lanes: make(chan int, wire.MaxWorkers), outputBuffer: bufio.NewWriterSize(nil, bufferSize)}
+	w := &worker{
+		endBatch: func() {}, lanes: make(chan int, wire.MaxWorkers), printed: make(chan struct{}, 1),
+		outputBuffer: bufio.NewWriterSize(nil, bufferSize),
+	}
 	if err := w.start(); err != nil {
 		return err
 	}
@@ -111,6 +116,8 @@ func Serve() error {
 			w.endBatch()
 		case o.Flush:
 			w.flush()
+		case o.Printed:
+			w.printed <- struct{}{}
 		default:
 			w.lanes <- o.Lane
 		}
@@ -162,6 +169,9 @@ func leaveTerminal() {
 func (w *worker) begin(tasks chan<- func(), t *Task) context.CancelCauseFunc {
 	for len(w.lanes) > 0 {
 		<-w.lanes // lent too late for the last task, and since taken back
+	}
+	for len(w.printed) > 0 {
+		<-w.printed // the last task was stopped first
 	}
 	ctx, stop := context.WithCancelCause(context.Background())
 	r := &run{worker: w, Task: t}

@@ -76,13 +76,16 @@ func (r *run) split(ctx context.Context, input *os.File, output io.Writer) (err 
 		}
 		output = r.partial
 	}
-	cutter, err := s.open()
+	records, err := s.open()
 	if err != nil {
 		return incurableIfDamaged(err)
 	}
+	if !r.Recipe.Transform.RepeatHeader {
+		r.copied = s.header.Length
+	}
 	defer r.children.killAll()
 	defer killWith(ctx)()
-	go s.startPieces(ctx, cutter)
+	go s.startPieces(ctx, s.keepRecordsWhole(records))
 	s.join(ctx, output)
 	s.running.Wait()
 	return context.Cause(ctx)
@@ -103,6 +106,8 @@ func (r *run) syntaxOf(input *os.File) (x record.Syntax, err error) {
 		x.Format, err = record.FormatOfFile(input)
 	}
 	switch {
+	case err == nil && t.LinesPerRecord > 0 && !x.Lines():
+		return x, fmt.Errorf("it has recfm %s, and so has no lines; leave out --lines-per-record", x.RecFM)
 	case err != nil || !t.CSV:
 		return x, err
 	case !x.Lines():
@@ -175,11 +180,11 @@ func (s *split) checkLineEnds() error {
 
 // startPieces starts each piece when there is a lane for it. An input with no
 // records is one empty piece, so that gzip, say, still makes a valid file of it.
-func (s *split) startPieces(ctx context.Context, cutter splitter) {
+func (s *split) startPieces(ctx context.Context, cut cutter) {
 	defer close(s.pieces)
 	counted := int64(0) // for the progress bar
 	for number := s.from.Pieces + 1; ; number++ {
-		next, err := cutter.Next(s.Recipe.Transform.Split)
+		next, err := cut(s.Recipe.Transform.Split)
 		if err == io.EOF && number > 1 {
 			return
 		} else if err != nil && err != io.EOF {
@@ -190,18 +195,27 @@ func (s *split) startPieces(ctx context.Context, cutter splitter) {
 		progress := p.End() - counted
 		counted = p.End()
 		s.pieces <- p
-		s.tell(event{Borrow: true})
-		select {
-		case <-ctx.Done():
+		lane, err := s.borrowLane(ctx)
+		if err != nil {
 			close(p.done)
 			return
-		case lane := <-s.lanes:
-			s.running.Go(func() {
-				defer close(p.done)
-				s.transformPiece(ctx, p, lane)
-				s.tell(event{Return: lane, Bytes: progress})
-			})
 		}
+		s.running.Go(func() {
+			defer close(p.done)
+			s.transformPiece(ctx, p, lane)
+			s.tell(event{Return: lane, Bytes: progress})
+		})
+	}
+}
+
+// borrowLane waits for a lane, which event.Return gives back.
+func (s *split) borrowLane(ctx context.Context) (int, error) {
+	s.tell(event{Borrow: true})
+	select {
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	case lane := <-s.lanes:
+		return lane, nil
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/journal"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/common/wire"
-	"dsfs/internal/work/share"
+	"dsfs/internal/work/journal"
 )
 
 // shutdownGrace is how long a worker waits before it records, for a share, a
@@ -23,24 +23,20 @@ const shutdownGrace = time.Second
 // which it leaves ready to publish.
 func (r *run) transform(ctx context.Context) (err error) {
 	if r.Item.Output == "" {
-		err = r.runAttempts(ctx)
-		if err == nil {
-			err = r.recordPrinted()
+		if err := r.runAttempts(ctx); err != nil {
+			return err
 		}
-		return err
+		return r.recordPrinted(ctx)
 	}
-	before := r.outputVersion()
-	if done, err := r.doneMeanwhile(); done || err != nil {
-		return err
-	}
-	format, label, err := r.outputFormat(before != version{})
+	r.replaced = r.outputVersion()
+	format, label, err := r.outputFormat(r.replaced != version{})
 	if err == nil {
 		err = r.runAttempts(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	if r.outputVersion() != before {
+	if r.changedOutput() {
 		return incurable{fmt.Errorf("the command changed %s itself, so what it printed was not put in its place; "+
 			"make it read standard input and write standard output", ctl.Quote(r.output.name))}
 	}
@@ -48,22 +44,30 @@ func (r *run) transform(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return r.output.fit(r.outStamp.Size, format, label)
+	if err := r.checkSilence(); err != nil {
+		return err
+	}
+	if err := r.output.fit(r.outStamp.Size, format, label); err != nil {
+		return err
+	}
+	if r.Recipe.Transform.InPlace {
+		r.work().Mark(r.output.file, r.inStamp, r.outStamp)
+	}
+	return nil
 }
 
-// doneMeanwhile reports whether another run, or the last worker of a killed one,
-// has transformed the file in place since this run saw it.
-func (r *run) doneMeanwhile() (done bool, err error) {
-	if !r.Recipe.Transform.InPlace || r.Item.Seen == 0 {
-		return false, nil
+// checkSilence refuses to empty a file in place. A command that prints nothing is more
+// likely one that edits by name, and has found nothing to change.
+func (r *run) checkSilence() error {
+	if t := r.Recipe.Transform; !t.InPlace || t.AllowEmpty || r.outStamp.Size > r.copied || r.inStamp.Size == r.copied {
+		return nil
 	}
-	stamp, exists := journal.StampAt(r.mount.Path(string(r.Item.Output)))
-	if !exists || r.Item.Seen == stamp.Changed {
-		return false, nil
-	}
-	wanted := journal.EntryFor(r.Recipe, r.Item, stamp, stamp)
-	err = journal.Read(r.mount, func(entry journal.Entry) { done = done || entry == wanted })
-	return done, err
+	return incurable{errors.New("the command printed nothing, so the file was left as it was; " +
+		"make it read standard input and write standard output, or add --allow-empty if the file is to be emptied")}
+}
+
+func (r *run) work() journal.Work {
+	return journal.Work{Mount: r.mount, Recipe: r.Recipe, Item: r.Item}
 }
 
 func (r *run) runAttempts(ctx context.Context) error {
@@ -117,9 +121,12 @@ func (r *run) awaitCommit(ctx context.Context) error {
 
 // recordPrinted notes an item whose output is to be printed. Until that has
 // been done, the item is done only if it had nothing to print.
-func (r *run) recordPrinted() error {
+func (r *run) recordPrinted(ctx context.Context) error {
 	t := r.Recipe.Transform
 	if t.Share != "" {
+		if err := r.awaitPrinting(ctx); err != nil {
+			return err
+		}
 		return r.recordInShare()
 	}
 	if t.NoResume {
@@ -128,12 +135,28 @@ func (r *run) recordPrinted() error {
 	r.mu.Lock()
 	silent := r.stdout.Empty() && t.Split == 0
 	r.mu.Unlock()
-	r.entry = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, journal.Stamp{}))
+	r.entry = new(r.work().Entry(r.inStamp, stamp.Stamp{}))
 	r.journalled = silent
 	if silent {
 		_ = r.journal.Add(false, *r.entry) // at worst, --resume runs it again
 	}
 	return nil
+}
+
+// awaitPrinting hands over the output, and returns once it has been printed. The item
+// keeps its claim meanwhile, so if this runner dies another runs the item.
+func (r *run) awaitPrinting(ctx context.Context) error {
+	r.mu.Lock()
+	r.tell(event{Flushed: true, AwaitsPrinting: true, Stdout: r.stdout.Cut(), Stderr: r.stderr.Cut()})
+	r.mu.Unlock()
+	return r.guarded(ctx, func(ctx context.Context) error {
+		select {
+		case <-r.printed:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
 }
 
 // publish gives the output its name. It may run while the worker's next task does.
@@ -152,7 +175,7 @@ func (r *run) publish() error {
 	}
 	if r.Item.NewGeneration != nil && !t.NoResume {
 		// This entry still matches when the generation is no longer the newest.
-		r.entry = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, journal.Stamp{}))
+		r.entry = new(r.work().Entry(r.inStamp, stamp.Stamp{}))
 		_ = r.journal.Add(true, *r.entry) // the first entry serves until then
 	}
 	return nil
@@ -163,7 +186,7 @@ func (r *run) entries() []journal.Entry {
 	if r.Recipe.Transform.NoResume {
 		return nil
 	}
-	r.entry, r.journalled = new(journal.EntryFor(r.Recipe, r.Item, r.inStamp, r.outStamp)), true
+	r.entry, r.journalled = new(r.work().Entry(r.inStamp, r.outStamp)), true
 	return []journal.Entry{*r.entry}
 }
 
@@ -179,12 +202,12 @@ func (r *run) record(entries []journal.Entry) error {
 	return nil
 }
 
-func (r *run) share() share.Share {
-	return share.Share{Name: r.Recipe.Transform.Share, State: &r.state, Token: r.Token}
+func (r *run) share() journal.Share {
+	return journal.Share{Name: r.Recipe.Transform.Share, State: &r.state, Token: r.Token}
 }
 
 func (r *run) recordInShare() error {
-	if err := r.share().Succeeded(r.Recipe.Transform, r.Item, r.inStamp, r.outStamp); err != nil {
+	if err := r.share().Succeeded(r.work(), r.inStamp, r.outStamp); err != nil {
 		return fmt.Errorf("cannot record it for the other runners: %w", err)
 	}
 	return nil
@@ -201,7 +224,7 @@ func (r *run) recordFailure(ctx context.Context, err error) error {
 		}
 	}
 	if ctx.Err() == nil && !errors.Is(err, ctl.ErrLost) {
-		_ = r.share().Failed(r.Recipe, r.Item, ending) // or else another runner tries it
+		_ = r.share().Failed(r.work(), ending) // or else another runner tries it
 	}
 	return cmp.Or(context.Cause(ctx), err)
 }
