@@ -80,9 +80,9 @@ func readXattrs(name string) (map[ctl.Text][]byte, error) {
 	return all, nil
 }
 
-// applyTo gives a file the attributes, changing only those that differ. fd may be
+// ApplyTo gives a file the attributes, changing only those that differ. fd may be
 // open with O_PATH.
-func (a *Attrs) applyTo(fd int) error {
+func (a *Attrs) ApplyTo(fd int) error {
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil {
 		return err

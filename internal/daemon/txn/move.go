@@ -83,7 +83,7 @@ func (t *shared) duplicate(from, to place, st *unix.Stat_t) error {
 		return err
 	}
 	defer unix.Close(made)
-	return attrs.applyTo(made)
+	return attrs.ApplyTo(made)
 }
 
 func makeLike(original int, to place, st *unix.Stat_t) error {
@@ -121,7 +121,7 @@ func (t *shared) duplicateFile(original int, to place, attrs *Attrs) error {
 	if err := store.CopyContent(file, from, t.goesOn); err != nil {
 		return bare(err)
 	}
-	if err := cmp.Or(attrs.applyTo(temp.FD), unix.Fsync(temp.FD)); err != nil {
+	if err := cmp.Or(attrs.ApplyTo(temp.FD), unix.Fsync(temp.FD)); err != nil {
 		return err
 	}
 	return temp.Link(to.dir, to.base)

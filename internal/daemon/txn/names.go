@@ -137,6 +137,12 @@ func (t *Txn) saving(op Op, victim *target, step func(slot place) error) error {
 
 func (t *Txn) savingAs(r Record, victim *target, step func(slot place) error) error {
 	r.Name, r.Dir, r.Reach = victim.name, isDir(victim.st), t.reachOf(victim.name)
+	if r.Dir { // it will be no version, so 'dsfs undo --job' has to make it again
+		if fd, err := victim.open(unix.O_PATH); err == nil {
+			r.Attrs, _ = readAttrs(fd, victim.st) // without them it comes back private
+			_ = unix.Close(fd)
+		}
+	}
 	return t.apply(r, func(index int) error {
 		slot := t.slot(index, oldSuffix)
 		if err := step(slot); err != nil {

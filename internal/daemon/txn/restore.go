@@ -139,7 +139,7 @@ func (u *inverse) likeSaved(to, saved *os.File, st *unix.Stat_t) error {
 	if err != nil {
 		return err
 	}
-	return attrs.applyTo(int(to.Fd()))
+	return attrs.ApplyTo(int(to.Fd()))
 }
 
 // awaitWriters reports whether a file's writers have gone. The daemon's flock on an open
@@ -200,7 +200,7 @@ func (u *inverse) undoAttributes() error {
 			return err
 		}
 	}
-	if err := u.withFile(u.Attrs.applyTo); err != nil || u.ordered || u.Name == "" {
+	if err := u.withFile(u.Attrs.ApplyTo); err != nil || u.ordered || u.Name == "" {
 		return err
 	}
 	return u.flushNames([]string{u.Name})
