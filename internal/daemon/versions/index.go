@@ -113,6 +113,13 @@ func (x *index) snapshot() []entry {
 	return slices.AppendSeq(make([]entry, 0, len(x.entries)), maps.Values(x.entries))
 }
 
+func (x *index) unpinned() []entry {
+	all := x.snapshot()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.DeleteFunc(all, func(e entry) bool { return x.pinned[e.path] > 0 })
+}
+
 func (x *index) usage() (count int, bytes int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -110,7 +110,7 @@ func (s *Store) keep(fd int, n Note, adopt func(dir int, file string) error) (v 
 		}
 		v.Size -= from
 		st.Blocks = min(st.Blocks, v.Size/512+1)
-		err = s.withRoomFor(st.Uid, st.Blocks*512, func() error {
+		err = s.WithRoomFor(st.Uid, st.Blocks*512, func() error {
 			return s.inDir(v.Name, func(dir int) error { return s.copyInto(dir, v.fileName(), fd, &st, from) })
 		})
 	}

@@ -67,9 +67,11 @@ func (s *Store) Tight() bool { return s.room.low.Load() }
 
 // WithRoom runs a step, and repeats it for as long as it lacks room that versions can
 // give. uid owns the file that the step writes.
-func (s *Store) WithRoom(uid uint32, step func() error) error { return s.withRoomFor(uid, 0, step) }
+func (s *Store) WithRoom(uid uint32, step func() error) error { return s.WithRoomFor(uid, 0, step) }
 
-func (s *Store) withRoomFor(uid uint32, need int64, step func() error) error {
+// WithRoomFor is WithRoom for a step that needs a known number of bytes. No version goes
+// for a step that could not succeed anyway.
+func (s *Store) WithRoomFor(uid uint32, need int64, step func() error) error {
 	for {
 		err := step()
 		if err == nil || !s.MakeRoom(err, uid, need) {
@@ -89,7 +91,7 @@ func (s *Store) MakeRoom(cause error, uid uint32, need int64) bool {
 	if count, _ := s.index.usage(); count == 0 && s.shared() {
 		s.scan(true, nil)
 	}
-	candidates := s.index.snapshot()
+	candidates := s.index.unpinned()
 	now, err := s.room.measure()
 	switch {
 	case errors.Is(cause, unix.EDQUOT):
