@@ -55,6 +55,9 @@ func printDatasets(entries []catalog.Entry, asJSON bool) error {
 	}
 	err := catalog.WriteTable(os.Stdout, entries)
 	for _, e := range entries {
+		if in := e.Incomplete; in != nil {
+			fmt.Fprintf(os.Stderr, "dsfs ls: %s is incomplete, since %s. %s\n", ctl.Quote(e.Path), in.Cause, in.Remedies[0])
+		}
 		if e.Error != "" {
 			fmt.Fprintf(os.Stderr, "dsfs ls: %s: %s\n", ctl.Quote(e.Path), e.Error)
 		}

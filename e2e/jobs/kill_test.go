@@ -31,7 +31,7 @@ func TestKillingTheCommandEndsTheJob(t *testing.T) {
 		next := m.Queue("cat", "f")
 		require.NoError(t, unix.Kill(printedPID(t, p), unix.SIGKILL))
 		p.Wait().Exits(137)
-		assert.Equal(t, "part\n", next.Wait().OK())
+		next.Wait().Exits(1, "Owner died")
 		assert.Empty(t, m.Locks())
 	})
 }

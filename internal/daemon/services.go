@@ -109,7 +109,7 @@ func (d *daemon) mount() error {
 	var err error
 	d.server, err = fs.New(d.conn, d.device, fs.Options{
 		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
-		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Activity: d.activity, Mountpoint: d.Mountpoint,
+		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Activity: d.activity, History: d.history, Mountpoint: d.Mountpoint,
 	})
 	if err != nil {
 		return err

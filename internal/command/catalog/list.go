@@ -13,6 +13,7 @@ import (
 	"dsfs/dataset"
 	"dsfs/dataset/record"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/report"
 )
 
 // A Type is what an Entry is.
@@ -40,6 +41,8 @@ type Entry struct {
 	// should have been.
 	Records *int64 `json:"records"`
 	Error   string `json:"error,omitempty"`
+	// Incomplete is set if a crashed writer has left the file so.
+	Incomplete *report.Incomplete `json:"incomplete,omitempty"`
 	// Limit and Generations are a group's.
 	Limit       int `json:"limit,omitempty"`
 	Generations int `json:"generations,omitempty"`
@@ -147,7 +150,7 @@ func (l *lister) describe(name, shown string) (Entry, error) {
 	e.Holders, e.Waiters = l.parties(name)
 	switch {
 	case info.Mode().IsRegular():
-		e.Type, e.Size = File, info.Size()
+		e.Type, e.Size, e.Incomplete = File, info.Size(), report.IncompleteAt(l.mount, name)
 		e.Format, err = record.FormatOf(abs)
 		if err == nil {
 			e.RecFM = cmp.Or(e.RecFM, record.Text)

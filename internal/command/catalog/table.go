@@ -25,6 +25,9 @@ func WriteTable(w io.Writer, entries []Entry) error {
 		case File:
 			size = strconv.FormatInt(e.Size, 10)
 		}
+		if e.Incomplete != nil {
+			kind = "incomplete"
+		}
 		if e.LRecL != 0 {
 			lrecl = strconv.Itoa(e.LRecL)
 		}

@@ -30,6 +30,8 @@ const (
 	KeptOpen Cause = "kept-open"
 	// HalfWritten is a reader that came while a file was being written.
 	HalfWritten Cause = "half-written"
+	// Crashed is a writer that left a file incomplete.
+	Crashed Cause = "crashed"
 )
 
 const (
@@ -110,6 +112,11 @@ func For(c Conflict) Advice {
 	return a
 }
 
+// ForIncomplete returns the advice on a dataset that a program's crash has left incomplete.
+func ForIncomplete(name, program string) Advice {
+	return Advice{Cause: Crashed, Path: name, Kind: rules.Whole, Globs: []string{seriesGlob(name)}, program: program}
+}
+
 // Endless reports whether the holder is not expected to finish by itself.
 func (a Advice) Endless() bool {
 	return a.Cause == Database || a.Cause == Viewer || a.Cause == LiveLog || a.Cause == OwnHold
@@ -144,6 +151,8 @@ func (a Advice) Reason() string {
 		return fmt.Sprintf("%s looks like a live log, which %s keeps open for as long as it runs.", name, program)
 	case KeptOpen:
 		return fmt.Sprintf("%s has kept %s open for over an hour, and may never close it.", program, name)
+	case Crashed:
+		return fmt.Sprintf("%s crashed while it was writing %s, and left it incomplete.", program, name)
 	case HalfWritten:
 		return fmt.Sprintf("%s was wanted while %s was still writing it.", name, program)
 	}
@@ -175,6 +184,7 @@ var purposes = map[Cause]string{
 	Viewer:      "Or, to stop locking this log",
 	LiveLog:     "To let others read and rotate it",
 	KeptOpen:    "If others may safely use it meanwhile",
+	Crashed:     "To keep the old content when a write fails",
 	HalfWritten: "Waiting cures that. To also hide it until it is complete, and undo a write that fails",
 }
 

@@ -31,6 +31,8 @@ const (
 	KindSelfWait Kind = "self-wait"
 	KindDeadlock Kind = "deadlock"
 	KindUndone   Kind = "undone"
+	// KindIncomplete is a file that a crashed writer left half written, with no rule to undo that.
+	KindIncomplete Kind = "incomplete"
 	// KindObserved is a wait that --on-contention observe let pass.
 	KindObserved Kind = "observed"
 )
@@ -158,7 +160,7 @@ func Decode(line []byte) (Entry, error) {
 
 // Failed reports whether the entry tells of something that did not succeed.
 func (e Entry) Failed() bool {
-	return e.Job != nil && e.Outcome != Normal || e.Kind == KindDeadlock || e.Kind == KindUndone || e.Ended != ""
+	return e.Job != nil && e.Outcome != Normal || e.Kind == KindDeadlock || e.Kind == KindUndone || e.Kind == KindIncomplete || e.Ended != ""
 }
 
 // Began returns when the job was submitted, or the wait began.

@@ -29,9 +29,7 @@ type Exit struct {
 var pidfdKeepsStatus = !KernelBefore(6, 15)
 
 // WatchExit watches a process, which must be alive, until Stop is called.
-func WatchExit(pid int) (*Exit, error) { return watchExit(pid, !pidfdKeepsStatus) }
-
-func watchExit(pid int, useConnector bool) (*Exit, error) {
+func WatchExit(pid int) (*Exit, error) {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return nil, err
@@ -41,7 +39,7 @@ func watchExit(pid int, useConnector bool) (*Exit, error) {
 	}
 	e := &Exit{Done: make(chan struct{}), pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd")}
 	var events *exitEvents
-	if useConnector {
+	if !pidfdKeepsStatus {
 		events, _ = listenForExit(pid) // without it, the status must be read before the parent reaps
 	}
 	go e.wait(events)

@@ -88,6 +88,9 @@ func rulesInForce(m *ctl.Mount) (*rules.Set, error) {
 type findings map[string]*Finding
 
 func (all findings) add(e history.Entry) {
+	if e.Kind == history.KindIncomplete && e.Path != ctl.HiddenName {
+		all.count(e, advice.ForIncomplete(e.Path, e.Command), e.Command, "")
+	}
 	if len(e.BlockedBy) == 0 {
 		return
 	}
@@ -105,10 +108,15 @@ func (all findings) add(e history.Entry) {
 			holder, a = b, other
 		}
 	}
+	all.count(e, a, holder.Command, e.Command)
+}
+
+// count adds an entry to the finding for its advice. holder and waiter are commands.
+func (all findings) count(e history.Entry, a advice.Advice, holder, waiter string) {
 	key := cmp.Or(a.Command(""), string(a.Cause)+" "+e.Path)
 	f := all[key]
 	if f == nil {
-		f = &Finding{Cause: a.Cause, Reason: a.Reason(), Counts: map[history.Kind]int{}, advice: a}
+		f = &Finding{Cause: a.Cause, Reason: a.Reason(), Waiters: []string{}, Counts: map[history.Kind]int{}, advice: a}
 		all[key] = f
 	}
 	note := func(list *[]string, item string) {
@@ -117,8 +125,13 @@ func (all findings) add(e history.Entry) {
 		}
 	}
 	note(&f.Paths, cmp.Or(a.Path, e.Path))
-	note(&f.Holders, strings.TrimSuffix(history.Program(holder.Command), ":"))
-	note(&f.Waiters, strings.TrimSuffix(history.Program(e.Command), ":"))
+	note(&f.Holders, strings.TrimSuffix(history.Program(holder), ":"))
+	if waiter != "" {
+		note(&f.Waiters, strings.TrimSuffix(history.Program(waiter), ":"))
+	}
+	if a.Cause == advice.Crashed { // the same rule may suit a lesser cause too
+		f.Cause, f.Reason, f.advice = a.Cause, a.Reason(), a
+	}
 	f.Counts[e.Kind] += 1 + e.Repeats
 	f.total += 1 + e.Repeats
 	f.LongestSeconds = max(f.LongestSeconds, e.WaitedSeconds)
@@ -158,6 +171,7 @@ func (all findings) ranked(root string, inForce *rules.Set) []*Finding {
 // The headings of a review, in order of urgency.
 var headings = []string{
 	"Waits that may never end, unless you act",
+	"Files that a crash left incomplete",
 	"Overlaps that waiting prevents",
 	"Already covered by a rule",
 }
@@ -165,8 +179,10 @@ var headings = []string{
 func (f *Finding) urgency() int {
 	switch {
 	case f.InForce:
-		return 2
+		return 3
 	case f.Cause == advice.Ordinary || f.Cause == advice.HalfWritten:
+		return 2
+	case f.Cause == advice.Crashed:
 		return 1
 	}
 	return 0
@@ -209,12 +225,17 @@ func (f *Finding) writeText(out io.Writer, root string) {
 	}
 	var counts []string
 	for _, kind := range slices.Sorted(maps.Keys(f.Counts)) {
-		counts = append(counts, Count(f.Counts[kind], strings.Replace(string(kind), "observed", "observed overlap", 1)))
+		noun := map[history.Kind]string{history.KindObserved: "observed overlap", history.KindIncomplete: "incomplete write"}[kind]
+		counts = append(counts, Count(f.Counts[kind], cmp.Or(noun, string(kind))))
 	}
 	if f.LongestSeconds >= history.MinWait.Seconds() {
 		counts = append(counts, "the longest "+Span(seconds(f.LongestSeconds)))
 	}
-	fmt.Fprintf(out, "%s: %s. Held by %s, wanted by %s.\n", quoted(f.Paths), strings.Join(counts, ", "), quoted(f.Holders), quoted(f.Waiters))
+	parties := "Written by " + quoted(f.Holders)
+	if len(f.Waiters) > 0 {
+		parties = fmt.Sprintf("Held by %s, wanted by %s", quoted(f.Holders), quoted(f.Waiters))
+	}
+	fmt.Fprintf(out, "%s: %s. %s.\n", quoted(f.Paths), strings.Join(counts, ", "), parties)
 	if !f.InForce {
 		fmt.Fprintf(out, "  %s\n", f.Reason)
 		for _, step := range f.advice.Steps(root) {

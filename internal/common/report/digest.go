@@ -102,7 +102,7 @@ func (d *digest) summary() string {
 		noun string
 	}{
 		{history.KindWait, "long wait"}, {history.KindSelfWait, "self-wait"}, {history.KindDeadlock, "deadlock"},
-		{history.KindUndone, "undone write"}, {history.KindObserved, "observed overlap"},
+		{history.KindUndone, "undone write"}, {history.KindIncomplete, "incomplete file"}, {history.KindObserved, "observed overlap"},
 	} {
 		if d.kinds[k.kind] > 0 {
 			parts = append(parts, Count(d.kinds[k.kind], k.noun))

@@ -20,6 +20,9 @@ const maxCommand = 50
 // cause, it follows the longest and lists the others.
 func (e *Explanation) WriteText(w io.Writer) error {
 	out := bufio.NewWriter(w)
+	if e.Incomplete != nil {
+		e.Incomplete.writeText(out)
+	}
 	if len(e.Waits) == 0 {
 		fmt.Fprintln(out, e.idle)
 		list(out, e.Holds, func(hold ctl.Lock) string { return e.party(hold) + " " + e.doing(hold) })

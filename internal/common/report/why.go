@@ -18,6 +18,8 @@ type Explanation struct {
 	Waits []Wait `json:"waits"`
 	// Holds are the holds on the path, or those of the process.
 	Holds []ctl.Lock `json:"holds"`
+	// Incomplete is set if the path is a file that a crashed writer has left so.
+	Incomplete *Incomplete `json:"incomplete,omitempty"`
 
 	// idle is the sentence that says that nothing waits.
 	idle string
@@ -87,6 +89,8 @@ func (e *Explanation) choose(m *ctl.Mount, subject string, rows []ctl.Lock) (Fil
 		return nil, err
 	}
 	switch _, err := m.Identify(name); {
+	case err == nil:
+		e.Incomplete = IncompleteAt(m, name)
 	case errors.Is(err, syscall.ENOENT):
 		e.idle += " There is no such file."
 	case errors.Is(err, syscall.ETIMEDOUT):

@@ -25,8 +25,10 @@ func (f *fileSystem) noteRename(op *operation, from, to *target, flags uint) {
 	}
 }
 
-// actor reads /proc only if the operation's hold has not done so.
-func (f *fileSystem) actor(op *operation) activity.Actor {
+func (f *fileSystem) actor(op *operation) activity.Actor { return f.partyOf(op).Actor() }
+
+// partyOf reads /proc only if the operation's hold has not done so.
+func (f *fileSystem) partyOf(op *operation) locks.Party {
 	var party locks.Party
 	if hold := op.hold.get(); hold != nil {
 		party = hold.Party()
@@ -34,5 +36,5 @@ func (f *fileSystem) actor(op *operation) activity.Actor {
 	if party.Process().PID == 0 {
 		party = f.Locks.Describe(op.caller)
 	}
-	return party.Actor()
+	return party
 }

@@ -77,7 +77,7 @@ func (c *pageCache) closed(h *handle) {
 // caller has the node's mu.
 func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	o, flags := &h.node.opens, uint32(0)
-	if !f.remote || !writes(h.flags) {
+	if h.unruled == nil && (!f.remote || !writes(h.flags)) {
 		flags |= fuse.FOPEN_NOFLUSH
 	}
 	// Under passthrough fcntl cannot clear O_DIRECT, as dd does for its last block.

@@ -4,9 +4,13 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/mark"
+	"dsfs/internal/daemon/verdict"
 )
 
 // A handle is one open of a dataset.
@@ -29,6 +33,13 @@ type handle struct {
 	temp    *temp
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
+	// unruled watches for a crash, if the open is for writing only and no rule would undo it.
+	unruled *verdict.Unruled
+	// mark is the one that the file had when it was opened, or nil.
+	mark *mark.Mark
+	// uploads is set under an upload rule, and uploadBegun at the open's first change.
+	uploads     bool
+	uploadBegun atomic.Bool
 	// closed and leaving are guarded by the node's mu. leaving is set once a closed
 	// reader has left it to the others to answer for the file's mappings.
 	closed, leaving bool
@@ -135,6 +146,9 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		if (h.appends || in.Flags&unix.O_APPEND != 0) && !mapped {
 			flags, from = unix.RWF_APPEND, atEnd
 		}
+		if err := f.beforeUpload(h, from); err != nil {
+			return err
+		}
 		defer f.hosts.afterWrite(h)
 		if !mapped { // a mapping's pages may come after their writer's death
 			h.write.writtenBy(in.Pid)
@@ -157,7 +171,7 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 }
 
 // Flush reports the writes that a network filesystem finds lost only at close. It
-// is also where a whole write sees how each of its writers ends.
+// is also where dsfs sees how each writer of a file ends.
 func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	if h := f.handles.get(in.Fh); h == nil || !writes(h.flags) {
 		return fuse.OK
@@ -166,7 +180,9 @@ func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		if f.remote {
 			err = h.flush()
 		}
-		if h.write != nil {
+		if h.unruled != nil {
+			h.unruled.Closed(int(in.Pid), f.shownAs(h.node))
+		} else if h.write != nil {
 			err = f.closedBy(h, int(in.Pid), err)
 		}
 		return err
@@ -184,7 +200,10 @@ func (h *handle) flush() error {
 func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return f.withHandle(in.Fh, func(h *handle) error {
 		sync := func() error { return f.sync(h.fd, in) }
-		if h.write != nil {
+		switch {
+		case h.unruled != nil:
+			return h.unruled.Sync(sync)
+		case h.write != nil:
 			return h.write.verdict.Sync(sync)
 		}
 		return sync()
@@ -230,6 +249,9 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		if to.appends {
 			return unix.EXDEV // the kernel then reads and writes
 		}
+		if err := f.beforeUpload(to, int64(in.OffOut)); err != nil {
+			return err
+		}
 		defer f.hosts.afterWrite(to)
 		fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
 		defer func() {
@@ -267,6 +289,7 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 func (f *fileSystem) finish(h *handle) {
 	f.hosts.beforeRelease(h)
 	f.leaveWrite(h)
+	f.leaveMark(h)
 	if original := f.detach(h); original != 0 {
 		defer unix.Close(original)
 	}

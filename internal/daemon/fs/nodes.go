@@ -9,6 +9,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/mark"
 )
 
 // A fileID identifies a backing file.
@@ -34,6 +36,8 @@ type node struct {
 	replacement atomic.Pointer[fileID]
 	// write is the whole write in progress, or the one that retired the node.
 	write atomic.Pointer[wholeWrite]
+	// unstoredMark is a mark that the backing filesystem could not store.
+	unstoredMark atomic.Pointer[mark.Mark]
 
 	// The rest is guarded by the table's mu.
 	lookups uint64

@@ -2,6 +2,7 @@ package fs
 
 import (
 	"slices"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -43,11 +44,14 @@ func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	op := &operation{call: c, node: n, size: f.nodes.attr(n).Size, at: f.nodes.placeOf(n, c.caller.TID), previous: f.retries.Take(c.caller.TID)}
+	op := &operation{call: c, began: time.Now(), node: n, size: f.nodes.attr(n).Size, at: f.nodes.placeOf(n, c.caller.TID), previous: f.retries.Take(c.caller.TID)}
 	// If a second walk leads to the same node, and not by its name, it is a file
 	// that is open, reached through /proc/self/fd.
 	if p := op.previous; p != nil && p.op.node == n && !p.walked.Load() || c.caller.TID == 0 {
 		op.at = f.nodes.presentPlace(n, op.at)
+	}
+	if p := op.previous; p != nil && p.op.at == op.at && !p.op.began.IsZero() {
+		op.began = p.op.began
 	}
 	op.via = op.at.base
 	return op, nil
@@ -189,6 +193,10 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 			}
 		}
 		h.appends = writes(h.flags) && hold.Appends(claims[0].RName)
+	}
+	if err := f.heedMark(op, h, st); err != nil {
+		_ = unix.Close(h.fd)
+		return done, err
 	}
 	if result, err := f.attach(op, h, st, out); result != done || err != nil {
 		if result == planChanged {

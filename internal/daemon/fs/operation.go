@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
@@ -21,6 +23,8 @@ type operation struct {
 	via  string
 	// creates is set if the call makes a name that was not there.
 	creates bool
+	// began is when a call that names a file was first made.
+	began time.Time
 	// size is the file's, as the kernel knew it when it made the call.
 	size uint64
 	// access says whether act changes what the places lead to.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
+	"dsfs/internal/common/history"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/fusedev"
@@ -33,6 +34,8 @@ type Options struct {
 	Writes *whole.Journal
 	// Activity, which may be nil, hears of the files that calls use.
 	Activity *activity.Tracker
+	// History, which may be nil, is told of incomplete files.
+	History *history.Log
 	// Mountpoint is where the mount is. Without it, watchers do not hear of the
 	// daemon's own changes.
 	Mountpoint string

@@ -11,7 +11,7 @@ import (
 func isStampAttr(key string) bool { return key == stamp.Attr || key == stamp.TokenAttr }
 
 // isUnlisted reports whether listxattr(2) leaves out an extended attribute.
-func isUnlisted(key string) bool { return isStampAttr(key) || key == stamp.AppliedAttr }
+func isUnlisted(key string) bool { return isOwnAttr(key) || key == stamp.AppliedAttr }
 
 // getStampAttr answers getxattr(2) for such an attribute. The kernel has checked
 // that the caller may read the file.

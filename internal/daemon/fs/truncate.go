@@ -77,6 +77,12 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 		}
 		return unix.EPERM // the program means an offset in its own output
 	}
+	if err := f.beforeUpload(h, size); err != nil {
+		return err
+	}
+	if size == 0 {
+		h.emptied()
+	}
 	if h.write != nil && size == 0 {
 		if err := f.emptyByReplacing(h); err != nil {
 			return err

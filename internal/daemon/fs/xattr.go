@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"strings"
 
+	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/store"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -12,6 +13,9 @@ import (
 
 // capabilities is the extended attribute that gives a program privileges.
 const capabilities = "security.capability"
+
+// isOwnAttr reports whether an extended attribute is one that only the daemon may change.
+func isOwnAttr(key string) bool { return isStampAttr(key) || key == mark.Attr }
 
 // withPath calls use with a path that leads to a node, even if it is a
 // symbolic link, since the calls on attributes take no O_PATH descriptor.
@@ -54,6 +58,9 @@ func (f *fileSystem) getXAttr(in *fuse.InHeader, key string, value []byte) (size
 			return 0, err
 		}
 		return copyValue(value, acl)
+	}
+	if key == mark.Attr {
+		return f.getMarkAttr(in.NodeId, value)
 	}
 	if isStampAttr(key) {
 		return f.getStampAttr(in.NodeId, key, value)
@@ -107,7 +114,7 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 }
 
 func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
-	if isStampAttr(key) {
+	if isOwnAttr(key) {
 		return fuse.EPERM
 	}
 	return f.status(f.withXAttr(&in.InHeader, key, func(path string) error {
@@ -120,7 +127,7 @@ func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string
 }
 
 func (f *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, key string) fuse.Status {
-	if isStampAttr(key) {
+	if isOwnAttr(key) {
 		return fuse.EPERM
 	}
 	return f.status(f.withXAttr(in, key, func(path string) error { return unix.Removexattr(path, key) }))

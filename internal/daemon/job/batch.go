@@ -93,7 +93,7 @@ func (j *job) holdAtOnce(spec *ctl.JobSpec) (*locks.Hold, error) {
 	if err != nil {
 		return nil, syscall.EAGAIN
 	}
-	if hold.Waiting() || hold.Lease() != j.hold.Lease() || j.hold.Check() != nil {
+	if hold.Waiting() || hold.Lease() != j.hold.Lease() || j.hold.Check() != nil || j.m.checkComplete(spec.SHR, nil) != nil {
 		hold.Release()
 		return nil, syscall.EAGAIN
 	}

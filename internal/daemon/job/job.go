@@ -180,6 +180,9 @@ func (j *job) obtain() error {
 	}
 	j.granted = time.Now()
 	if !j.spec.Test {
+		if err := j.checkInputs(); err != nil {
+			return err
+		}
 		if err := j.allocate(); err != nil {
 			return err
 		}

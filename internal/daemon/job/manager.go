@@ -32,6 +32,8 @@ type Files interface {
 	// AwaitWrites returns once the whole-file writes to these datasets, or beneath
 	// them, whose writers have closed or died are committed or undone.
 	AwaitWrites(names []string)
+	// CheckComplete fails if a dataset is a file that a crashed writer left incomplete.
+	CheckComplete(name string) error
 	// Publish names a temporary file, unless check fails at the last moment.
 	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
 }

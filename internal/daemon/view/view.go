@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"syscall"
+	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/common/fault"
@@ -31,6 +32,9 @@ type Files interface {
 	// QueueSurvivor reports whether a process that an earlier daemon let in still
 	// has a dataset. The caller must then give up its hold, and queue afresh.
 	QueueSurvivor(name string, mode enq.Mode) (bool, error)
+	// CheckReadable fails if a crashed writer has left a dataset incomplete, for a reader
+	// that asked for it at a time.
+	CheckReadable(name string, asked time.Time) error
 	// Settle returns once every close(2) that has returned has been handled.
 	Settle()
 }
@@ -86,12 +90,16 @@ func (o Options) hold(call vfile.Call, path, names []string, flags int) (*locks.
 	for _, name := range names {
 		r.Claims = o.Locks.Claims(r.Claims, o.Files.File(name), mode)
 	}
+	asked := time.Now()
 	for {
 		hold, err := o.Locks.Obtain(call, r)
 		if err != nil {
 			return nil, err
 		}
 		found, err := o.queueSurvivor(names, mode)
+		if err == nil && mode == enq.Shared {
+			err = o.checkReadable(names, asked)
+		}
 		if err == nil && !found {
 			hold.Opened(vfile.Info{Inode: identity}.Number(path), flags)
 			return hold, nil
@@ -111,6 +119,15 @@ func (o Options) queueSurvivor(names []string, mode enq.Mode) (found bool, err e
 		}
 	}
 	return found, err
+}
+
+func (o Options) checkReadable(names []string, asked time.Time) error {
+	for _, name := range names {
+		if err := o.Files.CheckReadable(name, asked); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func release(hold *locks.Hold) {
