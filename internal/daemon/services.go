@@ -18,6 +18,8 @@ import (
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/registry"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
+	"dsfs/internal/daemon/undo"
 	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/view"
@@ -34,6 +36,8 @@ type services struct {
 	activity  *activity.Tracker
 	rules     *rules.Keeper
 	versions  *versions.Store
+	journal *txn.Journal
+	undo *undo.Service
 	writes    *whole.Journal
 	// stopChores ends the background work that openState starts.
 	stopChores context.CancelFunc
@@ -61,6 +65,7 @@ func (d *daemon) openState() (err error) {
 		return err
 	}
 	d.versions.Log = d.log
+	d.journal = txn.Open(d.store, d.versions, d.log)
 	d.writes = whole.Open(d.store, d.log, d.history)
 	d.sight.Store = d.store
 	var ctx context.Context
@@ -110,6 +115,7 @@ func (d *daemon) mount() error {
 	d.server, err = fs.New(d.conn, d.device, fs.Options{
 		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
 		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Activity: d.activity, History: d.history, Mountpoint: d.Mountpoint,
+		Versions: d.versions, Journal: d.journal,
 	})
 	if err != nil {
 		return err
@@ -120,6 +126,9 @@ func (d *daemon) mount() error {
 		d.member.OnProbe(d.server.Settle)
 	}
 	d.store.OnChange(d.server.Change)
+	d.undo = &undo.Service{
+		Store: d.store, Versions: d.versions, Journal: d.journal, Locks: d.locks, Files: d.server, Around: d.journal.ThroughMount, Log: d.log,
+	}
 	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history, Activity: d.activity}
 	return nil
 }

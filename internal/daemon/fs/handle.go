@@ -33,6 +33,8 @@ type handle struct {
 	temp    *temp
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
+	// keeper is set if the versions rule alone covers the open.
+	keeper *keeper
 	// unruled watches for a crash, if the open is for writing only and no rule would undo it.
 	unruled *verdict.Unruled
 	// mark is the one that the file had when it was opened, or nil.
@@ -156,7 +158,10 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		err := f.changing(h, from, func() (err error) {
 			for err == nil && int(written) < len(data) {
 				var n int
-				n, err = unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
+				err = f.withRoom(h.uid, 0, func() (err error) {
+					n, err = unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
+					return err
+				})
 				written += uint32(max(n, 0))
 			}
 			h.write.stored(h.fd, int(written), err)
@@ -225,7 +230,8 @@ func (f *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		if in.Mode&^unix.FALLOC_FL_KEEP_SIZE == 0 { // it only adds room
 			from = atEnd
 		}
-		return f.changing(h, from, func() error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) })
+		allocate := func() error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) }
+		return f.changing(h, from, func() error { return f.withRoom(h.uid, int64(in.Length), allocate) })
 	})
 }
 
@@ -260,7 +266,11 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 			}
 		}()
 		return f.changing(to, toOffset, func() error {
-			n, err := unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
+			var n int
+			err := f.withRoom(to.uid, 0, func() (err error) {
+				n, err = unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
+				return err
+			})
 			written = uint32(max(n, 0))
 			to.write.stored(to.fd, int(written), err)
 			return err

@@ -79,7 +79,9 @@ func (o *opens) inherit(link *holdOwner, inode uint64) {
 // attach adds a handle to its node, and says how the kernel is to serve it. It
 // adds nothing if a survivor may have the file, or a whole write is ending.
 func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse.OpenOut) (outcome, error) {
-	o, passthrough := &h.node.opens, f.mayPassThrough(h.fd, st) && h.write == nil
+	h.keeper = f.newKeeper(op, h, st)
+	watched := h.write != nil || h.watchesWrites() || writes(h.flags) && f.roomIsTight()
+	o, passthrough := &h.node.opens, f.mayPassThrough(h.fd, st) && !watched
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if w := h.node.currentWrite(); w != nil && w.hasEnded() && len(o.handles) > 0 {
@@ -115,6 +117,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	if first && passthrough && !o.cache.servesBetter(h, st) {
 		o.backing, _ = f.kernel.OpenBacking(o.guard.fd) // or else it is served the slower way
 	}
+	o.shareKeeper(h)
 	o.handles = append(o.handles, h)
 	f.joinWrite(h)
 	if h.holdsAtOpen && writes(h.flags) {
@@ -122,6 +125,9 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	}
 	o.mappable = o.mappable || o.backing != 0 && h.flags&unix.O_ACCMODE == unix.O_RDWR
 	out.BackingID, out.OpenFlags = o.backing, f.openFlags(h, st)
+	if h.watchesWrites() && o.backing != 0 { // an earlier open chose passthrough
+		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
+	}
 	if h.write != nil {
 		// The daemon must see each close, and each write even if an earlier open chose passthrough.
 		out.OpenFlags &^= fuse.FOPEN_NOFLUSH

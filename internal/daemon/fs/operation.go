@@ -72,6 +72,9 @@ func (f *fileSystem) run(op *operation) error {
 	}
 	for {
 		request, result, err := f.attempt(op)
+		if f.madeRoom(err, op.caller.UID, 0) {
+			continue
+		}
 		if err != nil {
 			return err
 		}

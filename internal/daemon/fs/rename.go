@@ -10,6 +10,7 @@ import (
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -141,7 +142,8 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 			if result != done || err != nil {
 				return err
 			}
-			return f.removing(c.caller, t, func() error { return f.unlinkAt(dir, base, flags) })
+			unlink := func() error { return f.unlinkAt(dir, base, flags) }
+			return f.removing(c.caller, t, func() error { return f.losing(c.caller, t, versions.Removed, unlink) })
 		})
 		if result == done && err == nil && flags == 0 {
 			f.noteUse(op, activity.Remove, at)
@@ -206,7 +208,7 @@ func (f *fileSystem) move(by vfile.Caller, fromDir int, from *target, toDir int,
 	rename := func() error {
 		call := func() error { return unix.Renameat2(fromDir, from.base, toDir, to.base, flags) }
 		if f.Writes == nil || !from.is(unix.S_IFDIR) && !to.is(unix.S_IFDIR) {
-			return call()
+			return f.replacing(by, from, to, flags, call)
 		}
 		return f.Writes.RenameDirectory(from.name, to.name, exchange, call)
 	}

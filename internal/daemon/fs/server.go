@@ -20,7 +20,9 @@ import (
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/retry"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/verdict"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/whole"
 )
@@ -32,6 +34,9 @@ type Options struct {
 	Log   *slog.Logger
 	// Writes journals the writes under whole and upload rules.
 	Writes *whole.Journal
+	// Versions and Journal serve the versions rule. They may both be nil.
+	Versions *versions.Store
+	Journal  *txn.Journal
 	// Activity, which may be nil, hears of the files that calls use.
 	Activity *activity.Tracker
 	// History, which may be nil, is told of incomplete files.

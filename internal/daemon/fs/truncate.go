@@ -50,7 +50,8 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 				return writeIsEnding, nil
 			}
 		}
-		h.fd = fd
+		h.fd, h.flags = fd, unix.O_WRONLY
+		h.keeper = f.newKeeper(op, &h, &st)
 		f.noteUse(op, activity.Append, op.at)
 		op.hold.transferTo(&h.hold)
 		return done, nil
@@ -83,8 +84,12 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 	if size == 0 {
 		h.emptied()
 	}
-	if h.write != nil && size == 0 {
-		if err := f.emptyByReplacing(h); err != nil {
+	if size == 0 {
+		setAside := f.keepBeforeEmptying
+		if h.write != nil {
+			setAside = f.emptyByReplacing
+		}
+		if err := setAside(h); err != nil {
 			return err
 		}
 	}

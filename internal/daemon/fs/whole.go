@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
-	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/whole"
 )
@@ -181,6 +179,9 @@ func (f *fileSystem) createWhole(w *wholeWrite, create func() (int, error)) (fd 
 func (f *fileSystem) changing(h *handle, offset int64, change func() error) error {
 	w := h.write
 	if w == nil {
+		if err := f.keepBefore(h, offset); err != nil {
+			return err
+		}
 		return change()
 	}
 	w.mu.Lock()
@@ -247,41 +248,22 @@ func (w *wholeWrite) stored(fd, length int, err error) {
 // so that the old content need not be copied. It can if nothing has been written
 // yet, and no other open could go on using the old file.
 func (f *fileSystem) emptyByReplacing(h *handle) error {
-	w, n := h.write, h.node
-	defer f.lockNode(namelock.Change, n).Unlock()
+	w := h.write
+	defer f.lockNode(namelock.Change, h.node).Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	n.mu.Lock()
-	alone := len(n.handles) == 1 && n.guard.fd == h.fd && n.backing == 0 && n.replacement.Load() == nil
-	n.mu.Unlock()
-	if !alone || w.journal != nil {
+	if w.journal != nil {
 		return nil
 	}
-	if err := f.protect(w, h, atEnd); err != nil || w.journal == nil {
-		return err
-	}
-	// The node goes on showing the old file's number, which must not be reused meanwhile.
-	original, err := unix.Open(store.FDPath(h.fd), unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	fresh, err := w.journal.Replace(backingFlags(h.flags))
-	var st unix.Stat_t
-	if fresh >= 0 {
-		defer unix.Close(fresh)
-		err = cmp.Or(unix.Fstat(fresh, &st), unix.Dup3(fresh, h.fd, unix.O_CLOEXEC))
-	}
+	_, err := f.swapFile(h, func() (int, error) {
+		if err := f.protect(w, h, atEnd); err != nil || w.journal == nil {
+			return -1, err
+		}
+		return w.journal.Replace(backingFlags(h.flags))
+	})
 	if err != nil { // the old file may have been moved aside already
 		w.verdict.Erred(err)
 		w.verdict.Erred(unix.EIO)
 	}
-	if fresh < 0 || err != nil {
-		_ = unix.Close(original)
-		return err
-	}
-	f.nodes.replace(n, idOf(&st))
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.original, n.lock = original, 0
-	return nil
+	return err
 }

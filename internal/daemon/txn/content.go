@@ -134,7 +134,7 @@ func (t *Txn) saveCopyNear(ctx context.Context, r Record, fd int, st *unix.Stat_
 	}
 	defer from.Close()
 	temp, slot := t.slot(len(t.records), tempSuffix), t.slot(len(t.records), oldSuffix)
-	err = t.withRoom(func() error {
+	err = t.journal.versions.WithRoomFor(st.Uid, st.Blocks*512, func() error {
 		_ = temp.remove() // an earlier attempt may have left it
 		to, twin, err := t.newTwin(temp, dir, fd, st, t.copier(&r))
 		if err != nil {

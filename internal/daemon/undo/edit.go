@@ -66,7 +66,7 @@ func (r *request) transact(hold *locks.Hold, work func(*edit) error) error {
 	}
 	if err != nil {
 		r.settle(t, hold, func() (err error) {
-			result, err = t.Rollback(r.Files.Around)
+			result, err = t.Rollback(r.Around)
 			return err
 		})
 	}
@@ -108,7 +108,7 @@ func (e *edit) step(undone txn.Record, change func() error) error {
 	if err := e.ctx.Err(); err != nil {
 		return err
 	}
-	return e.Files.Around(undone, change)
+	return e.Around(undone, change)
 }
 
 // remove takes away a file or an empty directory, if it is there.

@@ -60,7 +60,7 @@ func newFixture(t testing.TB) *fixture {
 	kept, err := versions.Open(files)
 	require.NoError(t, err)
 	log, mount := slog.New(slog.DiscardHandler), new(noMount)
-	s := &Service{Store: files, Versions: kept, Journal: txn.Open(files, kept, log), Locks: locks.New(locks.Options{Log: log}), Files: mount, Log: log}
+	s := &Service{Store: files, Versions: kept, Journal: txn.Open(files, kept, log), Locks: locks.New(locks.Options{Log: log}), Files: mount, Around: mount.Around, Log: log}
 	s.Locks.Attach(mount)
 	t.Cleanup(s.Stop)
 	return &fixture{s, t, dir, mount}

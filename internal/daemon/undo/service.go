@@ -24,7 +24,7 @@ import (
 	"dsfs/internal/daemon/vfile"
 )
 
-// Files is the mount, which must hear of the changes that an undo makes.
+// Files is the mount, as an undo needs to know it.
 type Files interface {
 	// File returns what must be claimed to hold a dataset.
 	File(name string) locks.File
@@ -32,8 +32,6 @@ type Files interface {
 	SettleNames(names []string)
 	// InUse reports whether a program on this host has a dataset open for writing.
 	InUse(name string) bool
-	// Around runs a step that takes back a change, and makes the mount show the result.
-	Around(r txn.Record, step func() error) error
 }
 
 // A Service serves the undos of one mount.
@@ -43,6 +41,8 @@ type Service struct {
 	Journal  *txn.Journal
 	Locks    *locks.Service
 	Files    Files
+	// Around runs each step of an undo, and makes the mount show the result.
+	Around txn.Around
 	Log      *slog.Logger
 
 	running sync.WaitGroup
@@ -141,4 +141,3 @@ func (s *Service) stopping() bool {
 	defer s.mu.Unlock()
 	return s.stopped
 }
-
