@@ -32,6 +32,8 @@ linters:
             - { pkg: dsfs/internal/work, desc: dataset and enq need no work manager }
         common:
           files: ["**/internal/common/**"]
+          list-mode: lax
+          allow: [dsfs/internal/daemon/registry/registrytest]
           deny:
             - { pkg: dsfs/internal/daemon, desc: common runs in every process }
             - { pkg: dsfs/internal/command, desc: common runs in every process }
@@ -43,6 +45,8 @@ linters:
             - { pkg: dsfs/internal/work, desc: move what both need to internal/common }
         clients:
           files: ["**/internal/command/**", "**/internal/work/**"]
+          list-mode: lax
+          allow: [dsfs/internal/daemon/registry/registrytest]
           deny:
             - { pkg: dsfs/internal/daemon, desc: a command reaches the daemon only through .ctl/ }
     errcheck:

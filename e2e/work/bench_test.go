@@ -1,6 +1,7 @@
 package work_test
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -171,4 +173,89 @@ func BenchmarkSplitStdinBesidePipe(b *testing.B) {
 	rig.Compare(b,
 		script(m.Shell, `rm -f big.gz; cat big | dsfs map -j $J --split 1M --out big.gz - -- gzip`),
 		script(plainCopy(b, m, "big"), `rm -f big.gz; cat big | parallel --will-cite -j $J -k --pipe --block 1M gzip >big.gz`))
+}
+
+var manyDone = flag.Int("done.many", 50_000, "how many files are done already in the larger benchmarks of --watch and --resume")
+
+// timedFiles is how many new files a round of those benchmarks has.
+const timedFiles = 200
+
+// A backlog is a mount on which a map has done some files already.
+type backlog struct {
+	*rig.Mount
+	b     *testing.B
+	files int
+}
+
+const copyAll = ` -j $J --out out/{/} `
+
+func newBacklog(b *testing.B, files int) *backlog {
+	b.Helper()
+	l := &backlog{Mount: benchMount(b), b: b}
+	require.NoError(b, os.Mkdir(filepath.Join(l.Backing, "in"), 0o755))
+	l.deliver(l.Backing, files)
+	l.Sh(`find in -type f | dsfs map --from -` + copyAll + `-- cat`).OK()
+	return l
+}
+
+// deliver writes new files to the directory in below root, and returns their names.
+func (l *backlog) deliver(root string, files int) (names []string) {
+	for range files {
+		l.files++
+		names = append(names, fmt.Sprint("in/", l.files))
+		require.NoError(l.b, os.WriteFile(filepath.Join(root, names[len(names)-1]), fmt.Appendln(nil, l.files), 0o644))
+	}
+	return names
+}
+
+// compareBacklogs reports the time for each file with many done, as a ratio to that with
+// 500 done. prepare returns a round, which returns its time for each file.
+func compareBacklogs(b *testing.B, prepare func(*backlog) func() time.Duration) {
+	b.Helper()
+	rig.CompareTimes(b, prepare(newBacklog(b, *manyDone)), prepare(newBacklog(b, 500)))
+}
+
+// The target is 1.5. The files that are done stay in the watched directory.
+func BenchmarkWatchWithManyDoneBesideFew(b *testing.B) {
+	compareBacklogs(b, func(l *backlog) func() time.Duration {
+		watcher := l.StartSh(`exec dsfs map --watch` + copyAll + `'in/*' -- cat`)
+		b.Cleanup(func() { watcher.Kill() })
+		await := func(names []string) {
+			for _, name := range names {
+				for syscall.Access(filepath.Join(l.Backing, "out", filepath.Base(name)), 0) != nil {
+					require.True(b, watcher.Running(), "the watcher has ended")
+					time.Sleep(time.Millisecond)
+				}
+			}
+		}
+		await(l.deliver(l.Root, 1)) // its first scan is over
+		return func() time.Duration {
+			began := time.Now()
+			await(l.deliver(l.Root, timedFiles))
+			return time.Since(began) / timedFiles
+		}
+	})
+}
+
+// The target is 1.5. Only new files are named, so this is the cost of a long journal.
+func BenchmarkResumeWithManyDoneBesideFew(b *testing.B) {
+	compareBacklogs(b, func(l *backlog) func() time.Duration {
+		return func() time.Duration {
+			names := l.deliver(l.Root, timedFiles)
+			began := time.Now()
+			l.Sh(`dsfs map --resume`+copyAll+`"$@" -- cat`, names...).OK()
+			return time.Since(began) / timedFiles
+		}
+	})
+}
+
+// The target is 1.5. Every file is named, and found done.
+func BenchmarkSkippingManyDoneBesideFew(b *testing.B) {
+	compareBacklogs(b, func(l *backlog) func() time.Duration {
+		return func() time.Duration {
+			began := time.Now()
+			l.Sh(`find in -type f | dsfs map --resume --from -` + copyAll + `-- cat`).OK()
+			return time.Since(began) / time.Duration(l.files)
+		}
+	})
 }

@@ -20,6 +20,7 @@ func TestAKilledRunnerStopsItsItemsAndFailsItsWaiters(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		t.Run(sig.String(), func(t *testing.T) {
+			t.Parallel()
 			q := newSite(t).newQueue("-j", "2")
 			q.add("setsid gate escaped & gate item", "--old", "f")
 			q.add("true", "--old", "f")
@@ -118,6 +119,7 @@ func TestAnInterruptedMapResumesExactlyWhatIsUnfinished(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(sig.String(), func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			for _, name := range six {
 				s.Write(name, name+"\n")
@@ -194,6 +196,7 @@ func TestAFileTransformedWhileItsItemWaitsIsNotTransformedAgain(t *testing.T) {
 	t.Parallel()
 	for _, flag := range []string{"--resume", "--watch"} {
 		t.Run(flag, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			s.Write("in/a", "x\n")
 			const command = ` --in-place -j 1 -- sh -c 'sed "s/$/+/"; gate ${0#*/}' {}`

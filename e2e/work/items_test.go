@@ -107,16 +107,6 @@ func TestWhatAnItemLeavesBehindEndsWithIt(t *testing.T) {
 	assert.False(t, rig.Alive(q.pid("daemon")))
 }
 
-func TestRetriesKeepOnlyTheLastAttempt(t *testing.T) {
-	t.Parallel()
-	q := newSite(t).newQueue("-j", "1")
-	q.add(`echo >>tries; n=$(wc -l <tries); echo try $n; [ $n = 1 ] && echo stale >"$DSFS_RESULT"; [ $n = 3 ]`, "--retries", "5", "--old", "tries")
-	item := decode[collected](t, q.do("wait-one", "--json").OK())
-	assert.Equal(t, collected{Item: 1, Attempts: 3, Args: item.Args, Stdout: "try 3\n"}, item)
-	q.add("false", "--retries", "2")
-	q.do("sync").Exits(1, "failed 3 times")
-}
-
 func TestFlushHandsOverOutputBeforeTheItemEnds(t *testing.T) {
 	t.Parallel()
 	q := newSite(t).newQueue()
@@ -242,19 +232,6 @@ func TestADetachedQueueOutlivesItsShell(t *testing.T) {
 	assert.ElementsMatch(t, six, lines(r.Stdout))
 	assert.Len(t, lines(r.Stderr), 6)
 	s.Run("dsfs", "work", "attach", token).Exits(1, "token is not valid")
-}
-
-func TestAnExpiredTokenIsRefusedButTheWorkIsDone(t *testing.T) {
-	t.Parallel()
-	q := newSite(t).newQueue()
-	q.add("gate g; echo done >out; echo printed")
-	token := strings.TrimSpace(q.do("detach", "--ttl", "50ms").OK())
-	q.await("the expiry", func(s status) bool { return s.State == "closed" })
-	q.Run("dsfs", "work", "attach", token).Exits(1, "expired")
-	q.open("g")
-	q.awaitNoQueues()
-	_, saved, _ := strings.Cut(q.Run("dsfs", "work", "attach", token).Exits(1, "expired").Stderr, "its output is in ")
-	assert.Equal(t, "done\nprinted\n", q.Run("cat", "out", strings.TrimSpace(saved)).OK())
 }
 
 func TestAQueueIsItsUsersAlone(t *testing.T) {

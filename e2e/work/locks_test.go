@@ -54,6 +54,7 @@ func TestARunningItemMayOpenWhatAWaitingItemWasGranted(t *testing.T) {
 	t.Parallel()
 	for name, flags := range map[string][]string{"as a job": {"--old", "other"}, "holding nothing": nil} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			q := newSite(t).newQueue("-j", "1")
 			holder := q.Hold(rig.OLD, "f")
 			q.add("echo first", "--old", "f")

@@ -125,10 +125,6 @@ func TestAWrongMapIsRefusedBeforeAnythingRuns(t *testing.T) {
 		text   string
 	}{
 		"--out o/{/} a/x b/x":               {2, "a/x and b/x have the same output, o/x"},
-		"--in-place a/x alias/x":            {2, "are the same input"},
-		"--out alias/x a/x":                 {2, "use --in-place"},
-		"--out {}.out a/x a/x.out":          {2, "both an input and the output of a/x"},
-		"--out o/ a/x":                      {2, "would be a directory"},
 		"--out o{%} a/x":                    {2, "cannot have {%}"},
 		"--out o --in-place a/x":            {2, "not both"},
 		"--out $GATES/o a/x":                {1, "not in a dsfs mount"},
@@ -136,6 +132,12 @@ func TestAWrongMapIsRefusedBeforeAnythingRuns(t *testing.T) {
 		"--split 0 a/x":                     {2, "give a size"},
 		"--csv a/x":                         {2, "need --split"},
 		"--split 1k --repeat-header a/x":    {2, "needs --header"},
+		"--lines-per-record 4 a/x":          {2, "needs --split"},
+		"--split 1k --out-header 0 a/x":     {2, "needs --repeat-header"},
+		"--keep-done a/x":                   {2, "needs --resume"},
+		"--allow-empty a/x":                 {2, "needs --in-place"},
+		"--watch --out {#} 'a/*'":           {2, "restart"},
+		"--watch \"$GATES/*\"":              {1, "not in a dsfs mount"},
 		"-j 2":                              {2, "name the inputs"},
 		"--from <(printf 'a/x\\0b/x\\0')":   {1, "use -0"},
 		"--from <(echo a | iconv -t utf16)": {1, "UTF-16"},

@@ -76,6 +76,7 @@ func TestClearStopsAReducer(t *testing.T) {
 	t.Parallel()
 	for _, stage := range []string{"waiting", "running"} {
 		t.Run(stage, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			s.Sh(`echo a >a; echo old >all`).OK()
 			reader := s.Hold(rig.SHR, "all")

@@ -62,6 +62,7 @@ func TestOnlyWhatIsSoundIsResumed(t *testing.T) {
 		"forgetting":      {`dsfs work forget; test ! -e "$1"`, "1 2 3 4 5"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			s.Write("f", "a\nb\nc\nd\ne\n")
 			run := s.StartSh("AT4=gate exec " + command)

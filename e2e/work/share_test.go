@@ -14,6 +14,7 @@ func TestRunnersOfAShareRunEachItemOnce(t *testing.T) {
 	t.Parallel()
 	for _, flags := range []string{"--out 'out/{/}'", "--in-place", ""} {
 		t.Run(flags, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			s.Sh(`mkdir in; for n in $(seq 100); do echo $n >in/$n; done`).OK()
 			command := "dsfs map -j 2 --share s " + flags + " in/*" + logged
@@ -38,6 +39,7 @@ func TestADeadRunnersItemGoesToOneThatWaitsForIt(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			s.Sh(`for n in 1 2 3 4; do echo $n >$n; done`).OK()
 			const command = `exec dsfs map -j 1 --share s --out out/{} 1 2 3 4 -- sh -c 'cat; exec ${GATE-true} stuck'`

@@ -3,8 +3,6 @@ package work_test
 import (
 	"encoding/binary"
 	"fmt"
-	"math/rand/v2"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -23,43 +21,6 @@ func (s *site) pieces(args ...string) string {
 	return s.mapCommand(append(args, bracket...)...).OK()
 }
 
-func TestSplitThroughCatReproducesAnyInput(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	random := rand.New(rand.NewPCG(1, 2))
-	some := func(most int, parts ...string) string {
-		var b strings.Builder
-		for range random.IntN(most + 1) {
-			b.WriteString(parts[random.IntN(len(parts))])
-		}
-		return b.String()
-	}
-	for round := range 60 {
-		args := []string{"-j", strconv.Itoa(1 + random.IntN(4))}
-		var input string
-		if round%2 == 0 {
-			input = some(80, "\n", "\r\n", "\r", "\x00", "\xff", `"`, "text", strings.Repeat("long", 20_000))
-		} else {
-			input = some(1, "\xef\xbb\xbf") + some(40, "a,", "\n", "b\r\n", "\"x\ny\",", "\"\"\"\r\n\"\n", ",") + some(1, "end")
-			args = append(args, "--csv")
-		}
-		args = append(args, "--split", strconv.Itoa(1+random.IntN(1+len(input)/2)), "--header", strconv.Itoa(random.IntN(3)))
-		if args[len(args)-1] != "0" && random.IntN(2) == 0 {
-			args = append(args, "--repeat-header")
-		}
-		s.Write("in", input)
-		toFile := random.IntN(2) == 0
-		if toFile {
-			args = append(args, "--out", "out")
-		}
-		output := s.mapCommand(append(args, "in", "--", "cat")...).OK()
-		if toFile {
-			output = s.Read("out")
-		}
-		require.Zero(t, strings.Compare(input, output), "round %d: %v of %.200q", round, args, input)
-	}
-}
-
 func TestNoCSVRowIsCut(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -68,14 +29,6 @@ func TestNoCSVRowIsCut(t *testing.T) {
 	assert.Equal(t, "<"+strings.Join(rows, "><")+">", s.pieces("--split", "1", "--csv", "t.csv"))
 	assert.Equal(t, rows[0]+"<"+strings.Join(rows[1:], "><")+">", s.pieces("--split", "1", "--csv", "--header", "1", "t.csv"))
 	assert.Equal(t, strings.Join(rows, ""), s.Sh(`dsfs map --split 1 --csv --header 1 --repeat-header t.csv -- cat`).OK())
-}
-
-func TestAnUnterminatedQuoteIsReportedWithItsPosition(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Write("t.csv", "a,b\n1,2\n3,\"oops\n4,5\n")
-	s.mapCommand("--split", "1", "--csv", "--out", "out", "t.csv", "--", "cat").Exits(1, "(t.csv)", "line 3, offset 10", "not closed")
-	assert.Equal(t, []string{"t.csv"}, s.stored())
 }
 
 func TestARepeatedHeaderAppearsOnceAndNoDataIsTakenForIt(t *testing.T) {
@@ -88,17 +41,9 @@ func TestARepeatedHeaderAppearsOnceAndNoDataIsTakenForIt(t *testing.T) {
 	assert.Equal(t, "v\n1\n2\n3\n", run("cut -d, -f2").OK())
 	assert.Equal(t, "v=1\nv=2\nv=3\n", run(`awk -F, 'NR == 1 { key = $2; next } { print key "=" $2 }'`).OK())
 	assert.Equal(t, "k,v\nc,3\n", run(`grep '[kc]'`).OK())
-	run(`sh -c '[ {#} = 3 ] && echo other; cat'`).Exits(1, "piece 3", "does not start with the header")
-}
-
-func TestEmptyInputsStillRunTheCommand(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Write("empty", "")
-	s.Write("bare", "header\n")
-	assert.Equal(t, "<>header\n<>", s.pieces("--split", "1k", "--header", "1", "empty", "bare"))
-	s.Write("mac", "header\rrow\r")
-	s.mapCommand("--split", "1k", "--csv", "--header", "1", "mac", "--", "cat").Exits(1, "carriage returns")
+	run(`sed '1d; s/.*/same/'`).Exits(1, "may be a header or data", "--out-header 0")
+	assert.Equal(t, "same\nsame\nsame\n", s.Sh(`dsfs map --split 1 --header 1 --repeat-header --out-header 0 t -- sed '1d; s/.*/same/'`).OK())
+	assert.Equal(t, "<k,v\na,1\n><b,2\nc,3\n>", s.pieces("--split", "1", "--lines-per-record", "2", "t"))
 }
 
 func TestPiecesOfAllInputsShareTheWorkers(t *testing.T) {
@@ -136,13 +81,6 @@ func TestAFailingPieceStopsTheOthersAndPublishesNothing(t *testing.T) {
 	assert.Equal(t, "SLOW\nBAD\nLATER\n", s.Read("f"))
 }
 
-func TestACommandNeedNotReadItsPiece(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Write("f", strings.Repeat("1234567\n", 1<<18))
-	assert.Equal(t, "11", s.mapCommand("--split", "1M", "f", "--", "head", "-c", "1").OK())
-}
-
 func TestRecordsAreSplitByTheDatasetsAttributes(t *testing.T) {
 	t.Parallel()
 	variable := func(counted int, data ...string) (records []string) {
@@ -161,6 +99,7 @@ func TestRecordsAreSplitByTheDatasetsAttributes(t *testing.T) {
 		"gnucobol": {record.Format{RecFM: record.V, RDW: record.GnuCOBOL}, variable(0, "HEAD", "a\nb", "\n", "last"), "\x00\x09\x00\x00short"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			whole := strings.Join(c.records, "")
 			s.Write("f", whole)

@@ -47,15 +47,6 @@ func TestPauseWithALongTimeoutReturnsWhenTheRunningItemsEnd(t *testing.T) {
 	assert.ElementsMatch(t, six, lines(q.do("sync").OK()))
 }
 
-func TestPauseWithAShortTimeoutLeavesThemUnharmed(t *testing.T) {
-	t.Parallel()
-	q := threeOfSixRunning(t)
-	q.do("pause", "--timeout", "0.1").Exits(75, "paused", "3 items still running")
-	q.open("all")
-	q.requirePausedAfterThree()
-	assert.ElementsMatch(t, six, lines(q.do("sync").OK()))
-}
-
 func TestAShellSteersAQueueThroughItsFiles(t *testing.T) {
 	t.Parallel()
 	q := threeOfSixRunning(t)

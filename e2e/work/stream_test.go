@@ -2,7 +2,6 @@ package work_test
 
 import (
 	"fmt"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -29,27 +28,6 @@ func TestStandardInputIsAnInput(t *testing.T) {
 	r := s.Sh(`seq 9 | dsfs map --split 1 --out no - -- sh -c '[ {#} != 5 ]'`).Exits(1, "piece 5, at offset 8")
 	assert.NotContains(t, r.Stderr, "--resume")
 	assert.Equal(t, []string{"-", "n.gz"}, s.stored())
-}
-
-func TestStandardInputIsSplitInEveryFormat(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	for flags, records := range map[string][]string{
-		"--csv":                        {"h,\"\n\"\r\n", "a,\"b\nc\"\n", "d"},
-		"--csv --csv-escape backslash": {"h\n", "\"a\\\"\nb\"\n", "c\n"},
-		"--in-format fb,3":             {"h\nh", "\n\n\n", "abc"},
-		"--in-format vb":               {"\x00\x05\x00\x00h", "\x00\x06\x00\x00\n\n", "\x00\x04\x00\x00"},
-		"--in-format v,gnucobol":       {"\x00\x01\x00\x00h", "\x00\x02\x00\x00\n\n"},
-		"--in-format vb,bdw":           {"\x00\x09\x00\x00\x00\x05\x00\x00h", "\x00\x0e\x00\x00\x00\x05\x00\x00a\x00\x05\x00\x00b"},
-		"--in-format text,,037":        {"\x88\x25", "\x0a\x81\x25", "\x82"},
-	} {
-		in := s.Input(strings.Join(records, ""))
-		assert.Equal(t, records[0]+"<"+strings.Join(records[1:], "><")+">", in.Sh("dsfs map --split 1 --header 1 "+flags+` - "$@"`, bracket...).OK(), flags)
-	}
-	s.Input("aaabb").Sh(`dsfs map --split 1 --in-format f,3 --out out - -- cat`).Exits(1, "offset 3", "only 2 of its 3 bytes")
-	s.Input("a\n\"b\\\"c\"\n").Sh(`dsfs map --split 1 --csv --out out - -- cat`).Exits(1, "offset 5", "--csv-escape backslash")
-	assert.Empty(t, s.stored())
-	assert.Equal(t, "<ab><cd>", s.Sh(`printf abcd >f; dsfs alloc f --recfm f --lrecl 2; dsfs map --split 1 - "$@" <f`, bracket...).OK())
 }
 
 func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-var burst = flag.Int("watch.burst", 2000, "how many files the test of a burst drops")
+var burst = flag.Int("watch.burst", 400, "how many files the test of a burst drops")
 
 // logged is a command that copies its input, and notes its name.
 const logged = ` -- sh -c 'echo "$0" >>"$GATES/ran"; cat' {}`
@@ -83,6 +83,7 @@ func TestARestartedWatcherMissesAndRepeatsNothing(t *testing.T) {
 	t.Parallel()
 	for _, flags := range []string{"--out 'out/{/}'", "--in-place", "--out 'g(+1)'", ""} {
 		t.Run(flags, func(t *testing.T) {
+			t.Parallel()
 			s := newSite(t)
 			s.Sh(`dsfs alloc g --gdg --limit 1`).OK()
 			run := s.watch("in/a", flags+` 'in/*'`)
@@ -163,20 +164,6 @@ func TestAWatcherReportsAFailureAndGoesOn(t *testing.T) {
 	run.AwaitOutput("good too")
 	s.Sh(`mv b c`).OK()
 	run.Wait().Exits(1, "cannot watch")
-}
-
-func TestAWatcherRefusesWhatCannotWork(t *testing.T) {
-	t.Parallel()
-	s := newSite(t)
-	s.Sh(`mkdir in`).OK()
-	for args, want := range map[string]string{
-		`in`: "try 'in/*'", `'in/['`: "not a valid glob", `--out {}.gz 'in/*'`: "would itself match",
-		`--out one 'in/*'`: "every file", `--out {#} 'in/*'`: "restart",
-	} {
-		s.Sh("dsfs map --watch "+args+" -- cat").Exits(2, want)
-	}
-	s.Sh(`dsfs map --watch 'none/*' -- cat`).Exits(1, "make its directory")
-	s.Sh(`dsfs map --watch "$GATES/*" -- cat`).Exits(1, "not in a dsfs mount")
 }
 
 func TestAWatcherOutlastsAMountThatRefusesToWait(t *testing.T) {

@@ -9,8 +9,8 @@
 //	worker    worker    runs one item at a time, as the anchor of its job
 //
 // They share wire, the messages; template, the {} placeholders; spool, the
-// output that awaits collection; journal, what a map has finished; and share,
-// what all the runners of a map have. A map in the foreground is its own runner.
+// output that awaits collection; and journal, which knows what maps have done.
+// A map in the foreground is its own runner.
 //
 // Each process ends when the descriptor that leads to its parent in this list
 // closes, so killing any of them leaves nothing running and nothing held.

@@ -21,7 +21,17 @@ func TestExpand(t *testing.T) {
 
 func TestOnlyPlaceholdersChange(t *testing.T) {
 	v := Values{Input: "{#}", Number: 7}
-	assert.Equal(t, "{ print {#} } {7} ${x} }{ {%} {", v.Expand("{ print {} } {{#}} ${x} }{ {%} {"))
+	assert.Equal(t, "{ print {#} } { 7} ${x} }{ {%} {", v.Expand("{ print {} } { {#}} ${x} }{ {%} {"))
 	assert.False(t, Has("awk", "{ print }", "${x}"))
 	assert.True(t, Has("cp", "out/{/.}.bak"))
+}
+
+func TestASecondPairOfBracesMakesAPlaceholderLiteral(t *testing.T) {
+	for word, want := range map[string]string{
+		"{{}}": "{}", "{{.}}{.}": "{.}a", `{"k":{{}}}`: `{"k":{}}`, "{{{}}}": "{{}}", "{{}": "{a.b", "{}}": "a.b}", "{{x}}": "{{x}}",
+	} {
+		assert.Equal(t, want, Values{Input: "a.b"}.Expand(word), word)
+	}
+	assert.False(t, Has("{{}}", "{{#}}"))
+	assert.True(t, Uses(Number, "{{#}}", "x{#}"))
 }

@@ -5,6 +5,7 @@ package wire
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"syscall"
@@ -29,7 +30,7 @@ const (
 // first.
 type Conn struct {
 	*bufio.Reader
-	file *os.File
+	file io.ReadWriteCloser
 }
 
 // Dial opens a connection and introduces it to the registry.
@@ -54,8 +55,11 @@ func Dial(m *ctl.Mount, hello Hello) (*Conn, Welcome, error) {
 	return c, welcome, nil
 }
 
-// OpenControl opens a file in Dir, without offering it to the poller.
-func OpenControl(m *ctl.Mount, name string, flags int) (*os.File, error) {
+// OpenControl opens a file in Dir. Tests that have no mount replace it.
+var OpenControl = openInMount
+
+// openInMount does not offer the file to the poller, as os.OpenFile would.
+func openInMount(m *ctl.Mount, name string, flags int) (io.ReadWriteCloser, error) {
 	path := m.Control(Dir + "/" + name)
 	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -3,7 +3,6 @@ package wire
 import (
 	"bufio"
 	"io"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -85,7 +84,7 @@ type StateClient struct {
 	Mount *ctl.Mount
 
 	mu      sync.Mutex
-	file    *os.File
+	file    io.ReadWriteCloser
 	replies *bufio.Reader
 }
 

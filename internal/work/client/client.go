@@ -128,14 +128,16 @@ func (q Queue) Status() (status wire.Status, err error) {
 	if err := wire.CheckName(q.Name); err != nil {
 		return status, err
 	}
-	text, err := os.ReadFile(q.Mount.Control(wire.Dir + "/" + q.Name + "/status.json"))
+	file, err := wire.OpenControl(q.Mount, q.Name+"/status.json", unix.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = io.EOF // the registry knows why
 	}
 	if err != nil {
 		return status, q.explain(err)
 	}
-	return status, json.Unmarshal(text, &status)
+	defer file.Close()
+	err = json.NewDecoder(file).Decode(&status)
+	return status, ctl.Explain(err)
 }
 
 // List describes the queues that the caller may see.

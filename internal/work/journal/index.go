@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +21,7 @@ type Index struct {
 	writer Writer
 
 	mu     sync.Mutex
-	file   *os.File
+	file   io.Reader
 	reader *bufio.Reader
 	// buckets has the entries by their first two bytes. They are digests, so they spread
 	// evenly, and this takes half the memory of a map of entries.

@@ -1,7 +1,7 @@
 package journal
 
 import (
-	"os"
+	"io"
 	"slices"
 	"sync"
 
@@ -21,7 +21,7 @@ type Writer struct {
 
 	// writing guards file, and is taken before mu, which guards next.
 	writing, mu sync.Mutex
-	file        *os.File
+	file        io.Writer
 	next        *batch
 }
 

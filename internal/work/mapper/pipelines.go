@@ -3,7 +3,6 @@ package mapper
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 // a command's status, the highest that is normal for it, and its name. 141 is SIGPIPE,
 // which says only that a later command has read all it wants.
 const pipelinePrologue = `trap 'exit 1' USR1; dsfs_ended() { [ $1 -le $2 ] || [ $1 = 141 ] || ` +
-	`{ echo "dsfs map: in the pipeline of --reduce, $3 ended with status $1" >&2; kill -USR1 $$; }; }; `
+	`{ echo "dsfs map: in the pipeline of --reduce, ${3-a command} ended with status $1" >&2; kill -USR1 $$; }; }; `
 
 // answering are the commands for which status 1 is an answer, such as "no match".
 var answering = strings.Fields("grep egrep fgrep zgrep rg diff cmp test [ expr")
@@ -41,7 +40,8 @@ func watchPipelines(script string) (string, error) {
 			if earlier := asPipe(member.Cmd); earlier != nil {
 				member = earlier.Y
 			}
-			insertions = append(insertions, insertion{startOf(member), "( " + trapFor(member) + "; "}, insertion{pipe.OpPos.Offset(), " ) "})
+			// The first space keeps "$(" from becoming "$((".
+			insertions = append(insertions, insertion{startOf(member), " ( " + trapFor(member) + "; "}, insertion{pipe.OpPos.Offset(), " ) "})
 		}
 		return true
 	})
@@ -76,20 +76,27 @@ func startOf(command *syntax.Stmt) uint {
 
 // trapFor returns the trap that checks how a command has ended.
 func trapFor(command *syntax.Stmt) string {
-	name, normal := "/", 0
-	if call, ok := command.Cmd.(*syntax.CallExpr); ok && len(call.Args) > 0 {
-		name = path.Base("/" + call.Args[0].Lit()) // "/" unless it is a plain word
-	}
-	// A loop has the status of its last command, which is often a test.
-	switch command.Cmd.(type) {
+	name, normal := "", 0
+	switch cmd := command.Cmd.(type) {
+	case *syntax.CallExpr:
+		name = programOf(cmd)
 	case *syntax.WhileClause, *syntax.ForClause:
-		normal = 1
+		normal = 1 // a loop has the status of its last command, which is often a test
 	}
 	if slices.Contains(answering, name) {
 		normal = 1
 	}
-	if strings.ContainsAny(name, "'\"$`\\/") {
-		name = "a command"
+	return fmt.Sprintf("trap 'dsfs_ended $? %d %s' EXIT", normal, name)
+}
+
+// programOf returns the name of the program that a command runs, if that needs no quotes.
+func programOf(call *syntax.CallExpr) string {
+	if len(call.Args) == 0 {
+		return ""
 	}
-	return fmt.Sprintf(`trap 'dsfs_ended $? %d "%s"' EXIT`, normal, name)
+	word := call.Args[0].Lit()
+	if strings.ContainsAny(word, `\*?`) {
+		return ""
+	}
+	return word[strings.LastIndexByte(word, '/')+1:]
 }

@@ -47,6 +47,8 @@ type Options struct {
 // A Plan is a map that has been checked, and has yet to change anything.
 type Plan struct {
 	Options
+	// find is ctl.Find, except in tests.
+	find  func(flag string, paths ...string) (*ctl.Mount, error)
 	mount *ctl.Mount
 	// program is the command, if that is a dataset.
 	program []ctl.Text
@@ -63,8 +65,10 @@ type Plan struct {
 }
 
 // NewPlan works out what a map is to do.
-func NewPlan(o Options) (*Plan, error) {
-	p := &Plan{Options: o}
+func NewPlan(o Options) (*Plan, error) { return newPlan(o, ctl.Find) }
+
+func newPlan(o Options, find func(flag string, paths ...string) (*ctl.Mount, error)) (*Plan, error) {
+	p := &Plan{Options: o, find: find}
 	t := p.Recipe.Transform
 	t.NoResume = p.Reduce != "" || slices.Contains(p.Inputs, Stdin)
 	t.Resume = p.Resume || p.Watch || t.Share != ""
@@ -189,7 +193,7 @@ func (p *Plan) findMount(all []files) (err error) {
 			return err
 		}
 	}
-	p.mount, err = ctl.Find(p.Mount, inside...)
+	p.mount, err = p.find(p.Mount, inside...)
 	if err != nil {
 		return err
 	}

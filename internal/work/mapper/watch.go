@@ -105,7 +105,9 @@ type watchedFile struct {
 	item wire.Item
 	// handled is the last version that was run or found done. It is not tried
 	// again, though it failed or its output has since been taken away.
-	handled journal.Input
+	handled stamp.Stamp
+	// scanned is its ctime when a scan last looked at it.
+	scanned int64
 	// queued says that its item has yet to be collected, and again that the file
 	// has changed since that item looked at it.
 	queued, again bool
@@ -115,10 +117,7 @@ type watchedFile struct {
 func (w *watcher) isHandled(f *watchedFile, in journal.Input) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if in.Stamp == f.handled.Stamp {
-		f.handled = in
-	}
-	return in == f.handled
+	return in.Stamp == f.handled
 }
 
 // look returns a file that a scan has listed, if that calls for an item.
@@ -126,8 +125,10 @@ func (w *watcher) look(f *watchedFile) (in journal.Input, isNew bool) {
 	work := w.work(f.item)
 	changed := journal.ChangeTime(w.Recipe.Path(f.item.Input))
 	w.mu.Lock()
-	// A sysplex scans every second, and this costs less than a stamp.
-	untouched := changed == f.handled.Changed
+	// A sysplex scans every second. This costs less than a stamp, and a file whose item
+	// was refused its holds, as an incomplete one is, is not reported at every scan.
+	untouched := changed == f.scanned
+	f.scanned = changed
 	w.mu.Unlock()
 	if untouched {
 		return in, false
@@ -141,7 +142,7 @@ func (w *watcher) look(f *watchedFile) (in journal.Input, isNew bool) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f.handled, w.writers[f.item.Output] = in, string(f.item.Input)
+	f.handled, w.writers[f.item.Output] = in.Stamp, string(f.item.Input)
 	return in, false
 }
 
@@ -165,7 +166,7 @@ func (w *watcher) Ended(_ *wire.Recipe, item wire.Item, held bool) (wire.Ending,
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	f.handled = in
+	f.handled = in.Stamp
 	if in == (journal.Input{}) || !work.Repeatable() {
 		return ending, ended
 	}
@@ -237,7 +238,7 @@ func (w *watcher) forget(input string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if f := w.files[input]; f != nil && f.queued {
-		f.again, f.handled = true, journal.Input{}
+		f.again, f.handled = true, stamp.Stamp{}
 	} else if f != nil {
 		w.drop(f)
 	}
@@ -279,7 +280,7 @@ func (w *watcher) collected(d queue.Delivery) (again []wire.Item) {
 	switch {
 	case f.queued:
 		return []wire.Item{f.item}
-	case f.handled == journal.Input{}:
+	case f.handled == stamp.Stamp{} && d.Report().Error == "": // it has gone
 		w.drop(f)
 	}
 	return nil
