@@ -98,10 +98,10 @@ func (g *Group) PastLimit() []string {
 }
 
 // Rewind returns a group in which relative generations mean what they did in was.
-// But if what was (+1) is not the caller's own, (+1) is a number that is free now.
-func (g *Group) Rewind(was Group, own func(name string) bool) *Group {
+// But if first, the lowest that the caller adds, is not its own, it gets a free number.
+func (g *Group) Rewind(was Group, first int, own func(name string) bool) *Group {
 	was.Name = g.Name
-	if !own(generationName(g.Name, was.Highest+1)) {
+	if !own(generationName(g.Name, was.Highest+first)) {
 		was.Highest = max(was.Highest, g.Highest)
 	}
 	return &was

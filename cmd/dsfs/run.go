@@ -144,8 +144,8 @@ func endingFlags(flags *pflag.FlagSet, opts *supervise.Options) func() error {
 // restartFlags declares --restart and its variants, and returns their check.
 func restartFlags(flags *pflag.FlagSet, spec *ctl.JobSpec) func() error {
 	restart := flags.Bool("restart", false, "skip the steps that this job's failed run completed")
-	at := flags.String("restart-at", "", "restart, skip all that came before `STEP`, and run the rest on the datasets as they are")
-	after := flags.String("restart-after", "", "restart, and take `STEP` and all that came before it as done")
+	at := flags.String("restart-at", "", "restart, skip the steps completed before `STEP`, and run the rest on the datasets as they are")
+	after := flags.String("restart-after", "", "restart, and take `STEP` and the steps completed before it as done")
 	return func() error {
 		spec.RestartAt, spec.RestartAfter = ctl.Text(*at), ctl.Text(*after)
 		spec.Restart = *restart || *at != "" || *after != ""

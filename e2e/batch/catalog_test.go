@@ -20,6 +20,7 @@ func ls(t *testing.T, m *rig.Mount, args ...string) (entries []catalog.Entry) {
 }
 
 func TestLs(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	assert.Equal(t, "[]\n", m.Run("dsfs", "ls", "--json").OK())
 	m.Sh(`printf 'a\r\n\r\nb' >$'two\nlines'; printf abcdef | tee fixed short raw >/dev/null; mkdir dir; mkfifo pipe
@@ -44,6 +45,7 @@ g/G0001V00    file       vb     -      zos  0     0        -
 }
 
 func TestLsAndAllocNeverWait(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("dir/f", "1\n2\n")
 		outer := midJob(m.Shell, "exec 3>>dir/f; echo 3 >&3", "--name", "POST", "--old", "dir")
@@ -63,6 +65,7 @@ func TestLsAndAllocNeverWait(t *testing.T) {
 }
 
 func TestAlloc(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "data")
 	for _, c := range []struct {
@@ -97,6 +100,7 @@ func TestAlloc(t *testing.T) {
 }
 
 func TestABackingFilesystemWithoutXattrs(t *testing.T) {
+	t.Parallel()
 	m := mountOver(t, "ramfs", "")
 	m.Run("dsfs", "alloc", "f", "--recfm", "f", "--lrecl", "80").Exits(1, "no extended attributes")
 	m.Run("dsfs", "alloc", "g", "--gdg", "--limit", "2").Exits(1, "no extended attributes")

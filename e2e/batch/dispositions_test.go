@@ -52,6 +52,7 @@ func (c combination) after(normal bool) string {
 }
 
 func TestEachStatusWithEachDisposition(t *testing.T) {
+	t.Parallel()
 	ends := []struct {
 		name   string
 		normal bool
@@ -101,6 +102,7 @@ func TestEachStatusWithEachDisposition(t *testing.T) {
 }
 
 func TestMaxRC(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, c := range []struct {
 		maxRC, end string
@@ -115,6 +117,7 @@ func TestMaxRC(t *testing.T) {
 }
 
 func TestNoWaiterSeesTheDamage(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, damage := range []string{"printf 'much longer damage' >f", ": >f", "echo damage >g; mv g f", "rm f"} {
 			m.Write("f", "the old content")
@@ -137,6 +140,7 @@ func TestNoWaiterSeesTheDamage(t *testing.T) {
 }
 
 func TestRestoreOutlastsTheCommandsDescendants(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "old")
 		m.Run("ln", "f", "link").OK() // so that the restore is into the inode that the straggler has open
@@ -152,6 +156,7 @@ func TestRestoreOutlastsTheCommandsDescendants(t *testing.T) {
 }
 
 func TestRecoveryKillsAWriterThatOutlivedTheDaemon(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("unfinished job")
 	m.Write("f", "old")
@@ -169,6 +174,7 @@ func TestRecoveryKillsAWriterThatOutlivedTheDaemon(t *testing.T) {
 }
 
 func TestModAppendsEveryWrite(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("log", "0")
 		m.Run(job(`printf 1 >log; printf 2 1<>log; printf 3 | dd of=log conv=notrunc status=none
@@ -181,18 +187,40 @@ func TestModAppendsEveryWrite(t *testing.T) {
 	})
 }
 
+func TestModFailsAJobThatWouldLoseWhatWasThere(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Write("log", "0123456789")
+	for _, script := range []string{
+		`exec 3<>log; head -c 1 <&3; printf x >&3`,
+		`printf x | dd of=log bs=1 seek=3 conv=notrunc`,
+		`fallocate --punch-hole --length 4 log`,
+		`echo new >new; mv new log`,
+		`sed -i s/0/x/ log`,
+		`rm log`,
+	} {
+		m.Run(job("("+script+") || :", "--dd", "LOG:mod=log")...).Exits(125, "give the DD status old")
+		assert.Equal(t, "0123456789", m.Read("log"), script)
+	}
+	m.Run(job(`python3 -c "f = open('made', 'wb', 0); f.write(b'abc'); f.seek(0); f.write(b'X')"`, "--dd", "F:mod=made")...).OK()
+	assert.Equal(t, "Xbc", m.Read("made"), "a file that was empty has nothing to lose")
+}
+
 func TestModRefusesAnExemptDataset(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--exempt", "*.log")
 	m.Run(job(": >a.log", "--dd", "LOG:mod=a.log")...).Exits(125, "DD LOG", "exempt")
 }
 
 func TestAJobThatMayRestoreCannotBeDowngraded(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "old")
 	m.Run(job(`! /bin/echo change "$DSFS_TOKEN" shr >.ctl/command`, "--dd", "F:old,keep,restore=f")...).Exits(0, "Invalid argument")
 }
 
 func TestStoppingTheDaemonEndsAJobAbnormally(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "old")
 	midJob(m.Shell, "printf new >f", "--dd", "F:old,keep,restore=f")
@@ -203,6 +231,7 @@ func TestStoppingTheDaemonEndsAJobAbnormally(t *testing.T) {
 }
 
 func TestAJobStuckInTheJournalKeepsItsDatasets(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("a disposition failed")
 	m.Write("f", "old")
@@ -218,6 +247,7 @@ func TestAJobStuckInTheJournalKeepsItsDatasets(t *testing.T) {
 }
 
 func TestAJobThatCannotAllocateNeverStarts(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "old")
 	m.Write("scratch", "old")
@@ -258,6 +288,7 @@ func TestAJobThatCannotAllocateNeverStarts(t *testing.T) {
 }
 
 func TestDDNamesLeadToTheDataset(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, name := range []string{"a b=c:d,e", "-\xff\n$(x)", "photo(1)", "literal(0)"} {
 		m.Write("dir/"+name, name)
@@ -267,6 +298,7 @@ func TestDDNamesLeadToTheDataset(t *testing.T) {
 }
 
 func TestStatusIsJudgedAtTheGrant(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	first := m.HoldJob("--dd", "F:new=f")
 	second := m.Queue(job(":", "--dd", "F:new=f")...)
@@ -278,6 +310,7 @@ func TestStatusIsJudgedAtTheGrant(t *testing.T) {
 }
 
 func TestStepsNest(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "0")
 	out := m.Run(job(`printf 1 >f
@@ -290,6 +323,7 @@ func TestStepsNest(t *testing.T) {
 }
 
 func TestAFullDisk(t *testing.T) {
+	t.Parallel()
 	m := mountOver(t, "tmpfs", "size=1m")
 	old := strings.Repeat("x", 300<<10)
 	m.Write("f", old)
@@ -303,6 +337,7 @@ func TestAFullDisk(t *testing.T) {
 }
 
 func TestDispositionsHaveOnlyTheUsersRights(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	m.Sh(`mkdir -m 1777 shared; mkdir closed; printf old | tee shared/roots closed/f shared/secret >/dev/null
 		chmod 666 shared/roots closed/f; chmod 600 shared/secret`).OK()
@@ -320,6 +355,7 @@ func TestDispositionsHaveOnlyTheUsersRights(t *testing.T) {
 }
 
 func TestRestoreOnAnUnprivilegedMount(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{UID: rig.Nobody}.Mount(t)
 	m.Write("f", "old")
 	m.Run(job("printf new >f; exit 9", "--dd", "F:old,keep,restore=f")...).Exits(9)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAnAbnormalEndSaysWhatItUndid(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`: >master; : >kept; dsfs alloc g --gdg --limit 2`).OK()
 	dds := []string{"--name", "POST", "--dd", "R:new=rejects", "--dd", "M:old,keep,restore=master", "--dd", "K:old=kept", "--dd", "G:new,keep,keep=g(+1)"}
@@ -26,6 +27,7 @@ func TestAnAbnormalEndSaysWhatItUndid(t *testing.T) {
 }
 
 func TestTimeLimit(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "old")
 	for _, trap := range []string{"-", "'exit 0'", "''"} {
@@ -40,6 +42,7 @@ func TestTimeLimit(t *testing.T) {
 }
 
 func TestADDNameThatGnuCOBOLIgnoresIsWarnedOf(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "")
 	for _, name := range []string{"1ST", "-A", "$A"} {
@@ -49,6 +52,7 @@ func TestADDNameThatGnuCOBOLIgnoresIsWarnedOf(t *testing.T) {
 }
 
 func TestAJobsStartAndEndAreEvents(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	events := m.StartSh(`exec <.ctl/events; echo ready; exec cat`)
 	events.AwaitOutput("ready")
@@ -72,6 +76,7 @@ func TestAJobsStartAndEndAreEvents(t *testing.T) {
 }
 
 func TestJobsThatShareAndThenWriteAreToldToUseOld(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("deadlock")
 	m.Write("f", "")

@@ -29,6 +29,7 @@ func generation(m *rig.Mount, relative int) string {
 }
 
 func TestGenerationsRollInAndOff(t *testing.T) {
+	t.Parallel()
 	m := withGroup(t, 2, "a", "b", "c")
 	assert.Equal(t, []string{"G0002V00", "G0003V00"}, list(t, m.Path("g")))
 	assert.Equal(t, "c", generation(m, 0))
@@ -39,6 +40,7 @@ func TestGenerationsRollInAndOff(t *testing.T) {
 }
 
 func TestOnlyANormalEndRollsIn(t *testing.T) {
+	t.Parallel()
 	m := withGroup(t, 1, "a")
 	m.AllowLog("unfinished job")
 	m.Run(job("exit 1", "--dd", "OUT:new=g(+1)")...).Exits(1)
@@ -55,6 +57,7 @@ func TestOnlyANormalEndRollsIn(t *testing.T) {
 }
 
 func TestRollOffSparesAHeldGeneration(t *testing.T) {
+	t.Parallel()
 	for name, hold := range map[string]func(*rig.Mount) *rig.Process{
 		"open":  func(m *rig.Mount) *rig.Process { return m.Hold(rig.SHR, "g/G0001V00") },
 		"DD":    func(m *rig.Mount) *rig.Process { return m.HoldJob("--dd", "IN:shr=g(0)") },
@@ -76,6 +79,7 @@ func TestRollOffSparesAHeldGeneration(t *testing.T) {
 }
 
 func TestJobsThatAddGenerationsTakeTurns(t *testing.T) {
+	t.Parallel()
 	const jobs = 12
 	m := withGroup(t, 3, "1")
 	first := m.HoldJob("--dd", "OUT:new=g(+1)")
@@ -93,6 +97,7 @@ func TestJobsThatAddGenerationsTakeTurns(t *testing.T) {
 }
 
 func TestGenerationsAreFixedAtTheGrant(t *testing.T) {
+	t.Parallel()
 	m := withGroup(t, 5, "a")
 	m.Write("gate", "")
 	gate := m.HoldJob("--old", "gate")
@@ -109,6 +114,7 @@ func TestGenerationsAreFixedAtTheGrant(t *testing.T) {
 }
 
 func TestStepsKeepTheirJobsGenerations(t *testing.T) {
+	t.Parallel()
 	m := withGroup(t, 1, "a")
 	reader := m.Start(job(`echo held; read -r _ || :; dsfs run --dd 'IN:shr=g(0)' -- sh -c 'cat "$DD_IN"'`, "--shr", "g(0)")...)
 	reader.AwaitOutput("held")
@@ -125,7 +131,41 @@ func TestStepsKeepTheirJobsGenerations(t *testing.T) {
 	assert.Equal(t, []string{"G0004V00"}, list(t, m.Path("g")), "inside a hold on a directory")
 }
 
+func TestAJobsFirstUseOfAGroupFixesItsGenerations(t *testing.T) {
+	t.Parallel()
+	m := withGroup(t, 9, "a")
+	const functions = `
+		add() { dsfs run --dd "O:$1" $3 -- sh -c "printf $2"' >$DD_O'; }
+		show() { dsfs run --dd "I:shr=g($1)" -- sh -c 'cat $DD_I; echo'; }
+		`
+	assert.Equal(t, "a\nbB\nc\ncbBa\nd\n", m.Run(job(functions+`
+		add 'new=g(+1)' b; add 'mod=g(+1)' B; add 'new=g(+2)' c '--shr g(0)'
+		show 0; show +1; show +2; show '*'
+		add 'new=g(+1)' d; show +1`)...).OK())
+	assert.Equal(t, []string{"G0001V00", "G0002V00", "G0003V00", "G0004V00"}, list(t, m.Path("g")))
+
+	// A generation that is made from (0) must not pass over a newer one.
+	m.Run(job(functions+`add 'new=g(+1)' e '--shr g(0)'; add 'new=g(+1)' f '--shr g(0)'`)...).Exits(125, "g/G0005V00 has rolled in", "create (+2)")
+	slow := m.Start(job(functions + `show 0; read -r _; add 'new=g(+1)' h '--shr g(0)'`)...)
+	slow.AwaitOutput("e")
+	add(m, "g")
+	slow.Proceed()
+	slow.Wait().Exits(125, "g/G0006V00 has rolled in", "take turns")
+	assert.Equal(t, "g", generation(m, 0))
+}
+
+func TestARestartMakesNoGenerationFromAStaleOne(t *testing.T) {
+	t.Parallel()
+	n := night{withGroup(t, 9, "a"), `step A 'cat $DD_I >$DD_O; printf + >>$DD_O' --dd 'I:shr=g(0)' --dd 'O:new=g(+1)'`, nil}
+	n.fail("A")
+	add(n.Mount, "b")
+	n.Run(n.argv("--restart")...).Exits(125, "--restart-at")
+	n.Run(n.argv("--restart-at", "A")...).OK()
+	assert.Equal(t, "b+", generation(n.Mount, 0))
+}
+
 func TestRollOffSparesAGenerationThatTheJobsParentHasOpen(t *testing.T) {
+	t.Parallel()
 	m := withGroup(t, 1, "a")
 	assert.Equal(t, "a", m.Sh(`exec 9<g/G0001V00; dsfs run --dd 'OUT:new=g(+1)' -- true; cat g/G0001V00`).OK())
 }

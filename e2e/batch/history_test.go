@@ -39,6 +39,7 @@ func recordedJobs(tb testing.TB, m *rig.Mount) map[string]history.Entry {
 }
 
 func TestEveryKindOfEndIsInTheHistory(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "old")
 	m.Run(job("dsfs run --name STEP --shr f -- true; exit 4", "--name", "FAILS", "--dd", "F:old,keep,restore=f", "--dd", "R:new=r", "--shr", "x")...).Exits(4)
@@ -78,6 +79,7 @@ func TestEveryKindOfEndIsInTheHistory(t *testing.T) {
 }
 
 func TestAJobThatRecoveryCompletesIsInTheHistory(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("unfinished job")
 	m.Write("f\xff", "old")

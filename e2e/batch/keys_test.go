@@ -10,6 +10,7 @@ import (
 )
 
 func TestDispositionsCoverAlternateKeys(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	program := filepath.Join(rig.TempDir(t), "indexed")
 	m.Run("cobc", "-x", "-o", program, rig.Source("e2e/batch/testdata/indexed.cob")).OK()
@@ -41,6 +42,7 @@ func TestDispositionsCoverAlternateKeys(t *testing.T) {
 }
 
 func TestARotatedLogIsNoAlternateKey(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`seq 100 >log; seq 100 >log.1`).OK()
 	m.Run(job("echo rotated >log.1; exit 1", "--dd", "L:old,keep,restore=log")...).Exits(1)

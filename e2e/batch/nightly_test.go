@@ -46,6 +46,7 @@ func same(t *testing.T, want, got, what string) {
 }
 
 func TestTheNightlyExample(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run(example("setup.sh")).OK()
 	assert.Equal(t, "HEADER MONDAY       00000003-00000000003", m.Sh("head -c 40 monday | iconv -f IBM037").OK())
@@ -77,6 +78,7 @@ func kill(batch *rig.Process, name string) {
 }
 
 func TestTheBatchKilledAtRandomPoints(t *testing.T) {
+	t.Parallel()
 	const killsPerMode = 10
 	random := rand.New(rand.NewPCG(1964, 360))
 	undone := 0

@@ -17,6 +17,7 @@ import (
 //	dsfs run --name POST --dd M:old,keep,restore=master \
 //	    --dd T:old,delete,keep=trans --dd 'R:new=reports(+1)' -- ...
 func TestAJobOfTheFirstReleaseIsRecovered(t *testing.T) {
+	t.Parallel()
 	sh := rig.NewShell(t)
 	sh.Run("tar", "--xattrs", "-xf", rig.Source("e2e/batch/testdata/format1.tar.gz")).OK()
 	require.Equal(t, "torn\n", sh.Run("cat", "master").OK())
@@ -33,6 +34,7 @@ func TestAJobOfTheFirstReleaseIsRecovered(t *testing.T) {
 }
 
 func TestRecoveryNamesADamagedCopyAndKeepsBoth(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("unfinished job")
 	m.Write("f", "the old content")

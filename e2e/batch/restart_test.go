@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -56,6 +57,7 @@ func newNight(t *testing.T, script string, flags ...string) night {
 }
 
 func TestRestartGoesOnFromTheFailedStep(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, threeSteps)
 	n.Run("dsfs", "run", "--restart", "--", "true").Exits(125, "--name")
 	assert.Equal(t, "A B", n.fail("B", "--restart"), "with no failed run it is a plain run")
@@ -71,6 +73,7 @@ func TestRestartGoesOnFromTheFailedStep(t *testing.T) {
 }
 
 func TestRestartRepeatsWhatNoLongerStands(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		flags        []string
 		change, want string
@@ -86,11 +89,100 @@ func TestRestartRepeatsWhatNoLongerStands(t *testing.T) {
 			n.Sh(c.change).OK()
 			assert.Equal(t, c.want, steps(n.restart().Exits(0, "step "+c.want[:1]+" runs again")))
 			assert.Equal(t, n.Read("in"), n.Read("a"))
+			assert.Equal(t, "posted\nprinted\n", n.Read("master"))
 		})
 	}
 }
 
+func TestWhatARestartTakesBackIsKept(t *testing.T) {
+	t.Parallel()
+	n := newNight(t, `step A 'echo appended >>$DD_L' --dd L:mod=in`)
+	n.fail("A")
+	n.restart().Exits(0, "added to in", "taken back")
+	assert.Equal(t, "input\nappended\n", n.Read("in"))
+	assert.Equal(t, "appended\n", n.Sh("cat .ctl/versions/in/*").OK())
+}
+
+// Each job posts to in, and fails after that.
+func TestRestartNeverPostsTwice(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		script string
+		flags  []string
+		// between runs before the restart. If that is refused, remedy is what it offers.
+		between, remedy string
+	}{
+		"a failed step's own update":    {script: `step B 'echo posted >>in' --old in`, remedy: "B"},
+		"a dataset of the job":          {script: `step B 'echo posted >>in'`, flags: []string{"--old", "in"}, remedy: "B"},
+		"in a directory of the job":     {script: `step B 'echo posted >>in'`, flags: []string{"--old", "."}, remedy: "B"},
+		"in a directory of the step":    {script: `step B 'echo posted >>in' --old .`, remedy: "B"},
+		"a mod dataset of the job":      {script: `step B 'echo posted >in'`, flags: []string{"--dd", "L:mod=in"}},
+		"a step with no name":           {script: `dsfs run --old in -- sh -c 'echo posted >>in'; step B :`},
+		"steps in a job with no name":   {script: `dsfs run --old in -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`},
+		"steps in a step":               {script: `step Z : --shr in; dsfs run --name SUB -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`},
+		"a script that ignores errors":  {script: `step A 'echo posted >>in' --old in || :; step B :`, between: "echo entry >>in", remedy: "A"},
+		"a step after one that failed":  {script: `step B : || bad=1; step A 'echo posted >>in' --old in; [ -z "$bad" ]`, remedy: "A"},
+		"a change to a step's own step": {script: `dsfs run --name SUB -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`, between: "echo entry >>in", remedy: "A"},
+		"a ledger that was touched":     {script: `step A 'echo posted >>in' --old in; step B :`, between: "touch in; chmod 600 in"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNight(t, c.script, c.flags...)
+			n.Shell = n.Env("STEP=" + stepFunction)
+			n.fail("B")
+			n.Sh(c.between).OK()
+			if c.remedy == "" {
+				n.restart()
+			} else {
+				assert.Empty(t, n.Run(n.argv("--restart")...).Exits(125, "--restart-after "+c.remedy).Stdout)
+				n.Run(n.argv("--restart-after", c.remedy)...).Exits(0)
+			}
+			assert.Equal(t, 1, strings.Count(n.Read("in"), "posted"))
+		})
+	}
+}
+
+// Each job's first step copies the day, which reaches it in some way, to out.
+func TestRestartNeverPassesOffAnotherDaysResult(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{
+		"an argument":      `step A "echo $(cat day) >out" --old out`,
+		"a variable":       `export DAY=$(cat day); step A 'echo $DAY >out' --old out`,
+		"a script":         `echo "echo $(cat day) >out" >s; dsfs run --name A --old out -- sh s`,
+		"in-stream data":   `step A 'cat $DD_IN >out' --dd IN:instream --dcb IN:text --old out <day`,
+		"a parameter file": `cat day >parm; step A 'cat parm >out' --shr parm --old out`,
+		"standard output":  `dsfs run --name A -- cat day >out`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNight(t, script+"; step B :")
+			for _, day := range []string{"monday\n", "monday\n", "friday\n"} {
+				n.Write("day", day)
+				n.fail("B", "--restart")
+				assert.Equal(t, day, n.Read("out"))
+			}
+		})
+	}
+}
+
+func TestAnotherUserCannotRestartAJobIntoPostingTwice(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t, "--allow-other")
+	m.Sh(`echo opening | tee ledger other; chmod 666 ledger other`).OK()
+	post := func(name string) []string {
+		return night{script: "step A 'echo posted >>" + name + "' --old " + name + "; step B :"}.argv("--restart")
+	}
+	m.As(rig.Alice).Env("FAIL=B").Run(post("ledger")...).Exits(1)
+	for _, colleague := range []rig.Shell{m.Shell, m.As(rig.Bob), m.Shell} {
+		colleague.Run(post("ledger")...).Exits(125, fmt.Sprintf("sudo -u '#%d'", rig.Alice))
+	}
+	assert.Equal(t, "A B", steps(m.As(rig.Bob).Run(post("other")...).Exits(0)), "his own job of that name")
+	assert.Equal(t, "B", steps(m.As(rig.Alice).Run(post("ledger")...).Exits(0)))
+	assert.Equal(t, "opening\nposted\n", m.Read("ledger"))
+}
+
 func TestRestartKnowsWhatAStepDidThroughItsJobsDDs(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, `step A 'echo kept >>$DD_LOG'; step B 'echo work >$DD_TEMP'; step C 'cat $DD_TEMP'`,
 		"--dd", "LOG:new,keep,keep=log", "--dd", "TEMP:mod,delete,restore=temp")
 	n.Write("temp", "")
@@ -100,16 +192,19 @@ func TestRestartKnowsWhatAStepDidThroughItsJobsDDs(t *testing.T) {
 }
 
 func TestRestartKeepsAChangedDatasetThatAStepWouldCreate(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, threeSteps)
 	n.fail("C")
 	n.Write("a", "someone's edit")
-	n.Run(n.argv("--restart")...).Exits(125, "already exists", "remove it")
+	n.Run(n.argv("--restart")...).Exits(125, "step A created a", "--restart-at A")
 	assert.Equal(t, "someone's edit", n.Read("a"))
+	n.Run(n.argv("--restart-at", "Z")...).Exits(125, "no step called Z", "A, B, C")
 	n.Run("rm", "a").OK()
-	assert.Equal(t, "A B C", steps(n.restart()))
+	assert.Equal(t, "A B C", steps(n.Run(n.argv("--restart-at", "A")...).Exits(0)))
 }
 
 func TestARestartThatFailsEarlyForgetsNothing(t *testing.T) {
+	t.Parallel()
 	for name, failure := range map[string]string{"between steps": "between", "by a refusal": "refused"} {
 		t.Run(name, func(t *testing.T) {
 			n := newNight(t, `step A 'echo a >>$DD_L' --dd L:mod=master
@@ -119,18 +214,20 @@ func TestARestartThatFailsEarlyForgetsNothing(t *testing.T) {
 			assert.Empty(t, n.fail(failure, "--restart"))
 			n.Write("in", "")
 			assert.Equal(t, "B", steps(n.restart()))
-			assert.Equal(t, "a\nb\nb\n", n.Read("master"))
+			assert.Equal(t, "a\nb\n", n.Read("master"))
 		})
 	}
 }
 
 func TestASkippedStepHasItsRecordedStatus(t *testing.T) {
-	n := newNight(t, `step A 'exit 4' --max-rc 4 || echo $?; step B :`)
+	t.Parallel()
+	n := newNight(t, `step A 'exit 4' --ok-rc 0,4 || echo $?; step B :`)
 	assert.Equal(t, "A 4 B", n.fail("B"))
 	assert.Equal(t, "4 B", steps(n.restart()))
 }
 
 func TestAPlainRunReplacesTheFailedOne(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, `[ "$FAIL" != early ]; step A :; step B :`)
 	n.fail("B")
 	n.fail("early")
@@ -138,6 +235,7 @@ func TestAPlainRunReplacesTheFailedOne(t *testing.T) {
 }
 
 func TestRestartOfStepsInAStep(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, `step A :; dsfs run --name SUB -- sh -ec "$STEP"'step B :; step C :'; step D :`)
 	n.Shell = n.Env("STEP=" + stepFunction)
 	n.fail("C")
@@ -145,6 +243,7 @@ func TestRestartOfStepsInAStep(t *testing.T) {
 }
 
 func TestRestartKeepsTheMeaningOfGenerations(t *testing.T) {
+	t.Parallel()
 	const script = `
 		step A 'echo tonight >$DD_O' --dd 'O:new=g(+1)'
 		step B 'basename $DD_I' --dd "I:shr=g($1)"`
@@ -154,7 +253,8 @@ func TestRestartKeepsTheMeaningOfGenerations(t *testing.T) {
 		read, fail, want string
 	}{
 		"the job's own":        {[]string{"--old", "g(+1)"}, "+1", "B", "B G0002V00"},
-		"a step's":             {nil, "0", "B", "B G0002V00"},
+		"a step's":             {nil, "+1", "B", "B G0002V00"},
+		"a step's input":       {nil, "0", "B", "B G0001V00"},
 		"an input":             {[]string{"--old", "g(+1)"}, "0", "A", "A B G0001V00"},
 		"taken by another job": {[]string{"--old", "g(+1)"}, "+1", "A", "A B G0003V00"},
 	} {
@@ -169,6 +269,7 @@ func TestRestartKeepsTheMeaningOfGenerations(t *testing.T) {
 }
 
 func TestRestartAfterACrash(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, `
 		step A 'echo A >>log' --dd L:mod=log
 		step B 'echo B >>log; [ -z "$HANG" ] || { echo held; exec cat; }' --dd L:mod=log`)
@@ -179,10 +280,11 @@ func TestRestartAfterACrash(t *testing.T) {
 	p.Wait().Exits(125)
 	n.Remount()
 	assert.Equal(t, "B", steps(n.restart()))
-	assert.Equal(t, "A\nB\nB\n", n.Read("log"))
+	assert.Equal(t, "A\nB\n", n.Read("log"))
 }
 
 func TestARestartWaitsForAnyRunOfItsJob(t *testing.T) {
+	t.Parallel()
 	for _, first := range [][]string{nil, {"--restart"}} {
 		n := newNight(t, `step A :; step B '[ -z "$HANG" ] || { echo held; cat; }'`)
 		p := n.Env("HANG=1", "FAIL=B").Start(n.argv(first...)...)
@@ -197,6 +299,7 @@ func TestARestartWaitsForAnyRunOfItsJob(t *testing.T) {
 }
 
 func TestADamagedRecordSkipsNothingInSilence(t *testing.T) {
+	t.Parallel()
 	n := newNight(t, `step A :; step B :`)
 	n.fail("B")
 	n.Sh(`truncate -s 9 "$1"/*`, filepath.Join(n.Backing, ".dsfs/restart/0")).OK()
@@ -205,6 +308,7 @@ func TestADamagedRecordSkipsNothingInSilence(t *testing.T) {
 }
 
 func TestTheNightlyExampleRestarts(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run(example("setup.sh")).OK()
 	// A directory in the place of its output fails the last step, after the posting.
@@ -226,6 +330,7 @@ func TestTheNightlyExampleRestarts(t *testing.T) {
 
 // A restart that began in mid-restore would take the dataset for changed, and repeat LOAD.
 func TestAKilledJobReturnsOnlyOnceItsStepIsUndone(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`head -c 16M /dev/zero >f; ln f link`).OK() // with a link, the restore must copy
 	const steps = `dsfs run --name LOAD --old f -- sh -c 'echo loaded >>f'

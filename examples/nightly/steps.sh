@@ -22,5 +22,5 @@ dsfs run --name POST \
 	-- ./post
 
 # The report is cut at its 32-byte records, and converted in parallel.
-dsfs run --name EXPORT --dd 'REPORT:shr=reports(0)' --old balances.csv \
+dsfs run --name EXPORT --dd 'REPORT:shr=reports(+1)' --old balances.csv \
 	-- sh -c 'dsfs map --split 16K --out balances.csv "$DD_REPORT" -- "$0"' "$(dirname "$0")/tocsv.sh"

@@ -141,7 +141,11 @@ func (d *daemon) recover(ctx context.Context) error {
 		log = slog.New(slog.NewMultiHandler(log.Handler(), slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
 	}
 	if d.member == nil {
-		return job.Recover(d.store, d.System, log)
+		err := job.Recover(d.store, d.System, log)
+		if err == nil {
+			job.SealSteps(d.store, log)
+		}
+		return err
 	}
 	return d.member.Start(ctx, d.store, func(j store.Job) { proc.KillMarked(j.Mark, j.User.UID) }, log)
 }

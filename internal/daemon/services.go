@@ -129,7 +129,7 @@ func (d *daemon) mount() error {
 	d.undo = &undo.Service{
 		Store: d.store, Versions: d.versions, Journal: d.journal, Locks: d.locks, Files: d.server, Around: d.journal.ThroughMount, Log: d.log,
 	}
-	d.jobs = &job.Manager{Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history, Activity: d.activity}
+	d.jobs = &job.Manager{Versions: d.versions, Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history, Activity: d.activity}
 	return nil
 }
 

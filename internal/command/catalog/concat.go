@@ -26,8 +26,8 @@ func (s *Step) expand(dd ctl.DD, name string) (found []held, err error) {
 		return nil, fmt.Errorf("%s is not a generation data group; make it one with 'dsfs alloc --gdg --limit N'", ctl.Quote(name))
 	}
 	// The job holds the group, so the listing stays true. Any generation after
-	// (0) is one that this job, or one around it, has yet to roll in.
-	newest, err := s.mount.Generation(ctl.Ref{Dataset: ctl.Text(name), Generation: new(0)})
+	// the newest is one that this job, or one around it, has yet to roll in.
+	newest, err := s.mount.Newest(ctl.Text(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {

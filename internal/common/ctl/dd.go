@@ -130,8 +130,17 @@ func (m *Mount) Locate(path string) (Ref, error) {
 
 // Generation returns the dataset that a relative generation means now, or in
 // the job that this process belongs to.
-func (m *Mount) Generation(ref Ref) (string, error) {
-	j, err := m.Submit(JobSpec{DDs: []DD{{Ref: ref, Status: dataset.SHR, Normal: dataset.Keep, Abnormal: dataset.Keep}}, Locate: true})
+func (m *Mount) Generation(ref Ref) (string, error) { return m.generation(ref, false) }
+
+// Newest returns the last generation to have rolled into a group. Unlike (0), it
+// moves on as the steps of a job add generations.
+func (m *Mount) Newest(group Text) (string, error) {
+	return m.generation(Ref{Dataset: group, Generation: new(0)}, true)
+}
+
+func (m *Mount) generation(ref Ref, latest bool) (string, error) {
+	dd := DD{Ref: ref, Status: dataset.SHR, Normal: dataset.Keep, Abnormal: dataset.Keep}
+	j, err := m.Submit(JobSpec{DDs: []DD{dd}, Locate: true, Latest: latest})
 	if err != nil {
 		return "", err
 	}

@@ -62,6 +62,8 @@ type JobSpec struct {
 	Umask uint32 `json:"umask,omitempty"`
 	// Locate only asks what datasets the DDs mean now. The answer is Done or Failed.
 	Locate bool `json:"locate,omitempty"`
+	// Latest makes a Locate count the generations that other steps of the job have added.
+	Latest bool `json:"latest,omitempty"`
 	// NoWait and Timeout also govern the opens made inside the job.
 	NoWait  bool          `json:"nowait,omitempty"`
 	Timeout time.Duration `json:"timeout,omitempty"`

@@ -70,6 +70,8 @@ type Run struct {
 	entry  history.Entry
 	began  time.Time
 	files  files
+	// output is the file that it inherited as standard output, if any.
+	output string
 }
 
 // Begin follows a process and its descendants as the job that e describes.
@@ -79,7 +81,7 @@ func (t *Tracker) Begin(anchor proc.ID, e history.Entry) *Run {
 	}
 	r := &Run{t: t, anchor: anchor, entry: e, began: time.Now()}
 	r.noteInherited(unix.Stdin, Read)
-	r.noteInherited(unix.Stdout, Append)
+	r.output = r.noteInherited(unix.Stdout, Append)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.runs[r] = struct{}{}
@@ -91,11 +93,13 @@ func (t *Tracker) Begin(anchor proc.ID, e history.Entry) *Run {
 }
 
 // noteInherited counts a file that was opened for the job, as by "dsfs run ... <in >out".
-func (r *Run) noteInherited(fd int, use Use) {
+func (r *Run) noteInherited(fd int, use Use) (name string) {
 	path, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", r.anchor.PID, fd)) // or else it is not known
 	if name, ok := ctl.Beneath(r.t.mountpoint, path); ok && dataset.CheckName(name) == nil {
 		r.files.note(use, name)
+		return name
 	}
+	return ""
 }
 
 // End stops following the run, and gives its job the files that it used.

@@ -28,9 +28,9 @@ type handle struct {
 	holdsAtOpen bool
 	// version is that of the file when it was opened.
 	version version
-	// appends is set inside a job that has the dataset with status mod.
-	appends bool
-	temp    *temp
+	// mod is set inside a job that has the dataset with status mod.
+	mod  *appender
+	temp *temp
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
 	// keeper is set if the versions rule alone covers the open.
@@ -131,6 +131,7 @@ func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status 
 
 func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (result fuse.ReadResult, status fuse.Status) {
 	status = f.withHandle(in.Fh, func(h *handle) error {
+		h.mod.read()
 		n, err := unix.Pread(h.fd, buffer[:in.Size], int64(in.Offset))
 		result = fuse.ReadResultData(buffer[:max(n, 0)])
 		return err
@@ -145,7 +146,15 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		}
 		// The kernel's idea of the end may be stale. A mapped page has a fixed place.
 		flags, from, mapped := 0, int64(in.Offset), in.WriteFlags&fuse.WRITE_CACHE != 0
-		if (h.appends || in.Flags&unix.O_APPEND != 0) && !mapped {
+		appends := in.Flags&unix.O_APPEND != 0 && !mapped
+		if h.mod != nil && !appends {
+			var err error
+			appends, err = h.placeWrite(from, len(data), mapped)
+			if err != nil {
+				return err
+			}
+		}
+		if appends {
 			flags, from = unix.RWF_APPEND, atEnd
 		}
 		if err := f.beforeUpload(h, from); err != nil {
@@ -229,6 +238,8 @@ func (f *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		from := int64(in.Offset)
 		if in.Mode&^unix.FALLOC_FL_KEEP_SIZE == 0 { // it only adds room
 			from = atEnd
+		} else if err := h.changeInPlace(); err != nil {
+			return err
 		}
 		allocate := func() error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) }
 		return f.changing(h, from, func() error { return f.withRoom(h.uid, int64(in.Length), allocate) })
@@ -252,7 +263,7 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		if err != nil {
 			return err
 		}
-		if to.appends {
+		if to.mod != nil {
 			return unix.EXDEV // the kernel then reads and writes
 		}
 		if err := f.beforeUpload(to, int64(in.OffOut)); err != nil {

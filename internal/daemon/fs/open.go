@@ -192,7 +192,9 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 				return done, err
 			}
 		}
-		h.appends = writes(h.flags) && hold.Appends(claims[0].RName)
+		if name := claims[0].RName; writes(h.flags) && hold.Appends(name) {
+			h.mod = &appender{name: name, fresh: st.Size == 0}
+		}
 	}
 	if err := f.heedMark(op, h, st); err != nil {
 		_ = unix.Close(h.fd)

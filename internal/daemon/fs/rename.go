@@ -86,6 +86,9 @@ func (v *openVictims) close(kernel Kernel) {
 // prepare is done once a target, whose directory dir has open, may lose its name.
 // It may not while a survivor of an earlier daemon has it open.
 func (f *fileSystem) prepare(op *operation, victims *openVictims, dir int, t *target) (outcome, error) {
+	if err := op.mayLoseName(t); err != nil {
+		return done, err
+	}
 	n := f.nodes.find(&t.st)
 	if result, err := f.beforeNameChange(op, n); result != done || err != nil {
 		return result, err

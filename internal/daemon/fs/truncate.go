@@ -72,7 +72,7 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 	if err := h.hold.check(); err != nil {
 		return err
 	}
-	if h.appends {
+	if h.mod != nil {
 		if size == 0 { // O_TRUNC, or its like in 'sort -o'
 			return nil
 		}

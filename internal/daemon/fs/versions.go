@@ -104,7 +104,7 @@ type keeper struct {
 
 // newKeeper returns the keeper that an open needs, or nil. st describes its file.
 func (f *fileSystem) newKeeper(op *operation, h *handle, st *unix.Stat_t) *keeper {
-	if !writes(h.flags) || st.Size == 0 || h.write != nil || h.appends || !f.keepsVersions(op.at) {
+	if !writes(h.flags) || st.Size == 0 || h.write != nil || h.mod != nil || !f.keepsVersions(op.at) {
 		return nil
 	}
 	return &keeper{by: f.noteOf(op.caller), size: st.Size, updates: !f.Locks.Exempt(f.nodes.name(op.at))}

@@ -78,6 +78,7 @@ func (s *session) next(spec *ctl.JobSpec) error {
 	for _, name := range spec.OLD {
 		j.exclusive = append(j.exclusive, string(name))
 	}
+	s.pinned.forget()
 	hold.Admit(s.anchor.process)
 	return nil
 }

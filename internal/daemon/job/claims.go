@@ -9,6 +9,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
 )
 
@@ -89,11 +90,14 @@ func (j *job) claims() ([]enq.Claim, error) {
 		j.exclusive = append(j.exclusive, string(name))
 	}
 	claims, err := j.m.Claims(j.user, &spec)
+	for _, name := range j.takesBack { // the user held these in the failed run, and changes them with their own rights
+		claims = j.m.Locks.Claims(claims, j.m.Files.File(restart.Decode(name)), enq.Exclusive)
+	}
 	if err != nil || !spec.Restart {
 		return claims, err
 	}
-	restart, err := j.restartClaim(enq.Exclusive)
-	return append(claims, restart), err
+	claim, err := j.restartClaim(enq.Exclusive)
+	return append(claims, claim), err
 }
 
 // MayHold reports why a user may not hold a dataset.

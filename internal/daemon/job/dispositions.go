@@ -41,7 +41,7 @@ func (j *job) allocate() (err error) {
 	j.hold.AppendOnly(appends)
 	owner := store.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark, Fence: j.hold.Check}
 	for i := range dds {
-		if err := j.reuse(owner, &dds[i]); err != nil {
+		if err := j.reuse(&dds[i]); err != nil {
 			return fmt.Errorf("DD %s: %w", dds[i].Name, err)
 		}
 	}

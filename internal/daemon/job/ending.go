@@ -9,6 +9,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
 )
 
@@ -37,11 +38,17 @@ func endingOf(e *ctl.End) ending {
 // end applies the dispositions, records the job and releases the holds. It then
 // sends a reply in the given state, with cause and whatever else has gone wrong.
 func (j *job) end(how ending, state ctl.State, cause error) {
+	if veto := j.veto(); veto != nil {
+		how.outcome, cause = store.Abnormal, errors.Join(cause, veto)
+	}
 	err := j.dispose(how.outcome)
 	done := store.EndingOf(j.allocation)
 	done.Outcome = cmp.Or(done.Outcome, how.outcome)
 	if done.Outcome == store.Normal && j.hold.Check() != nil {
 		done.Outcome = store.Abnormal
+	}
+	if done.Outcome == store.Normal {
+		j.pinAdded()
 	}
 	j.endRun(done.Outcome)
 	j.endStep(done.Outcome, how.exit)
@@ -73,6 +80,14 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 	}
 	j.release()
 	j.lastReply(reply, errors.Join(cause, err))
+}
+
+// veto returns why a job has failed, even if its command thinks that it has not.
+func (j *job) veto() error {
+	if j.granted.IsZero() {
+		return nil
+	}
+	return errors.Join(j.refusal(), j.hold.Misuse())
 }
 
 // record puts the job in the history, unless its recovery will. The entry goes to
@@ -116,7 +131,7 @@ func (j *job) lose(cause error) {
 }
 
 // skip answers a step that a restart leaves out.
-func (j *job) skip(earlier *step) {
+func (j *job) skip(earlier *restart.Step) {
 	e := j.entry()
 	e.Exit, e.Outcome, e.Skipped, e.Datasets = earlier.Exit, history.Normal, true, nil
 	e.Detail = "skipped by the restart"

@@ -2,12 +2,14 @@ package job
 
 import (
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"syscall"
 
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/fault"
 )
 
 // Jobs that add to a group take turns by holding this name in it. Holding the
@@ -16,7 +18,7 @@ const turnName = "(+1)"
 
 // A view is a group as a job fixed it, for itself and its steps.
 type view struct {
-	*dataset.Group
+	dataset.Fixed
 	// turn is set if the job has the group's turn, so that the view stays true.
 	turn bool
 }
@@ -52,8 +54,8 @@ func (j *job) locate(early bool) ([]string, error) {
 		}
 		v, inherited := outer[name]
 		var err error
-		if !inherited || *dd.Generation > 0 && !v.turn {
-			v, err = j.view(name, slices.Contains(turns, name))
+		if !inherited || !v.turn && (*dd.Generation > 0 || slices.Contains(turns, name)) {
+			v, err = j.view(name, slices.Contains(turns, name), early)
 			if err == nil && early && v.turn {
 				continue
 			}
@@ -65,20 +67,71 @@ func (j *job) locate(early bool) ([]string, error) {
 			return nil, dd.Wrap(err)
 		}
 	}
+	if !early || j.spec.Locate {
+		j.pinGroups()
+	}
 	return names, nil
 }
 
-// view reads a group once for all of a job's DDs.
-func (j *job) view(group string, turn bool) (view, error) {
+// view reads a group once for all of a job's DDs, and lays over it what the jobs
+// around this one, or the run that it restarts, have fixed.
+func (j *job) view(group string, turn, early bool) (view, error) {
 	if v, ok := j.views[group]; ok {
 		return v, nil
 	}
-	g, err := j.m.Store.Group(j.user, group)
-	if err == nil {
-		g = j.rewind(group, g)
+	now, err := j.m.Store.Group(j.user, group)
+	if err != nil {
+		return view{}, err
 	}
-	j.views[group] = view{g, turn}
-	return j.views[group], err
+	f, pinned := j.pins().get(group)
+	if outer, ok := j.enclosingViews()[group]; ok {
+		f.Group = outer.Group
+	} else if !pinned {
+		f.Group = *now
+	}
+	created, reads := j.usesOfGroup(group, f)
+	first := 1
+	if len(created) > 0 {
+		first = slices.Min(created)
+	}
+	f = f.Adding(now, created)
+	f.Group = *j.rewind(group, &f.Group, first)
+	if missed := f.Missed(now, first); missed != "" && reads && len(created) > 0 && !early {
+		if !j.overridden() {
+			return view{}, staleError(group, missed)
+		}
+		f.RolledIn = now.RolledIn
+	}
+	j.views[group] = view{f, turn}
+	return j.views[group], nil
+}
+
+// usesOfGroup returns the relative generations that the job creates in a group, and
+// whether it also uses one that was there before.
+func (j *job) usesOfGroup(group string, f dataset.Fixed) (created []int, reads bool) {
+	for _, dd := range j.spec.DDs {
+		if dd.Generation == nil || string(dd.Dataset) != group {
+			continue
+		}
+		reads = reads || *dd.Generation <= 0
+		// A DD that is old or mod means the one that an earlier step added, if any did.
+		if adds(dd) && (dd.Status == dataset.New || dd.Name == "" || j.spec.Deferred || f.Added[*dd.Generation] == 0) {
+			created = append(created, *dd.Generation)
+		}
+	}
+	return created, reads
+}
+
+// overridden reports whether the job is, or is a step of, a restart that the user has
+// told to take the datasets as they are.
+func (j *job) overridden() bool {
+	return j.restart != nil && j.restart.Overridden() || j.stepOf != nil && j.stepOf.Overridden()
+}
+
+func staleError(group, missed string) error {
+	return fault.New(syscall.ESTALE, fmt.Sprintf("%s has rolled in since this job fixed (0), and a generation made from (0) would lose what it holds. "+
+		"If an earlier step added it, read (+1) and create (+2). If another job did, give this job --old %s so that they take turns; "+
+		"to restart it from the newest generation, give --restart-at with this step's name", ctl.Quote(missed), ctl.Quote(group+"(+1)")))
 }
 
 // enclosingViews returns the groups that the jobs around s have fixed. An outer

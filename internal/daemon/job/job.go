@@ -15,6 +15,7 @@ import (
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
 )
 
@@ -42,10 +43,12 @@ type job struct {
 
 	// restart is the run of a named job, once it is granted.
 	restart *restartable
-	// stepOf is the run that a named job is a step of, and step its record there.
+	// stepOf is the run that the job is a step of, and step its record there.
 	// previous is its record in the failed run, if stepOf restarts one.
 	stepOf         *restartable
-	step, previous *step
+	step, previous *restart.Step
+	// takesBack has the datasets that a step of a restart holds until it has undone earlier work.
+	takesBack []string
 }
 
 // run takes a job from its start to its release.
@@ -58,11 +61,14 @@ func (j *job) run() {
 	}()
 	j.submitted = time.Now()
 	j.nest()
-	if earlier := j.beginStep(); earlier != nil {
+	earlier, err := j.beginStep()
+	if earlier != nil {
 		j.skip(earlier)
 		return
 	}
-	err := j.prepare()
+	if err == nil {
+		err = j.prepare()
+	}
 	if err == nil && j.spec.Locate {
 		j.reply(ctl.Reply{State: ctl.Done, Datasets: j.datasetNames()}, nil)
 		return
@@ -169,6 +175,9 @@ func (j *job) obtain() error {
 		j.release()
 		err := j.enqueue(policy)
 		if err == nil {
+			err = j.takeBack()
+		}
+		if err == nil {
 			err = j.beginRun()
 		}
 		if err == nil {
@@ -183,11 +192,13 @@ func (j *job) obtain() error {
 		if err := j.checkInputs(); err != nil {
 			return err
 		}
+		if err := j.startStep(); err != nil {
+			return err
+		}
 		if err := j.allocate(); err != nil {
 			return err
 		}
 		j.startRun()
-		j.startStep()
 	}
 	switch {
 	case j.spec.Test:

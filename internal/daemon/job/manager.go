@@ -2,7 +2,8 @@
 // request, through its holds, to its end. It runs no command.
 //
 // Lock order: session.mu, then Manager.mu. Neither is held across a call to the
-// store. restartable.mu is, and is never held together with them. The exception is
+// store. restartable.mu is, and is never held together with them; that of a step
+// comes before that of its job. pins.mu is held alone. The exception is
 // a batch, which holds its own session.mu, and then batch.mu, as it takes a hold.
 package job
 
@@ -19,6 +20,7 @@ import (
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -44,6 +46,8 @@ type Manager struct {
 	Store *store.Store
 	Files Files
 	Log   *slog.Logger
+	// Versions keeps what a restart takes back.
+	Versions *versions.Store
 	// History and Activity may be nil.
 	History  *history.Log
 	Activity *activity.Tracker

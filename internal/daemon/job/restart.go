@@ -2,35 +2,23 @@ package job
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
-	"path"
-	"slices"
-	"strconv"
 	"sync"
 	"syscall"
-	"time"
 
 	"dsfs/dataset"
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
 )
 
-const (
-	// restartDir, in the store's private directory, has the progress of each named
-	// job that is running or has failed.
-	restartDir = "restart"
-	// restartLife is how long a failed run can be restarted.
-	restartLife = 90 * 24 * time.Hour
-	// restartQName is the qname of the enqueue that a restart holds exclusively,
-	// and any other run of that job shares once it has a step.
-	restartQName = "RESTART"
-)
+// restartQName is the qname of the enqueue that a restart holds exclusively, and
+// any other run of that job shares once it has a step.
+const restartQName = "RESTART"
 
 // A restartable is the present run of a named job. The goroutines of its steps
 // use it too.
@@ -40,14 +28,18 @@ type restartable struct {
 	name string
 	// file is its place in the private directory.
 	file string
-	// undoable has the job's datasets that an abnormal end would restore or delete.
-	// Any step may have written to those, though it declares nothing.
-	undoable []string
+	// variables is the job's environment, as ctl.StepIdentity has it.
+	variables map[string]string
+	// output is the dataset that is the job's standard output, if any.
+	output string
+	// held has the datasets that the job holds OLD. Any step may write to those,
+	// though it declares nothing. Each has the Use that such a step starts with.
+	held map[string]restart.Use
+	// others has the failed runs of that name by other users, if a restart found none of its own.
+	others map[uint32]*restart.Record
 
 	mu sync.Mutex
-	progress
-	// plan is nil unless the run restarts a failed one.
-	plan *plan
+	*restart.Run
 	// stored is set if the file is this run's, and over once the run has ended.
 	stored, over bool
 }
@@ -71,55 +63,92 @@ func (j *job) beginRun() error {
 	if !j.spec.Restartable {
 		return nil
 	}
-	r := &restartable{m: j.m, user: j.user, name: string(j.spec.Name)}
-	r.file = path.Join(restartDir, strconv.Itoa(int(j.user.UID)), digest(r.name))
+	var parent string
+	override := restart.Override{At: string(j.spec.RestartAt), After: string(j.spec.RestartAfter)}
 	if j.stepOf != nil {
-		r.Parent = j.stepOf.name
+		parent = j.stepOf.name
 	}
-	j.restart, j.notes = r, nil
+	if j.previous != nil && j.previous.Nested && !j.spec.Restart {
+		override = j.stepOf.Inner
+	}
+	r := &restartable{m: j.m, user: j.user, name: string(j.spec.Name), Run: restart.New(parent)}
+	r.file, r.variables, r.output = recordFile(j.user.UID, r.name), j.identity().Variables, string(j.identity().Output)
+	j.restart = r
 	if !j.spec.Restart && j.previous == nil {
 		return nil
 	}
-	j.m.Store.Refresh(path.Join(dataset.StateDir, r.file))
-	var failed progress
-	data, err := store.Private(j.m.Store).ReadFile(r.file)
-	if err == nil {
-		err = json.Unmarshal(data, &failed)
-	}
+	failed, err := loadRecord(j.m.Store, r.file)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil || slices.Contains(slices.Concat(failed.Steps, failed.Due), nil):
-		return fault.New(syscall.EIO, fmt.Sprintf("cannot read the record of the failed run, %s/%s; leave out --restart to run every step", dataset.StateDir, r.file))
-	case !j.spec.Restart && failed.Parent != r.Parent: // a step of the same name, in another job
+		return r.startAfresh(override, j.spec.Restart)
+	case err != nil:
+		return fault.New(syscall.EIO, fmt.Sprintf("cannot read the record of the failed run, %s/%s: %v; leave out --restart to run every step", dataset.StateDir, r.file, err))
+	case !j.spec.Restart && failed.Parent != parent: // a step of the same name, in another job
 		return nil
 	}
-	r.plan, r.stored = failed.plan(j.m.stamper(j.user)), true
-	r.Views, r.Made, r.Steps = failed.Views, failed.Made, slices.Clone(r.plan.skip)
-	if r.plan.changed != "" {
-		j.notes = append(j.notes, fmt.Sprintf("%s has changed or been undone since, so step %s runs again, and those after it",
-			ctl.Quote(decode(r.plan.changed)), ctl.Quote(ended(r.plan.rerun)[0].Name)))
+	run, err := restart.Continue(failed, override)
+	if err != nil {
+		return fault.New(syscall.EINVAL, err.Error())
+	}
+	r.Run, r.stored = run, true
+	return nil
+}
+
+// startAfresh deals with a restart whose user has no failed run.
+func (r *restartable) startAfresh(o restart.Override, asked bool) error {
+	if o != (restart.Override{}) {
+		return fault.New(syscall.ENOENT, fmt.Sprintf("user %d has no failed run of job %s; restart it as the user who ran it, or run it with no --restart option", r.user.UID, ctl.Quote(r.name)))
+	}
+	if asked {
+		r.others = othersRecords(r.m.Store, r.name)
 	}
 	return nil
 }
 
+// checkOthers refuses a restart that would repeat a step of another user's failed
+// run. Users may choose the same names, so that run must have changed the datasets
+// that this step declares, unless root is asking. The caller has r.mu.
+func (r *restartable) checkOthers(s *restart.Step) {
+	for uid, record := range r.others {
+		if ran, changed := record.Ran(s); changed || ran && r.user.UID == 0 {
+			r.Refusal = fmt.Errorf("cannot restart: the failed run of job %s is that of user %d, and step %s would be repeated; "+
+				"restart it as that user, as with sudo -u '#%[2]d', or leave out --restart to run every step", ctl.Quote(r.name), uid, ctl.Quote(s.Name))
+		}
+	}
+}
+
+// refusal fails a job whose restart was refused, even if its script went on.
+func (j *job) refusal() error {
+	r := j.running.Load()
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.Refusal == nil {
+		return nil
+	}
+	return fault.New(syscall.ECANCELED, "the restart was refused, and the job's remaining steps have not run")
+}
+
 // rewind makes a group's relative generations mean what they did in the failed run.
-func (j *job) rewind(name string, g *dataset.Group) *dataset.Group {
-	r, was := j.restart, views(nil)
+// first is the lowest one that the job adds.
+func (j *job) rewind(name string, g *dataset.Group, first int) *dataset.Group {
+	r, was := j.restart, map[string]dataset.Group(nil)
 	if j.previous != nil {
 		r, was = j.stepOf, j.previous.Views
 	} else if r != nil {
 		was = r.Views
 	}
-	state, ok := was[encode(name)]
+	state, ok := was[restart.Encode(name)]
 	if !ok {
 		return g
 	}
-	return g.Rewind(state, func(name string) bool {
+	return g.Rewind(state, first, func(name string) bool {
 		r.mu.Lock()
-		kept := checkpoint(r.Steps)[encode(name)]
+		kept := r.Checkpoint()[restart.Encode(name)]
 		r.mu.Unlock()
-		return kept != "" && kept != absent || r.leftBehind(name)
+		return kept != restart.Unknown && kept != restart.Absent || r.leftBehind(name)
 	})
 }
 
@@ -131,28 +160,28 @@ func (r *restartable) leftBehind(name string) bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	was := r.Made[encode(name)]
-	return r.plan != nil && was != "" && was != absent && was == r.m.stamper(r.user)(encode(name))
+	name = restart.Encode(name)
+	was := r.Made[name]
+	return r.Restarted && was != restart.Absent && was.Same(newLook(r.m.Store)(name))
 }
 
-// reuse deals with a new dataset that the failed run left behind. The job takes its
-// own over, since skipped steps may have filled it. A step starts its own afresh.
-func (j *job) reuse(owner store.Job, dd *dataset.DD) error {
-	switch {
-	case dd.Status != dataset.New:
-	case j.restart.leftBehind(dd.Dataset):
-		dd.Status = dataset.OLD
-	case j.stepOf.leftBehind(dd.Dataset):
-		j.notes = append(j.notes, fmt.Sprintf("%s, which the failed run created, is created afresh", ctl.Quote(dd.Dataset)))
-		return store.Remove(j.m.Store, owner, dd.Dataset)
+// reuse lets a job take over a new dataset that its failed run left behind, since
+// skipped steps may have filled it. With no such steps, it starts afresh.
+func (j *job) reuse(dd *dataset.DD) error {
+	if dd.Status != dataset.New || !j.restart.leftBehind(dd.Dataset) {
+		return nil
 	}
-	return nil
+	if len(j.restart.Steps) > 0 {
+		dd.Status = dataset.OLD
+		return nil
+	}
+	return j.undo(restart.Undo{Name: restart.Encode(dd.Dataset), Step: j.restart.name, To: restart.Absent})
 }
 
-func (j *job) groupStates() views {
-	states := views{}
+func (j *job) groupStates() map[string]dataset.Group {
+	states := map[string]dataset.Group{}
 	for name, v := range j.views {
-		states[encode(name)] = *v.Group
+		states[restart.Encode(name)] = v.Group
 	}
 	return states
 }
@@ -165,17 +194,20 @@ func (j *job) startRun() {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.Views = j.groupStates()
+	r.Views, r.held = j.groupStates(), map[string]restart.Use{}
+	for _, name := range j.writable() {
+		r.held[restart.Encode(name)] = restart.Use{}
+	}
 	keepsNew := false
 	for i, dd := range j.spec.DDs {
-		if dd.Abnormal != dataset.Keep {
-			r.undoable = append(r.undoable, encode(j.datasets[i]))
+		if dd.On("").Exclusive() {
+			r.held[restart.Encode(j.datasets[i])] = restart.Use{How: howOf(dd), Undoable: dd.Abnormal != dataset.Keep}
 		}
 		keepsNew = keepsNew || dd.Status == dataset.New && dd.Abnormal == dataset.Keep
 	}
 	// Until it has a step, most jobs have nothing to record.
-	if r.plan != nil || j.stepOf == nil && (len(r.Views) > 0 || keepsNew) {
-		r.save()
+	if r.Restarted || j.stepOf == nil && (len(r.Views) > 0 || keepsNew) {
+		r.saveOrWarn()
 	} else {
 		r.discard()
 	}
@@ -192,11 +224,11 @@ func (j *job) endRun(outcome store.Outcome) {
 	defer r.mu.Unlock()
 	switch {
 	case !r.stored || j.hold.Check() != nil:
-	case outcome == store.Normal:
+	case outcome == store.Normal, r.Refusal != nil && !r.Restarted:
 		r.discard()
 	default:
-		r.noteMade(j, j.m.stamper(r.user))
-		r.save()
+		r.noteMade(j, newLook(j.m.Store))
+		r.saveOrWarn()
 		r.prune()
 	}
 	r.over = true
@@ -204,61 +236,18 @@ func (j *job) endRun(outcome store.Outcome) {
 
 // noteMade stamps the datasets that a job has created, or held OLD and the run had
 // created before. The caller has r.mu.
-func (r *restartable) noteMade(j *job, stamp func(name string) string) {
-	made := stamps{}
-	for i, dd := range j.spec.DDs {
-		if dd.Status == dataset.New || adds(dd) {
-			made[encode(j.datasets[i])] = stamp(encode(j.datasets[i]))
-		}
-	}
-	for _, name := range j.exclusive {
-		name = encode(name)
-		if r.Made[name] != "" {
-			made[name] = stamp(name)
-		}
-	}
+func (r *restartable) noteMade(j *job, look restart.Look) {
 	if r.Made == nil {
-		r.Made = stamps{}
+		r.Made = map[string]restart.State{}
 	}
-	maps.Copy(r.Made, made)
-}
-
-// save stores the progress durably. The caller has r.mu.
-func (r *restartable) save() {
-	if r.over {
-		return
+	for i, dd := range j.spec.DDs {
+		if name := restart.Encode(j.datasets[i]); dd.Status == dataset.New || adds(dd) {
+			r.Made[name] = look(name)
+		}
 	}
-	if r.plan != nil {
-		r.Due = r.plan.due()
-	}
-	s := r.m.Store
-	data, err := json.Marshal(r.progress)
-	if err == nil && !r.stored {
-		err = errors.Join(store.Private(s).MkdirAll(path.Dir(r.file), 0o700), store.SyncDir(s, restartDir), store.SyncDir(s, "."))
-	}
-	if err == nil {
-		err = store.WriteFile(s, r.file, data)
-	}
-	r.stored = true
-	if err != nil {
-		r.m.Log.Warn("cannot record a job's progress, so a restart may repeat steps", "job", r.name, "error", err)
-	}
-}
-
-// discard removes whatever run of the job is recorded.
-func (r *restartable) discard() {
-	if store.Private(r.m.Store).Remove(r.file) == nil { // mostly there is none
-		_ = store.SyncDir(r.m.Store, path.Dir(r.file)) // or a power cut brings it back, to be checked by its stamps
-	}
-}
-
-// prune removes the user's failed runs that nobody has restarted.
-func (r *restartable) prune() {
-	private, dir := store.Private(r.m.Store), path.Dir(r.file)
-	files, _ := fs.ReadDir(private.FS(), dir) // the next failure tries again
-	for _, file := range files {
-		if info, err := private.Stat(path.Join(dir, file.Name())); err == nil && time.Since(info.ModTime()) > restartLife {
-			_ = private.Remove(path.Join(dir, file.Name()))
+	for _, name := range j.writable() {
+		if name := restart.Encode(name); r.Made[name] != restart.Unknown {
+			r.Made[name] = look(name)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/jsonl"
 	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -36,6 +37,8 @@ type session struct {
 	waiter atomic.Pointer[enq.Token]
 	// views is settled by the time of the grant.
 	views map[string]view
+	// pinned has the groups that the jobs inside it have used, if it is inside no other.
+	pinned pins
 	// spec is set by the first message, and never changes.
 	spec *ctl.JobSpec
 	// batch is set for an open of ctl.BatchFile.
@@ -46,6 +49,8 @@ type session struct {
 	running  atomic.Pointer[restartable]
 	stepped  chan struct{}
 	stepOnce sync.Once
+	// begun is the job's record as a step, from its start for as long as it counts as one.
+	begun atomic.Pointer[restart.Step]
 	// anchor and outer are written under the manager's mu. outer has the jobs
 	// that the client was a member of when it asked, innermost first.
 	anchor anchor

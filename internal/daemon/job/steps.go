@@ -2,52 +2,88 @@ package job
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
 	"slices"
+	"syscall"
 
-	"dsfs/dataset"
+	"golang.org/x/sys/unix"
+
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/versions"
 )
 
-// beginStep enters a named job as a step of the nearest named job around it. If
-// that is a restart which skips the step, it returns the step's earlier run.
-func (j *job) beginStep() (skipped *step) {
-	if !j.spec.Restartable {
-		return nil
+func (j *job) identity() ctl.StepIdentity {
+	if j.spec.Identity == nil {
+		return ctl.StepIdentity{}
+	}
+	return *j.spec.Identity
+}
+
+// beginStep enters a job as a step of the nearest named job around it. If that is a
+// restart which skips the step, it returns the step's earlier run.
+func (j *job) beginStep() (skipped *restart.Step, err error) {
+	// An unnamed job that changes nothing is only a part of the script.
+	writes := len(j.spec.OLD) > 0 || slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
+	if !j.spec.Restartable && !(writes && j.recorded()) {
+		return nil, nil
 	}
 	// The items of a queue run in no fixed order, and have --resume instead.
 	i := slices.IndexFunc(j.outer, func(outer *session) bool { return outer.spec.Restartable || outer.spec.Deferred })
 	if i < 0 || j.outer[i].running.Load() == nil {
-		return nil
+		return nil, nil
 	}
 	r := j.outer[i].running.Load()
 	j.outer[i].firstStep()
-	declared, _ := json.Marshal(ctl.JobSpec{SHR: j.spec.SHR, OLD: j.spec.OLD, DDs: j.spec.DDs}) // it came as JSON
-	s := &step{Name: string(j.spec.Name), Declared: digest(string(declared)), Command: digest(string(j.spec.Command), j.spec.CommandDigest)}
+	d, err := j.ask(r, j.outer[:i])
+	switch {
+	case err != nil:
+		return nil, fault.New(syscall.ECANCELED, err.Error())
+	case d.Skip:
+		j.fixGroupsAs(d.Previous.Groups)
+		return d.Previous, nil
+	case d.Why != "":
+		j.notes = append(j.notes, d.Why)
+	}
+	j.previous, j.takesBack = d.Previous, d.Holds
+	return nil, nil
+}
 
+// ask has a run decide on this step. between has the unnamed jobs that lie between them.
+func (j *job) ask(r *restartable, between []*session) (restart.Decision, error) {
+	s := j.describeStep(r)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p := r.plan; p != nil {
-		skipped = p.take(&p.skip, s)
-		if skipped != nil {
-			return skipped
-		}
-		// The steps after one that is new may depend on it.
-		j.previous = p.take(&p.rerun, s)
-		if j.previous == nil {
-			r.drop(p.skip)
-			p.skip, p.rerun = nil, append(p.skip, p.rerun...)
-		} else { // in case it is refused
-			s.Views, s.Appends = j.previous.Views, j.previous.Appends
+	for _, wrapper := range between {
+		if step := wrapper.begun.Swap(nil); step != nil {
+			r.Wraps(step)
 		}
 	}
-	if len(r.Steps) < maxSteps {
-		j.stepOf, j.step, r.Steps = r, s, append(r.Steps, s)
-	} else {
-		j.previous = nil
+	if !j.spec.Restartable && r.Refusal == nil && (r.NamedOnly || slices.Contains(r.Wrappers, s.Command)) {
+		return restart.Decision{}, nil
 	}
-	return nil
+	r.checkOthers(s)
+	d, err := r.Ask(s, j.identity().Variables, newLook(j.m.Store))
+	if err == nil && !d.Skip {
+		j.stepOf, j.step = r, s
+	}
+	return d, err
+}
+
+func (j *job) describeStep(r *restartable) *restart.Step {
+	declared, _ := json.Marshal(ctl.JobSpec{SHR: j.spec.SHR, OLD: j.spec.OLD, DDs: j.spec.DDs}) // it came as JSON
+	id := j.identity()
+	s := &restart.Step{
+		Name: string(j.spec.Name), Declared: digest(string(declared)), Command: digest(string(j.spec.Command), j.spec.CommandDigest),
+		Arguments: id.Arguments, Code: id.Code, Variables: maps.Clone(id.Variables), System: store.System(j.m.Store),
+	}
+	// What the job inherited differs between cron and a terminal, so only what its script set counts.
+	maps.DeleteFunc(s.Variables, func(name, value string) bool { return r.variables[name] == value })
+	return s
 }
 
 // firstStep has a job's goroutine call shareRestart, once.
@@ -61,48 +97,119 @@ func (j *job) shareRestart() {
 	}
 }
 
-// startStep records what a granted step would leave for a restart, should the
-// daemon die before it ends.
-func (j *job) startStep() {
+// takeBack undoes what the failed run's steps did, before the first of them runs
+// again. The step then gives up the datasets that it held only for that.
+func (j *job) takeBack() error {
 	r := j.stepOf
-	if r == nil {
-		return
+	if r == nil || !r.Restarted {
+		return nil
 	}
 	r.mu.Lock()
+	err := r.TakeBack(j.takesBack, func() restart.Look { return newLook(j.m.Store) }, j.undo)
+	r.mu.Unlock()
+	if err != nil {
+		return fault.New(syscall.ECANCELED, err.Error())
+	}
+	if len(j.takesBack) == 0 {
+		return nil
+	}
+	j.takesBack = nil
+	claims, err := j.claims()
+	if err != nil {
+		return err
+	}
+	return j.hold.TryBecome(claims)
+}
+
+// undo removes a dataset or cuts it short. What that takes away is kept as a version.
+func (j *job) undo(u restart.Undo) error {
+	name := restart.Decode(u.Name)
+	size, modified, cut := u.To.File()
+	fd, err := j.m.Store.OpenAt(name, unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	note := versions.Note{Name: name, Why: versions.Failed, UID: j.user.UID, Job: u.Step, Offset: size}
+	owner := store.Job{User: j.user, Fence: j.hold.Check}
+	keep, change := j.m.Versions.Link, func() error { return store.Remove(j.m.Store, owner, name) }
+	what := fmt.Sprintf("%s, which step %s created in the failed run, is removed", ctl.Quote(name), ctl.Quote(u.Step))
+	if cut {
+		keep, change = j.m.Versions.Copy, func() error { return j.m.Store.Cut(owner, name, size, modified) }
+		what = fmt.Sprintf("what step %s added to %s in the failed run is taken back", ctl.Quote(u.Step), ctl.Quote(name))
+	}
+	kept, err := keep(fd, note)
+	if err != nil {
+		return fmt.Errorf("keep it as a version: %w", err)
+	}
+	err = j.m.Versions.Sync(kept)
+	if err == nil {
+		err = change()
+	}
+	if err != nil {
+		_ = j.m.Versions.Drop(kept) // at worst it stays until it is old
+		return err
+	}
+	const maxNotes = 20
+	if len(j.notes) < maxNotes {
+		j.notes = append(j.notes, what+"; 'dsfs versions' has it")
+	}
+	return nil
+}
+
+// startStep records a step before it can change anything.
+func (j *job) startStep() error {
+	r := j.stepOf
+	if r == nil {
+		return nil
+	}
+	j.step.Views, j.step.Uses = j.groupStates(), j.usesAtStart()
+	r.mu.Lock()
 	defer r.mu.Unlock()
-	j.step.Views, j.step.Appends = j.groupStates(), nil
-	for i, dd := range j.spec.DDs {
-		if dd.Status == dataset.Mod {
-			j.step.Appends = append(j.step.Appends, encode(j.datasets[i]))
-		}
+	overflowed := r.Overflowed
+	if r.Begin(j.step, j.previous) {
+		j.begun.Store(j.step)
+	} else if overflowed {
+		return nil
 	}
-	if len(j.step.Views) > 0 || len(j.step.Appends) > 0 {
-		r.save()
+	if err := r.save(); err != nil {
+		return fmt.Errorf("cannot record the step, so a restart could repeat it: %w; make room in the backing directory, or run the step outside its job", err)
 	}
+	return nil
 }
 
 // endStep records how a step ended, while it still holds its datasets.
 func (j *job) endStep(outcome store.Outcome, exit int) {
 	r := j.stepOf
-	if r == nil || outcome == store.Unstarted || j.hold.Check() != nil {
+	if j.begun.Load() == nil || j.hold.Check() != nil {
 		return
 	}
 	// A step that a restart skips must have its work on the disk.
-	for _, name := range j.exclusive {
+	for _, name := range j.writable() {
 		if outcome == store.Normal && store.Flush(j.m.Store, j.user, name) != nil {
 			outcome = store.Abnormal
 		}
 	}
+	var inner *restart.Record
+	if own := j.running.Load(); own != nil {
+		own.mu.Lock()
+		defer own.mu.Unlock()
+		inner = &own.Record
+	}
+	groups := j.fixedGroups()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	stamp := j.m.stamper(r.user)
-	if outcome == store.Normal {
-		names := slices.Clone(r.undoable)
-		for _, d := range j.declared() {
-			names = append(names, encode(d.Name))
-		}
-		r.complete(j.step, exit, names, stamp)
+	look := newLook(j.m.Store)
+	j.finishUses(look)
+	if inner != nil {
+		j.step.Include(inner, look)
 	}
-	r.noteMade(j, stamp)
-	r.save()
+	j.step.Groups = groups
+	if outcome == store.Normal {
+		r.Complete(j.step, exit, j.checkpointNames(), look)
+	}
+	if outcome != store.Unstarted {
+		r.noteMade(j, look)
+	}
+	r.saveOrWarn()
 }

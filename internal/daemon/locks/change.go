@@ -133,23 +133,3 @@ func (h *Hold) rebind(claims []enq.Claim) error {
 	h.update(func(st *waitgraph.State) { st.Claims = slices.Clone(claims) })
 	return nil
 }
-
-// AppendOnly makes every write to the named datasets append, while the job lasts.
-func (h *Hold) AppendOnly(names []string) {
-	h.s.mu.Lock()
-	defer h.s.mu.Unlock()
-	h.appends = names
-}
-
-// Appends reports whether the hold is inside a job that only appends to name.
-func (h *Hold) Appends(name string) bool {
-	if h == nil {
-		return false
-	}
-	h.s.mu.Lock()
-	defer h.s.mu.Unlock()
-	return slices.ContainsFunc(h.graphState().Inside, func(t enq.Token) bool {
-		job := h.s.holds[t]
-		return job != nil && slices.Contains(job.appends, name)
-	})
-}

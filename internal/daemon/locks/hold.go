@@ -72,6 +72,8 @@ type Hold struct {
 	file Sizer
 	// appends has the datasets to which a job's members can only append.
 	appends []string
+	// misuse says how a member tried to do otherwise.
+	misuse error
 	// marks is set once the job has made a name provisional.
 	marks bool
 	// deadlock is the last EDEADLK that a member of the job was given.

@@ -184,7 +184,7 @@ func (w Work) outputs(in stamp.Stamp) (stamps []stamp.Stamp) {
 	}
 	output := string(w.Item.Output)
 	if g := w.Item.NewGeneration; g != nil {
-		output, _ = w.Mount.Generation(ctl.Ref{Dataset: g.Dataset, Generation: new(0)}) // the group may be empty
+		output, _ = w.Mount.Newest(g.Dataset) // the group may be empty
 	}
 	if output == "" || w.Item.NewGeneration != nil {
 		stamps = append(stamps, stamp.Stamp{})

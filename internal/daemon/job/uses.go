@@ -1,0 +1,175 @@
+package job
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/restart"
+)
+
+// writable returns the datasets that the job has declared OLD.
+func (j *job) writable() []string {
+	return slices.DeleteFunc(slices.Clone(j.exclusive), func(name string) bool { return path.Base(name) == turnName })
+}
+
+func howOf(dd ctl.DD) restart.How {
+	if dd.Status == dataset.Mod {
+		return restart.Appended
+	}
+	return restart.Updated
+}
+
+// ownNames returns the datasets that a step has named itself.
+func (j *job) ownNames() (names []string) {
+	for _, d := range j.declared() {
+		names = append(names, restart.Encode(d.Name))
+	}
+	if output := j.ownOutput(); output != "" {
+		names = append(names, output)
+	}
+	return names
+}
+
+// ownOutput returns the dataset that the job's script emptied to be the step's
+// standard output, if any. A restart's script empties it again.
+func (j *job) ownOutput() string {
+	output := string(j.identity().Output)
+	if output == j.stepOf.output || dataset.CheckName(output) != nil {
+		return ""
+	}
+	return restart.Encode(output)
+}
+
+// usesAtStart returns the datasets that a step could change, as they are before it does.
+func (j *job) usesAtStart() map[string]*restart.Use {
+	uses, look := map[string]*restart.Use{}, newLook(j.m.Store)
+	for name, use := range j.stepOf.held {
+		// A whole tree takes long to read, and the step may use little of it.
+		if st, err := j.m.Store.Stat(restart.Decode(name)); err != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
+			use.Before = look(name)
+		}
+		uses[name] = &use
+	}
+	for _, name := range j.ownNames() {
+		uses[name] = &restart.Use{Before: look(name), How: j.stepOf.held[name].How, Undoable: j.stepOf.undoes(name)}
+	}
+	for i, dd := range j.spec.DDs {
+		if dd.Status == dataset.Mod {
+			uses[restart.Encode(j.datasets[i])].How = restart.Appended
+		}
+	}
+	return uses
+}
+
+// undoes reports whether the job's own abnormal end restores or deletes a dataset.
+func (r *restartable) undoes(name string) bool {
+	for held, use := range r.held {
+		if use.Undoable && within(restart.Decode(held), restart.Decode(name)) {
+			return true
+		}
+	}
+	return false
+}
+
+// within reports whether a dataset is dir, or lies beneath it.
+func within(dir, name string) bool {
+	_, beneath := ctl.Beneath(dir, name)
+	return beneath || dir == "."
+}
+
+// finishUses completes a step's Uses with what its processes really did. The caller
+// has the run's mu.
+func (j *job) finishUses(look restart.Look) {
+	uses, own, did := j.step.Uses, j.ownNames(), j.activity.Uses()
+	checkpoint := j.stepOf.Checkpoint()
+	for _, name := range slices.Collect(maps.Keys(uses)) {
+		u, plain := uses[name], restart.Decode(name)
+		first, used := did[plain]
+		beneath, complete := usedBeneath(did, plain)
+		if !slices.Contains(own, name) && !used && len(beneath) == 0 && complete {
+			delete(uses, name) // whoever changed it, this step did not
+			continue
+		}
+		if u.Before != restart.Unknown || !complete {
+			u.After = look(name)
+		}
+		switch {
+		case !complete && !used:
+		case u.Before == restart.Unknown || u.After.IsTree():
+			u.How = restart.Read
+			if !u.Before.Same(u.After) {
+				j.addFiles(beneath, checkpoint, look)
+			}
+		case u.How == restart.Appended && u.After != restart.Absent:
+		case name == j.ownOutput(), used && (first == activity.Replace || first == activity.Remove), !used && u.After == restart.Absent:
+			u.How = restart.Rewritten
+		default:
+			u.How = restart.Updated
+		}
+	}
+}
+
+// usedBeneath returns the files that a step used beneath a directory. complete is
+// false if it wrote too many to list.
+func usedBeneath(did map[string]activity.Use, dir string) (files map[string]activity.Use, complete bool) {
+	files, complete = map[string]activity.Use{}, true
+	for name, use := range did {
+		clean, some := strings.CutSuffix(name, "/")
+		beneath, above := within(dir, clean), within(clean, dir)
+		if some && use != activity.Read && (beneath || above) {
+			complete = false
+		} else if beneath && !some && name != dir {
+			files[name] = use
+		}
+	}
+	return files, complete
+}
+
+// addFiles gives a step a Use for each of some files that it did not name.
+func (j *job) addFiles(files map[string]activity.Use, checkpoint map[string]restart.State, look restart.Look) {
+	for plain, use := range files {
+		name := restart.Encode(plain)
+		if j.step.Uses[name] != nil {
+			continue
+		}
+		u := &restart.Use{How: restart.Read, Undoable: j.stepOf.undoes(name)}
+		j.step.Uses[name] = u
+		if use == activity.Read {
+			continue
+		}
+		u.Before, u.After, u.How = checkpoint[name], look(name), restart.Updated
+		switch use {
+		case activity.Create:
+			u.Before = restart.Absent
+		case activity.Replace, activity.Remove:
+			u.How = restart.Rewritten
+		}
+		// The checkpoint may be out of date, so the dataset must never be cut back to it.
+		if size, _, _ := u.Before.File(); size == 0 && use != activity.Create {
+			u.Before = restart.Unknown
+		}
+	}
+}
+
+// checkpointNames returns the datasets that must not change if the step is to be skipped.
+func (j *job) checkpointNames() []string {
+	names := j.ownNames()
+	for name, use := range j.stepOf.held {
+		if use.Undoable {
+			names = append(names, name)
+		}
+	}
+	for name, use := range j.step.Uses {
+		if use.After != restart.Unknown {
+			names = append(names, name)
+		}
+	}
+	return names
+}
