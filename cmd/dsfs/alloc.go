@@ -19,7 +19,7 @@ import (
 func allocCommand() *cli.Command {
 	return &cli.Command{
 		Name:    "alloc",
-		Usage:   []string{"PATH... [--recfm FORMAT] [--lrecl N] [--rdw STYLE] [--bdw] [--codepage PAGE]", "PATH... --gdg --limit N"},
+		Usage:   []string{"PATH... [--recfm FORMAT] [--lrecl N] [--rdw STYLE] [--bdw] [--codepage PAGE] [--copybook FILE]", "PATH... --gdg --limit N"},
 		Summary: "Create or label a dataset, or a generation data group",
 		Description: `
 Creates PATH empty with a record format, or labels the file that is there and
@@ -27,12 +27,17 @@ leaves its data alone. The format tells 'dsfs map --split', 'dsfs ls' and
 .ctl/text/ where records end. Without --recfm, the other flags amend the present
 format. If the start of the data does not fit the format, it warns.
 
+--copybook stores the COBOL layout of a record with the dataset, so that .ctl/csv/
+and .ctl/json/ show its fields. It gives the length of fixed records, and makes a
+file with no format fb.
+
 With --gdg, PATH is a directory of generations that jobs name as 'PATH(0)',
 'PATH(-1)' and 'PATH(+1)'. New generations take the group's record format.`,
 		Examples: []cli.Example{
 			{Comment: "Fixed records of 80 bytes", Line: "dsfs alloc master.dat --recfm fb --lrecl 80"},
 			{Comment: "Variable records as GnuCOBOL writes them", Line: "dsfs alloc trans.dat --recfm vb --rdw gnucobol"},
 			{Comment: "EBCDIC records in blocks, as z/OS stores them", Line: "dsfs alloc cards.dat --recfm vb --bdw --codepage 037"},
+			{Comment: "A mainframe's file, to be read as CSV", Line: "dsfs alloc accounts --codepage 037 --copybook accounts.cpy"},
 			{Comment: "Keep the last seven reports", Line: "dsfs alloc reports --gdg --limit 7"},
 		},
 		Setup: func(flags *pflag.FlagSet) cli.Action {
@@ -49,6 +54,7 @@ With --gdg, PATH is a directory of generations that jobs name as 'PATH(0)',
 				def.Format.CodePage, err = record.ParseCodePage(name)
 				return err
 			})
+			copybook := flags.String("copybook", "", "the COBOL copybook in `FILE` describes the fields of a record")
 			gdg := flags.Bool("gdg", false, "make a generation data group")
 			flags.IntVar(&def.Limit, "limit", 0, "the group keeps `N` generations")
 			return func(_ context.Context, args cli.Args) error {
@@ -64,6 +70,13 @@ With --gdg, PATH is a directory of generations that jobs name as 'PATH(0)',
 				if flags.Changed("rdw") {
 					def.Format.RDW = record.RDW(rdw)
 				}
+				if flags.Changed("copybook") {
+					var err error
+					def.Copybook, err = catalog.ReadCopybook(*copybook)
+					if err != nil {
+						return err
+					}
+				}
 				return alloc(args.All(), def)
 			}
 		},
@@ -76,7 +89,7 @@ func alloc(paths []string, def catalog.Definition) error {
 		if err != nil {
 			return err
 		}
-		err = catalog.Alloc(path, def)
+		err = catalog.Alloc(m, path, def)
 		if _, invalid := errors.AsType[catalog.InvalidError](err); invalid {
 			return cli.Usagef("%s: %w", ctl.Quote(path), err)
 		} else if err != nil {

@@ -28,10 +28,12 @@ counts the records so far. If the data does not fit the record format, RECORDS
 is ? and standard error says where it goes wrong.`,
 		Examples: []cli.Example{
 			{Comment: "List the working directory", Line: "dsfs ls"},
+			{Comment: "See where each field of a record is", Line: "dsfs ls --layout accounts"},
 			{Comment: "Find the newest generation", Line: "dsfs ls 'reports(0)'"},
 		},
 		Setup: func(flags *pflag.FlagSet) cli.Action {
 			noCount := flags.Bool("no-count", false, "read no data, and so count only fixed records")
+			layout := flags.Bool("layout", false, "list the fields of each copybook, with their offsets")
 			asJSON := flags.Bool("json", false, "print the rows as a JSON array")
 			mount := ctl.MountFlag(flags)
 			return func(_ context.Context, args cli.Args) error {
@@ -39,7 +41,13 @@ is ? and standard error says where it goes wrong.`,
 				if err != nil {
 					return err
 				}
-				entries, err := catalog.List(m, args.All(), !*noCount)
+				entries, err := catalog.List(m, args.All(), !*noCount && (*asJSON || !*layout))
+				if *layout {
+					err = errors.Join(err, catalog.AddFields(m, entries))
+				}
+				if *layout && !*asJSON {
+					return errors.Join(err, catalog.WriteFields(os.Stdout, entries))
+				}
 				return errors.Join(err, printDatasets(entries, *asJSON))
 			}
 		},

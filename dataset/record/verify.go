@@ -22,6 +22,9 @@ func VerifyFrom(r io.ReaderAt, from, size int64, f Format) error {
 		_, err := count(r, from, size, f)
 		return err
 	}
+	if isIndexed(r, size) { // its format describes its records, and not its pages
+		return nil
+	}
 	if err := noticeLineEnds(r, size, f); err != nil {
 		return err
 	}

@@ -44,7 +44,7 @@ func TestAConcatenationIsOneSeekableFile(t *testing.T) {
 
 func TestConcatenatedLinesStayApart(t *testing.T) {
 	m := rig.New(t)
-	m.Sh(`printf '1\n2' >a; printf '\357\273\2773\r\n' >b; printf 4 | tee c d >/dev/null; dsfs alloc d --recfm text`).OK()
+	m.Sh(`printf '1\n2' >a; printf '\357\273\2773\r\n' >b; printf 4 | tee c d >/dev/null; dsfs alloc a d --recfm text`).OK()
 	assert.Equal(t, "1\n2\n3\r\n4\n1\n2", m.Run(job("cat $DD_IN", in("a", "b", "d", "a")...)...).OK())
 
 	// A file with no label and no lines may as well be a fixed record.

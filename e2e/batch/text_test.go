@@ -37,7 +37,7 @@ func TestOrdinaryToolsReadText(t *testing.T) {
 		"{ read -r a; read -r b; echo $a$b; } <cards":                  "PEARFIG\n",
 		"cp cards ../../copy; cat ../../copy; rm ../../copy":           cardsText,
 		"DD_IN=cards dsfs run --shr ../../cards -- sh -c 'cat $DD_IN'": cardsText,
-		"stat -c %s cards; test ! -e out":                              "0\n",
+		"stat -c %s cards; test ! -e out":                              "16\n",
 	} {
 		assert.Equal(t, want, m.In(m.Path(".ctl/text")).Sh(script).OK(), script)
 	}

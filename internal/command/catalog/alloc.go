@@ -22,6 +22,8 @@ import (
 type Definition struct {
 	// Format replaces the attributes or, if it has no RecFM, amends them.
 	Format record.Format
+	// Copybook, if set, describes the fields of a record.
+	Copybook *Copybook
 	// Limit, if set, makes it a generation data group, whose new generations
 	// take the Format.
 	Limit int
@@ -32,7 +34,7 @@ type InvalidError struct{ error }
 
 // Alloc creates a dataset or a group at path, or labels the one that is there.
 // If it fails it leaves nothing new behind.
-func Alloc(path string, def Definition) error {
+func Alloc(m *ctl.Mount, path string, def Definition) error {
 	info, err := os.Stat(path)
 	exists := err == nil
 	switch {
@@ -44,7 +46,7 @@ func Alloc(path string, def Definition) error {
 	case def.Limit == 0 && !info.Mode().IsRegular() && limitOf(path) == 0:
 		return errors.New("it is not a regular file; to make a directory a group, add --gdg --limit N")
 	}
-	def.Format, err = amend(path, exists, def.Format)
+	def.Format, err = amend(m, path, exists, def)
 	if err != nil {
 		return err
 	}
@@ -55,14 +57,20 @@ func Alloc(path string, def Definition) error {
 }
 
 // amend returns the whole format that a dataset is to have.
-func amend(path string, exists bool, f record.Format) (record.Format, error) {
-	if exists && f.RecFM == "" && f != (record.Format{}) {
+func amend(m *ctl.Mount, path string, exists bool, def Definition) (record.Format, error) {
+	f := def.Format
+	if exists && f.RecFM == "" && (f != record.Format{} || def.Copybook != nil) {
 		old, err := record.FormatOf(path)
 		if err != nil {
 			return f, err
 		}
 		f.RecFM = old.RecFM
 		f = complete(f, old)
+		f.Copybook = old.Copybook // which withCopybook checks against any new lrecl
+	}
+	f, err := withCopybook(m, f, def)
+	if err != nil {
+		return f, err
 	}
 	if f.CodePage != "" {
 		f.RecFM = cmp.Or(f.RecFM, record.Text)
@@ -86,6 +94,9 @@ func complete(f, old record.Format) record.Format {
 			f.BDW, f.NoBDW = old.BDW, old.NoBDW
 		}
 	}
+	if f.Agrees(old) {
+		f.Copybook = old.Copybook
+	}
 	return f
 }
 
@@ -97,11 +108,16 @@ func Misfit(m *ctl.Mount, path string) error {
 		return err
 	}
 	f, err := record.FormatOf(path)
-	if err != nil || !f.Fixed() && !f.Variable() {
+	if err != nil || !f.Fixed() && !f.Variable() && f.Copybook == "" {
 		return err
 	}
 	err = peek(m, name, func(file *os.File, size int64) error {
-		if err := record.Notice(file, size, f); err != nil {
+		if f.Lines() {
+			return checkFirstLine(m, file, f)
+		}
+		if err := record.Notice(file, size, f); err == record.ErrIndexed {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		s, err := record.NewSplitter(file, size, f)

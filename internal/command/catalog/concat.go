@@ -85,11 +85,9 @@ func (s *Step) parts(datasets []held) ([]ctl.Part, error) {
 			return nil, h.wrap(fmt.Errorf("its format, %s, disagrees with that of %s, %s; if a label is wrong or missing, correct it with 'dsfs alloc'",
 				f.Flags(), ctl.Quote(first), common.Flags()))
 		}
-		if f.Fixed() { // a short record would shift all that follow it
-			err = record.Verify(nil, info.Size(), f)
-		} else if f.Lines() {
-			err = s.joinLines(&parts[i], h, f, h.name != first, i < len(datasets)-1)
-		}
+		err = peek(s.mount, h.name, func(file *os.File, size int64) error {
+			return s.join(&parts[i], h, io.NewSectionReader(file, 0, size), f, h.name != first, i < len(datasets)-1)
+		})
 		if err != nil {
 			return nil, h.wrap(err)
 		}
@@ -97,31 +95,40 @@ func (s *Step) parts(datasets []held) ([]ctl.Part, error) {
 	return parts, nil
 }
 
-// joinLines keeps the lines of a text apart from those of its neighbours. A file
-// with no label may be binary, so it is left alone unless it plainly has lines.
-func (s *Step) joinLines(part *ctl.Part, h held, f record.Format, follows, followed bool) error {
-	const sample, byteOrderMark = 64 << 10, "\ufeff"
-	return peek(s.mount, h.name, func(file *os.File, size int64) error {
-		head, headErr := io.ReadAll(io.NewSectionReader(file, 0, int64(len(byteOrderMark))))
-		tail, tailErr := io.ReadAll(io.NewSectionReader(file, max(size-sample, 0), sample))
-		if err := errors.Join(headErr, tailErr); err != nil || len(tail) == 0 {
-			return err
-		}
-		marked := string(head) == byteOrderMark && (f.CodePage == "" || f.CodePage == record.UTF8)
-		text := f.RecFM == record.Text || marked || bytes.IndexByte(tail, '\n') >= 0 && !slices.ContainsFunc(tail, isBinary)
-		if marked && follows {
-			part.Skip = uint8(len(head))
-		}
-		switch {
-		case !followed || f.CodePage.EndsLine(tail[len(tail)-1]) || marked && size == int64(len(head)):
-		case text:
-			part.End = f.CodePage.Newline()
-		default:
-			s.warn(h.wrap(errors.New("it has no record format and no final newline, so the next part follows its last byte; " +
-				"say what it holds with --dcb or 'dsfs alloc --recfm'")))
-		}
+// join keeps the records of a part apart from those of its neighbours.
+func (s *Step) join(part *ctl.Part, h held, data *io.SectionReader, f record.Format, follows, followed bool) error {
+	size := data.Size()
+	if f.RecFM != "" {
+		size = record.DataSize(data, size, f)
+		part.Trim = uint8(data.Size() - size)
+	}
+	if f.Fixed() { // a short record would shift all that follow it
+		return record.Verify(data, data.Size(), f)
+	} else if !f.Lines() {
 		return nil
-	})
+	}
+	const sample, byteOrderMark = 64 << 10, "\ufeff"
+	head, headErr := io.ReadAll(io.NewSectionReader(data, 0, int64(len(byteOrderMark))))
+	tail, tailErr := io.ReadAll(io.NewSectionReader(data, max(size-sample, 0), min(size, sample)))
+	if err := errors.Join(headErr, tailErr); err != nil || len(tail) == 0 {
+		return err
+	}
+	marked := string(head) == byteOrderMark && f.CodePage.Page() == nil
+	if marked && follows {
+		part.Skip = uint8(len(head))
+	}
+	// Only a label can put a byte between two parts: any bytes may be a binary record.
+	const remedy = "say what it holds with --dcb or 'dsfs alloc --recfm', which is text for lines"
+	switch {
+	case !followed || f.CodePage.EndsLine(tail[len(tail)-1]) || marked && size == int64(len(head)):
+	case f.RecFM == record.Text:
+		part.End = f.CodePage.Newline()
+	case marked || bytes.IndexByte(tail, '\n') >= 0 && !slices.ContainsFunc(tail, isBinary):
+		return errors.New("it has no record format, and if it is text its last line would run into the next part; " + remedy)
+	default:
+		s.warn(h.wrap(errors.New("it has no record format and no final newline, so the next part follows its last byte; " + remedy)))
+	}
+	return nil
 }
 
 // isBinary reports whether b is a control character that text does not have.

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"dsfs/dataset"
+	"dsfs/dataset/copybook"
 	"dsfs/dataset/record"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/report"
@@ -36,7 +37,10 @@ type Entry struct {
 	NameEncoded ctl.Text `json:"name_encoded,omitempty"`
 	Type        Type     `json:"type"`
 	record.Format
-	Size int64 `json:"size"`
+	HasCopybook bool `json:"copybook,omitempty"`
+	// Fields is set by AddFields.
+	Fields []copybook.Field `json:"fields,omitempty"`
+	Size   int64            `json:"size"`
 	// Records is nil if they were not counted. Error then says why, if they
 	// should have been.
 	Records *int64 `json:"records"`
@@ -153,8 +157,8 @@ func (l *lister) describe(name, shown string) (Entry, error) {
 		e.Type, e.Size, e.Incomplete = File, info.Size(), report.IncompleteAt(l.mount, name)
 		e.Format, err = record.FormatOf(abs)
 		if err == nil {
-			e.RecFM = cmp.Or(e.RecFM, record.Text)
 			err = l.count(&e)
+			e.RecFM = cmp.Or(e.RecFM, record.Text)
 		}
 	case info.IsDir():
 		e.Type = Directory
@@ -167,6 +171,7 @@ func (l *lister) describe(name, shown string) (Entry, error) {
 	if err != nil {
 		e.Error = withoutPath(err).Error()
 	}
+	e.HasCopybook = e.Copybook != ""
 	return e, nil
 }
 
@@ -179,7 +184,9 @@ func (l *lister) count(e *Entry) error {
 		return err
 	}
 	defer file.Close()
-	if err := record.Notice(file, e.Size, e.Format); err != nil {
+	if err := record.Notice(file, e.Size, e.Format); err == record.ErrIndexed || e.RecFM == "" && hasNUL(file) {
+		return nil // a count of its lines would mean nothing
+	} else if err != nil {
 		return err
 	}
 	n, err := record.Count(file, e.Size, e.Format)
@@ -189,6 +196,13 @@ func (l *lister) count(e *Entry) error {
 		return errors.New("it is being written, and does not yet end with a whole record")
 	}
 	return err
+}
+
+// hasNUL reports whether a file starts as no text does.
+func hasNUL(file *os.File) bool {
+	var start [4096]byte
+	n, _ := file.ReadAt(start[:], 0) // what cannot be read cannot be counted either
+	return slices.Contains(start[:n], 0)
 }
 
 func describeGroup(e *Entry, abs string) error {

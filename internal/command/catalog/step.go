@@ -210,7 +210,7 @@ func (s *Step) verifyAs(f record.Format, h *held, from int64) error {
 	case err != nil || !info.Mode().IsRegular():
 		return withoutPath(err)
 	case f.Fixed():
-		return record.Verify(nil, info.Size(), f)
+		return peek(s.mount, h.name, func(file *os.File, size int64) error { return record.Verify(file, size, f) })
 	}
 	now, err := stamp.At(path)
 	if err != nil || now == h.checked { // the job has not written it, and it may be large

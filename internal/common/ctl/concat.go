@@ -24,6 +24,8 @@ type Part struct {
 	Name Text `json:"name"`
 	// Skip is how many of its first bytes are left out: a byte-order mark.
 	Skip uint8 `json:"skip,omitempty"`
+	// Trim is how many of its last bytes are left out: the end mark of DOS.
+	Trim uint8 `json:"trim,omitempty"`
 	// End, unless it is 0, is a byte that follows it: the end of its last line.
 	End byte `json:"end,omitempty"`
 }

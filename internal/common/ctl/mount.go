@@ -19,8 +19,6 @@ import (
 const (
 	// Dir is the control directory's name in the root of a mount.
 	Dir = ".ctl"
-	// TextDir is the directory in Dir that shows each dataset as lines of text.
-	TextDir = "text"
 	// FSType is a dsfs mount's type in the mount table.
 	FSType = "fuse.dsfs"
 )
@@ -107,12 +105,14 @@ func (m *Mount) canonical(path string) (string, error) {
 }
 
 // Resolve returns the dataset name of a user's path, which need not exist.
-// The mount's root is ".". After Inspect, a text view stands for its dataset, whose
+// The mount's root is ".". After Inspect, a view stands for its dataset, whose
 // enqueue it takes.
 func (m *Mount) Resolve(path string) (string, error) {
 	name, err := m.resolve(path)
-	if shown, ok := Beneath(Dir+"/"+TextDir, name); ok && m.inspecting {
-		return m.resolve(m.Path(shown))
+	for _, view := range ViewDirs {
+		if shown, ok := Beneath(Dir+"/"+view, name); ok && m.inspecting {
+			return m.resolve(m.Path(shown))
+		}
 	}
 	return name, err
 }

@@ -80,6 +80,13 @@ func StatsByName(tid int) bool {
 	}
 }
 
+// OpensToWrite reports whether a thread, which is waiting for a FUSE request, is
+// seen to be opening a file only to write to it.
+func OpensToWrite(tid int) bool {
+	call := requestingCall(tid)
+	return call.number == unix.SYS_OPENAT && call.args[2]&unix.O_ACCMODE == unix.O_WRONLY
+}
+
 // SubmitsToIOURing reports whether a thread, which is waiting for a FUSE request,
 // is submitting work to an io_uring, and is not one of the kernel's workers.
 func SubmitsToIOURing(tid int) bool {

@@ -40,7 +40,7 @@ type Options struct {
 	Log string
 	// FlushLog writes out what has been logged.
 	FlushLog func()
-	// Views say what text/ and concat/ show.
+	// Views say what text/, csv/, json/ and concat/ show.
 	Views view.Options
 	// Trees are further directories, by name.
 	Trees map[string]vfile.Tree
@@ -71,7 +71,10 @@ func New(o Options) vfile.Tree {
 		"peek":            peek{o.Store},
 		ctl.StatDir:       stats{peek{o.Store}, o.Sight, o.Activity},
 	}
-	root[ctl.TextDir] = view.Text(o.Views, root["peek"])
+	root[ctl.CopybookDir] = messageTree{view.Copybooks(o.Views), memory}
+	for _, dir := range ctl.ViewDirs {
+		root[dir] = view.Records(o.Views, dir, root["peek"])
+	}
 	if o.Log != "" {
 		root["log"] = file{mode: 0o400, open: o.log}
 	}

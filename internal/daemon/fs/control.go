@@ -46,6 +46,8 @@ type controlNode struct {
 	info    vfile.Info
 	// open has the node's open files that can describe themselves, by handle.
 	open map[uint64]vfile.Stater
+	// writers is how many of its opens can only write.
+	writers int
 }
 
 // A controlFile is an open file or directory.
@@ -55,6 +57,8 @@ type controlFile struct {
 	// descriptors is how many count towards the share of the user uid.
 	uid         uint32
 	descriptors int
+	// writers is 1 if it can only write.
+	writers int
 }
 
 func newControlFS(f *fileSystem, tree vfile.Tree) *controlFS {
@@ -86,6 +90,9 @@ func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOu
 		}
 	}
 	n.lookups++
+	if info.Measure != nil { // a program that is copying the file relies on the last size
+		info.Size = n.info.Size
+	}
 	n.info = info
 	out.NodeId, out.Attr = n.id, controlAttr(path, info)
 	out.SetEntryTimeout(controlLife(info))
@@ -125,6 +132,12 @@ func (c *controlFS) getAttr(in *fuse.InHeader, out *fuse.AttrOut) fuse.Status {
 		info, err = file.Stat()
 		found = err == nil
 	}
+	if found && info.Measure != nil && !c.hasWriters(n) {
+		info.Size, err = info.Measure()
+		if err != nil {
+			return c.f.status(err)
+		}
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if found {
@@ -133,6 +146,12 @@ func (c *controlFS) getAttr(in *fuse.InHeader, out *fuse.AttrOut) fuse.Status {
 	out.Attr = controlAttr(n.path, n.info)
 	out.SetTimeout(controlLife(n.info))
 	return fuse.OK
+}
+
+func (c *controlFS) hasWriters(n *controlNode) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return n.writers > 0
 }
 
 func (c *controlFS) anyOpen(n *controlNode) vfile.Stater {
@@ -189,10 +208,14 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 		return err
 	}
 	open.file = file
+	if in.Flags&unix.O_ACCMODE == unix.O_WRONLY {
+		open.writers = 1
+	}
 	c.f.descriptors.add(open.uid, open.descriptors)
 	out.Fh, out.OpenFlags = c.files.add(open), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
 	c.mu.Lock()
 	cached := n.info.Cached
+	n.writers += open.writers
 	c.mu.Unlock()
 	if cached && c.f.hosts.alone() { // in a sysplex, each read must check the hold
 		out.OpenFlags &^= fuse.FOPEN_DIRECT_IO
@@ -216,12 +239,13 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 }
 
 func (c *controlFS) release(in *fuse.ReleaseIn) {
+	open := c.files.remove(in.Fh)
 	c.mu.Lock()
 	if n := c.byID[in.NodeId]; n != nil {
 		delete(n.open, in.Fh)
+		n.writers -= open.writers
 	}
 	c.mu.Unlock()
-	open := c.files.remove(in.Fh)
 	open.file.Close()
 	c.f.descriptors.add(open.uid, -open.descriptors)
 }

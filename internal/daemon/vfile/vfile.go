@@ -51,6 +51,9 @@ type Info struct {
 	Mode     fs.FileMode
 	UID, GID uint32
 	Size     int64
+	// Measure, if set, gives the size in place of Size. It is for a size that is slow
+	// to find, and so is not called for a lookup, nor for a file open only to write.
+	Measure func() (int64, error)
 	// ModTime is the present if zero.
 	ModTime time.Time
 	// Target is where a symbolic link points.

@@ -66,7 +66,7 @@ func (t *concatTree) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 
 // sizeOf returns how many bytes a dataset of some size gives its concatenation.
 func sizeOf(part ctl.Part, size int64) int64 {
-	size = max(size-int64(part.Skip), 0)
+	size = max(size-int64(part.Skip)-int64(part.Trim), 0)
 	if part.End != 0 {
 		size++
 	}

@@ -7,13 +7,15 @@ import (
 	"sync"
 	"syscall"
 
+	"dsfs/dataset/copybook"
 	"dsfs/dataset/record"
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/vfile"
 )
 
-// A textReader is an open of a dataset's text for reading.
+// A textReader is an open of a dataset's view for reading.
 type textReader struct {
 	tree *textTree
 	name string
@@ -22,11 +24,13 @@ type textReader struct {
 	mu     sync.Mutex
 	source source
 	lines  *record.Decoder
+	// rows makes the lines of a view of fields, and is nil for plain text.
+	rows *copybook.Rows
 	// reported is set once an error has been logged.
 	reported bool
 }
 
-const cannotRead = "a dataset cannot be read as text"
+const cannotRead = "a view cannot be read"
 
 func (t *textTree) openReader(c vfile.Caller, name string, hold *locks.Hold) (*textReader, error) {
 	file, _, err := t.open(c.User(), name, syscall.O_RDONLY)
@@ -50,11 +54,29 @@ func (t *textTree) newReader(name string, file *os.File, hold *locks.Hold) (*tex
 		return nil, err
 	}
 	r := &textReader{tree: t, name: name, hold: hold, source: source{file: file}}
-	r.lines, err = record.NewDecoder(&r.source, info.Size(), format)
+	if t.dir == ctl.TextDir {
+		r.lines, err = record.NewDecoder(&r.source, info.Size(), format)
+	} else {
+		err = r.decodeFields(info.Size(), format)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return r, nil
+}
+
+func (r *textReader) decodeFields(size int64, format record.Format) error {
+	book, err := r.tree.copybookOf(format)
+	if err != nil {
+		return err
+	}
+	if r.tree.dir == ctl.CSVDir {
+		r.rows = book.CSV(format)
+	} else {
+		r.rows = book.JSON(format)
+	}
+	r.lines, err = record.NewDecoderWith(&r.source, size, format, r.rows)
+	return err
 }
 
 func (r *textReader) Read(call vfile.Call, p []byte, off int64) (int, error) {
@@ -80,7 +102,22 @@ func (r *textReader) Read(call vfile.Call, p []byte, off int64) (int, error) {
 
 func (*textReader) Write(vfile.Call, []byte) error { return syscall.EBADF }
 
+// logFaults says what was wrong with the records that were read.
+func (r *textReader) logFaults() {
+	faults, log := r.rows.Faults(), r.tree.Log.With("view", r.tree.dir, "dataset", r.name)
+	if faults.Invalid > 0 {
+		log.Warn("some fields are not valid for their types, and were shown as empty; unless the file mixes kinds of record, check its copybook and code page",
+			"fields", faults.Invalid, "first", faults.Field, "record", faults.Record)
+	}
+	if faults.Long > 0 {
+		log.Warn("some records are longer than their copybook, and the rest of them was not shown", "records", faults.Long)
+	}
+}
+
 func (r *textReader) Close() {
+	if r.rows != nil {
+		r.logFaults()
+	}
 	_ = r.source.file.Close() // it was only read
 	release(r.hold)
 }

@@ -1,7 +1,7 @@
 // Package view serves the files under .ctl/ that show datasets in another shape:
-// text/, where records are lines, and concat/, where several datasets are one
-// file. An open of a view takes the datasets' own enqueues, and has only the
-// caller's rights to them.
+// text/, where records are lines; csv/ and json/, where they are rows of fields; and
+// concat/, where several datasets are one file. An open of a view takes the
+// datasets' own enqueues, and has only the caller's rights to them.
 //
 // Locks: an open file's mutex, or its draft's, comes before its tree's. A tree's
 // is never held across a call to the disk.
