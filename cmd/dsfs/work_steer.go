@@ -83,7 +83,8 @@ func workDetachCommand() *cli.Command {
 		Summary: "Let a queue outlive its owner, and print a token for attach",
 		Description: `
 The work goes on, and its output is kept. If the token expires first, the items
-still run to their end, and then the queue is removed with its output.`,
+still run to their end, and then the queue is removed. Its output is saved in
+$TMPDIR, in a file that 'dsfs work attach' names.`,
 		Examples: []cli.Example{{Comment: "Log out, and look tomorrow", Line: "dsfs work detach $q --ttl 36h >token"}},
 		Setup: func(flags *pflag.FlagSet) cli.Action {
 			var life time.Duration

@@ -76,18 +76,19 @@ func (p *Plan) Run(ctx context.Context) (err error) {
 	ctx = untilSignal(ctx)
 	var filter queue.Filter
 	var w *watcher
-	if p.Watch {
+	config := p.config()
+	switch {
+	case p.Watch:
 		w = newWatcher(p)
 		filter = w
-	} else if p.share != nil {
-		filter, err = p.share, p.joinShare()
-		if err != nil {
+	case p.share != nil:
+		if err := p.joinShare(); err != nil {
 			return err
 		}
-	} else if p.config().Recheck {
+		filter = p.share
+	case config.Recheck:
 		filter = p.journal
 	}
-	config := p.config()
 	config.Foreground, config.Command = true, runner.CommandLine()
 	m := &mapRun{Plan: p, onFailure: func() {}, onEnd: func(queue.Delivery) {}}
 	m.runner, err = runner.Start(config, filter)

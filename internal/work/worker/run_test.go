@@ -100,7 +100,7 @@ func TestOnlyASoundOutputIsPublished(t *testing.T) {
 func TestAnInputMustBeAFile(t *testing.T) {
 	t.Parallel()
 	b := newBench(t)
-	for input, want := range map[ctl.Text]string{"missing ": "ends in white space", ".": "is a directory", "/dev/null": "not a regular file"} {
+	for input, want := range map[ctl.Text]string{"missing": "no such file", ".": "is a directory", "/dev/null": "not a regular file"} {
 		task := b.task(`cat`, &wire.Transform{})
 		task.Item.Input = input
 		result, _ := b.run(task)
