@@ -237,7 +237,7 @@ func TestAJobStuckInTheJournalKeepsItsDatasets(t *testing.T) {
 	m.Write("f", "old")
 	p := midJob(m.Shell, "printf new >f", "--dd", "F:old,keep,restore=f")
 	// The intent cannot be renamed over a directory.
-	obstacle := filepath.Join(m.Backing, ".dsfs/local/journal", journal(t, m)[0], "abnormal@")
+	obstacle := filepath.Join(m.Backing, ".dsfs/local/txn", journal(t, m)[0], "undoing@")
 	m.Run("mkdir", obstacle).OK()
 	p.Signal(syscall.SIGTERM)
 	p.Wait().Exits(125, "stay held")

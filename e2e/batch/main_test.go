@@ -55,7 +55,7 @@ func list(tb testing.TB, dir string) (names []string) {
 
 func journal(tb testing.TB, m *rig.Mount) []string {
 	tb.Helper()
-	return list(tb, filepath.Join(m.Backing, ".dsfs/local/journal"))
+	return list(tb, filepath.Join(m.Backing, ".dsfs/local/txn"))
 }
 
 // mountOver mounts a dsfs whose backing directory is a new filesystem.

@@ -30,22 +30,23 @@ func TestAJobOfTheFirstReleaseIsRecovered(t *testing.T) {
 	assert.Equal(t, "first\n", m.Run(job("cat $DD_R", "--dd", "R:shr=reports(0)")...).OK())
 	assert.Contains(t, m.Run("dsfs", "ls", "--json", "master").OK(), `"fb"`)
 	assert.Empty(t, journal(t, m))
-	assert.Equal(t, "1\n", m.Stored(".dsfs/format"))
+	assert.Equal(t, "2\n", m.Stored(".dsfs/format"))
 }
 
 func TestRecoveryNamesADamagedCopyAndKeepsBoth(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("unfinished job")
+	m.AllowLog("left as it is")
 	m.Write("f", "the old content")
 	p := midJob(m.Shell, "echo torn >f", "--dd", "F:old,keep,restore=f")
 	m.KillDaemon()
 	p.Wait().Exits(125)
 	id := journal(t, m)[0]
-	require.NoError(t, os.Truncate(filepath.Join(m.Backing, ".dsfs/local/journal", id, "saved/0"), 3))
+	require.NoError(t, os.Truncate(filepath.Join(m.Backing, ".dsfs/local/txn", id, "0.old"), 3))
 
 	m.Remount()
-	assert.Contains(t, m.AwaitLog("3 bytes in place of 15"), ".dsfs/unrestored/"+id+"/saved/0")
+	assert.Contains(t, m.AwaitLog("saved copy has been altered"), "dsfs versions")
 	assert.Equal(t, "torn\n", m.Read("f"))
-	assert.Equal(t, "the", m.Stored(".dsfs/unrestored/"+id+"/saved/0"))
+	assert.Equal(t, "the", m.Sh(`cat .ctl/versions/f/*`).OK())
 }

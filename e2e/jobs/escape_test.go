@@ -28,7 +28,7 @@ const (
 func awaitCensus(t *testing.T, m *rig.Mount, pid int, orphaned bool) {
 	t.Helper()
 	rig.Eventually(t, "the job's census", func() bool {
-		lists, _ := filepath.Glob(m.Backing + "/.dsfs/local/journal/*/members")
+		lists, _ := filepath.Glob(m.Backing + "/.dsfs/local/txn/*/members")
 		return slices.ContainsFunc(lists, func(name string) bool {
 			list, _ := os.ReadFile(name)
 			return !orphaned || strings.Contains(string(list), ":"+strconv.Itoa(pid)+",")

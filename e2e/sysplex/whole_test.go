@@ -36,7 +36,7 @@ func TestFailedHostsWholeWritesAreUndoneOnce(t *testing.T) {
 
 		assert.Equal(t, "4\n", c.Sh(`dsfs history --failed --json | grep -c '"undone"'`).OK())
 		assert.Equal(t, "half\nhalf\nhalf\nhalf\n", c.Sh(`cat .ctl/failed/*`).OK())
-		left, err := filepath.Glob(filepath.Join(a.Backing, ".dsfs/systems/*/writes/*"))
+		left, err := filepath.Glob(filepath.Join(a.Backing, ".dsfs/systems/*/txn/*"))
 		require.NoError(t, err)
 		assert.Empty(t, left)
 	})

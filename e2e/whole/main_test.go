@@ -33,7 +33,7 @@ func modes(t *testing.T, o rig.Options, test func(*testing.T, *rig.Mount)) {
 func assertNothingLeft(t *testing.T, m *rig.Mount) {
 	t.Helper()
 	m.AwaitIdle()
-	for _, pattern := range []string{".dsfs/local/writes/*", ".dsfs/systems/*/writes/*", ".dsfs/unrestored/*"} {
+	for _, pattern := range []string{".dsfs/local/txn/*", ".dsfs/systems/*/txn/*"} {
 		left, err := filepath.Glob(filepath.Join(m.Backing, pattern))
 		require.NoError(t, err)
 		assert.Empty(t, left)

@@ -4,7 +4,6 @@ package daemon
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -13,9 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/cli"
-	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/fusedev"
-	"dsfs/internal/daemon/job"
 	"dsfs/internal/daemon/store"
 )
 
@@ -132,22 +129,6 @@ func (d *daemon) abandon() error {
 		return nil
 	}
 	return d.point.clear()
-}
-
-// recover completes the jobs that dead daemons left.
-func (d *daemon) recover(ctx context.Context) error {
-	log := d.log
-	if !d.logsToStderr() { // whoever mounts must hear of a file that could not be restored
-		log = slog.New(slog.NewMultiHandler(log.Handler(), slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
-	}
-	if d.member == nil {
-		err := job.Recover(d.store, d.System, log)
-		if err == nil {
-			job.SealSteps(d.store, log)
-		}
-		return err
-	}
-	return d.member.Start(ctx, d.store, func(j store.Job) { proc.KillMarked(j.Mark, j.User.UID) }, log)
 }
 
 func (d *daemon) close() {

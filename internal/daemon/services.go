@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"path"
+	"sync/atomic"
 
 	"dsfs/dataset"
 	"dsfs/internal/common/history"
@@ -12,6 +13,7 @@ import (
 	"dsfs/internal/common/wire"
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/ctlserver"
+	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/fs"
 	"dsfs/internal/daemon/fusedev"
 	"dsfs/internal/daemon/job"
@@ -36,11 +38,15 @@ type services struct {
 	activity  *activity.Tracker
 	rules     *rules.Keeper
 	versions  *versions.Store
-	journal *txn.Journal
-	undo *undo.Service
+	undo      *undo.Service
+	journal   *txn.Journal
 	writes    *whole.Journal
-	// stopChores ends the background work that openState starts.
+	dispose   *dispose.Manager
+	// recovering is set while errors of recovery go to standard error too.
+	recovering atomic.Bool
+	// stopChores ends the background work that openState starts, by closing stopping.
 	stopChores context.CancelFunc
+	stopping   <-chan struct{}
 	sight      ctlserver.Sight
 	locks      *locks.Service
 	jobs       *job.Manager
@@ -59,18 +65,16 @@ func (d *daemon) openState() (err error) {
 	d.log = slog.New(slog.NewTextHandler(&d.logQueue, nil))
 	d.history = history.Open(state, d.System, history.DefaultLimits, d.log)
 	d.activity = activity.New(d.history, d.Mountpoint)
-	job.RecordRecoveries(d.store, d.history)
 	d.versions, err = versions.Open(d.store)
 	if err != nil {
 		return err
 	}
 	d.versions.Log = d.log
-	d.journal = txn.Open(d.store, d.versions, d.log)
-	d.writes = whole.Open(d.store, d.log, d.history)
+	d.openJournal()
 	d.sight.Store = d.store
 	var ctx context.Context
 	ctx, d.stopChores = context.WithCancel(context.Background())
-	go d.writes.Failed.Expire(ctx.Done())
+	d.stopping = ctx.Done()
 	go d.versions.Run(ctx.Done())
 	return d.loadRules(ctx)
 }
@@ -129,7 +133,11 @@ func (d *daemon) mount() error {
 	d.undo = &undo.Service{
 		Store: d.store, Versions: d.versions, Journal: d.journal, Locks: d.locks, Files: d.server, Around: d.journal.ThroughMount, Log: d.log,
 	}
-	d.jobs = &job.Manager{Versions: d.versions, Locks: d.locks, Store: d.store, Files: d.server, Log: d.log, History: d.history, Activity: d.activity}
+	d.journal.SetHolder(d.holdUnrecovered, d.stopping)
+	d.jobs = &job.Manager{
+		Locks: d.locks, Store: d.store, Dispose: d.dispose, Versions: d.versions, Files: d.server,
+		Log: d.log, History: d.history, Activity: d.activity,
+	}
 	return nil
 }
 
@@ -140,7 +148,7 @@ func (d *daemon) controlTree() vfile.Tree {
 		Versions: d.versions, Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
 		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Activity: d.activity, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{
-			"failed": d.writes.Failed,
+			"failed": d.versions.FailedTree(),
 			wire.Dir: registry.NewTree(registry.Options{
 				ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
 				History: d.history, JobOf: d.jobs.JobOf, OpenBatch: d.jobs.OpenBatch, CheckHold: d.locks.CheckHold,

@@ -20,6 +20,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 const (
@@ -53,7 +54,7 @@ type Member interface {
 	locks.Table
 	TableID() string
 	TokenPrefix() string
-	Start(context.Context, *store.Store, func(store.Job), *slog.Logger) error
+	Start(context.Context, *store.Store, *txn.Journal, *slog.Logger) error
 	OnProbe(settle func())
 	Status() [][2]string
 	Close()

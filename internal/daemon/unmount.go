@@ -39,7 +39,7 @@ func Unmount(dir string, force bool) error {
 		return err
 	}
 	if fusedev.Dead(mountpoint) {
-		return clearDead(mountpoint)
+		return clearDead(mountpoint, force)
 	}
 	m := &ctl.Mount{Root: mountpoint}
 	daemon := m.Daemon()
@@ -63,12 +63,25 @@ func Unmount(dir string, force bool) error {
 	return nil
 }
 
-func clearDead(path string) error {
-	devices, err := dsfsAt(path)
+// clearDead recovers a dead mount's backing directory, and removes the mount.
+func clearDead(path string, force bool) error {
+	stack, err := stackAt(path)
+	if err != nil || len(stack) == 0 {
+		return err
+	}
+	point := &mountpoint{path: path, crashed: true}
+	point.devices, err = dsfsAt(path)
 	if err != nil {
 		return err
 	}
-	return (&mountpoint{path: path, devices: devices}).clear()
+	backing := stack[len(stack)-1].Source
+	if err := recoverDead(point, backing); err != nil {
+		if !force {
+			return fmt.Errorf("%s may have half-written files: %w; cure that and try again, or use --force and leave them to the next mount", ctl.Quote(backing), err)
+		}
+		tell(fmt.Sprintf("%s may have half-written files until the next mount: %v", ctl.Quote(backing), err))
+	}
+	return point.clear()
 }
 
 // users describes who keeps a mount busy.

@@ -213,7 +213,7 @@ func (f *fileSystem) move(by vfile.Caller, fromDir int, from *target, toDir int,
 		if f.Writes == nil || !from.is(unix.S_IFDIR) && !to.is(unix.S_IFDIR) {
 			return f.replacing(by, from, to, flags, call)
 		}
-		return f.Writes.RenameDirectory(from.name, to.name, exchange, call)
+		return f.Writes.RenameDirectory(nil, from.name, to.name, exchange, call)
 	}
 	if !exchange {
 		replace := func() error { return f.keepingFormat(by, fromDir, from, toDir, to, rename) }

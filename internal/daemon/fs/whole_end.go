@@ -193,6 +193,25 @@ func (s *Server) AwaitWrites(names []string) {
 	}
 }
 
+// FreshWrite returns what makes the whole write of a dataset fail, if that has emptied or
+// created it and has written nothing yet. Otherwise it returns nil.
+func (s *Server) FreshWrite(name string) (fail func(reason string)) {
+	f := s.files
+	if f.writes.count.Load() == 0 {
+		return nil
+	}
+	st, err := f.Store.Stat(name)
+	n := f.nodes.find(&st)
+	if err != nil || st.Size != 0 || n == nil {
+		return nil
+	}
+	w := n.currentWrite()
+	if w == nil || w.closing.Load() {
+		return nil
+	}
+	return w.verdict.Fail
+}
+
 // EndWrites lets the whole writes that are closed finish, and undoes the rest. The
 // daemon calls it as it stops.
 func (s *Server) EndWrites() {

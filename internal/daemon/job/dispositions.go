@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"os"
+	"strings"
 	"syscall"
 	"time"
 
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
-	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 // retryDelay is the pause between attempts to write to a journal that has failed.
@@ -26,6 +28,9 @@ func (j *job) allocate() (err error) {
 		name := j.datasets[i]
 		if dd.Name != "" {
 			dds = append(dds, dd.On(name))
+		}
+		if dd.Abnormal == dataset.Restore && j.m.Locks.Exempt(name) {
+			return dd.Wrap(fault.New(syscall.EINVAL, ctl.Quote(name)+" is exempt from enqueues, so restore could erase what other programs write; use keep, or remove the rule"))
 		}
 		if dd.Status != dataset.Mod {
 			continue
@@ -45,15 +50,36 @@ func (j *job) allocate() (err error) {
 			return fmt.Errorf("DD %s: %w", dds[i].Name, err)
 		}
 	}
-	j.allocation, err = store.Allocate(j.start, j.m.Store, owner, dds, j.note())
+	j.allocation, err = j.m.Dispose.Allocate(j.start, j.disposer(owner), dds)
 	if err != nil {
 		return err
 	}
 	return context.Cause(j.start)
 }
 
+// disposer describes the job to package dispose.
+func (j *job) disposer(owner store.Job) dispose.Job {
+	return dispose.Job{Job: owner, Note: j.note(), Undoes: j.joinsWrite, SharedCache: j.hasDBHome()}
+}
+
+// joinsWrite reports whether a dataset has just been emptied by a whole write, as in
+// 'dsfs run ... >FILE'. Only that write has the old content, so it fails if the job does.
+func (j *job) joinsWrite(name string) bool {
+	fail := j.m.Files.FreshWrite(name)
+	if fail != nil {
+		j.failWrites = append(j.failWrites, fail)
+	}
+	return fail != nil
+}
+
+// hasDBHome reports whether the job's programs are told to use a cache of Berkeley DB's.
+func (j *job) hasDBHome() bool {
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", j.party.Process().PID)) // the daemon may not see it
+	return strings.Contains("\x00"+string(environment), "\x00DB_HOME=") || strings.Contains(string(j.spec.Command), "DB_HOME")
+}
+
 // journalled reports whether the job has dispositions that recovery would complete.
-func (j *job) journalled() bool { return j.allocation != nil && len(j.allocation.Datasets()) > 0 }
+func (j *job) journalled() bool { return j.allocation.Journalled() }
 
 // dispose applies the job's dispositions. If the lease is lost it leaves them to
 // recovery, since the datasets may be another host's by now.
@@ -63,6 +89,9 @@ func (j *job) dispose(outcome store.Outcome) error {
 	}
 	if outcome == store.Abnormal {
 		j.m.endSteps(j.session, j.journalled())
+		for _, fail := range j.failWrites {
+			fail("job " + ctl.Quote(j.name()) + " failed")
+		}
 	}
 	j.awaitWrites()
 	err := j.hold.Check()
@@ -93,27 +122,11 @@ func (j *job) awaitWrites() {
 // persist keeps the holds of a job that is stuck in the journal until it is out.
 // Otherwise the next mount would undo the work of later jobs.
 func (j *job) persist(outcome store.Outcome) {
-	for j.hold.Check() == nil && errors.Is(j.allocation.End(outcome), store.ErrUnfinished) {
+	for j.hold.Check() == nil && errors.Is(j.allocation.End(outcome), txn.ErrUnfinished) {
 		if j.m.stopping() {
 			return
 		}
 		time.Sleep(retryDelay)
 	}
 	j.release()
-}
-
-// Recover completes the dispositions of the jobs that a dead system left, after
-// killing what is left of their processes on this host. If it fails, their
-// datasets must not be granted.
-func Recover(s *store.Store, system string, log *slog.Logger) error {
-	err := s.Recover(system, func(j store.Job) {
-		log.Warn("completing the dispositions of an unfinished job", "job", j.Name, "uid", j.User.UID, "system", system)
-		proc.KillMarked(j.Mark, j.User.UID)
-	}, nil)
-	if errors.Is(err, store.ErrUnfinished) {
-		return fmt.Errorf("recovery: %w", err)
-	} else if err != nil {
-		log.Error("a disposition failed", "error", err)
-	}
-	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 // An ending is how a job's command ended, or why it never ran.
@@ -42,7 +43,7 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 		how.outcome, cause = store.Abnormal, errors.Join(cause, veto)
 	}
 	err := j.dispose(how.outcome)
-	done := store.EndingOf(j.allocation)
+	done := j.allocation.Ending()
 	done.Outcome = cmp.Or(done.Outcome, how.outcome)
 	if done.Outcome == store.Normal && j.hold.Check() != nil {
 		done.Outcome = store.Abnormal
@@ -73,7 +74,7 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 	if state == ctl.Lost && j.hold.Check() != nil {
 		err = nil // it only repeats the cause
 	}
-	if errors.Is(err, store.ErrUnfinished) {
+	if errors.Is(err, txn.ErrUnfinished) {
 		j.lastReply(reply, errors.Join(cause, fmt.Errorf("%w; its datasets stay held until they are", err)))
 		j.persist(how.outcome)
 		return
@@ -140,6 +141,7 @@ func (j *job) skip(earlier *restart.Step) {
 }
 
 func (j *job) release() {
+	j.allocation.Abandon() // if its hold is lost
 	j.batch.release()
 	if j.hold != nil {
 		j.hold.Release()

@@ -12,6 +12,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
+	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
 )
@@ -107,7 +108,7 @@ func (j *job) note() json.RawMessage {
 }
 
 // conclude fills in how a job ended.
-func conclude(e *history.Entry, ending store.Ending) {
+func conclude(e *history.Entry, ending dispose.Ending) {
 	switch ending.Outcome {
 	case store.Normal:
 		e.Outcome = history.Normal
@@ -128,10 +129,9 @@ func conclude(e *history.Entry, ending store.Ending) {
 	}
 }
 
-// RecordRecoveries puts the jobs that recovery completes in the history. Call it
-// before the store recovers any.
-func RecordRecoveries(s *store.Store, log *history.Log) {
-	store.OnRecovered(s, func(r store.Recovered) {
+// RecordRecovery returns what puts a job that recovery has completed in the history.
+func RecordRecovery(log *history.Log) func(dispose.Recovered) {
+	return func(r dispose.Recovered) {
 		e, err := history.Decode(r.Note)
 		if err != nil || e.Job == nil { // an older dsfs left no note
 			e = history.Entry{Kind: history.KindJob, UID: r.Job.User.UID, Job: &history.Job{Name: r.Job.Name, Exit: unknownExit}}
@@ -145,5 +145,5 @@ func RecordRecoveries(s *store.Store, log *history.Log) {
 		conclude(&e, r.Ending)
 		log.Append(e)
 		log.Flush()
-	})
+	}
 }

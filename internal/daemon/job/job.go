@@ -14,6 +14,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
@@ -26,7 +27,9 @@ type job struct {
 	hold *locks.Hold
 	// datasets has the name that each DD means, or "" until that is known.
 	datasets   []string
-	allocation *store.Allocation
+	allocation *dispose.Allocation
+	// failWrites fail the whole writes that stand in for saved copies.
+	failWrites []func(reason string)
 	// exclusive has the datasets that the job holds OLD.
 	exclusive []string
 	// waited is set once the client has been told that the job waits.
@@ -107,7 +110,7 @@ func (j *job) serve() {
 			j.m.census(j.session)
 		case <-j.counted:
 			if j.allocation != nil { // on a full disk, recovery still has the mark
-				_ = store.NoteMembers(j.allocation, j.m.members(j.session).Known)
+				_ = j.allocation.NoteMembers(j.m.members(j.session).Known)
 			}
 		case <-lease.Done():
 			j.batch.takeBack()

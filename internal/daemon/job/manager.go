@@ -18,6 +18,7 @@ import (
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/versions"
@@ -36,6 +37,9 @@ type Files interface {
 	AwaitWrites(names []string)
 	// CheckComplete fails if a dataset is a file that a crashed writer left incomplete.
 	CheckComplete(name string) error
+	// FreshWrite returns what makes a whole write fail, if one has emptied or created a
+	// dataset and has written nothing yet. Otherwise it returns nil.
+	FreshWrite(name string) (fail func(reason string))
 	// Publish names a temporary file, unless check fails at the last moment.
 	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
 }
@@ -44,8 +48,10 @@ type Files interface {
 type Manager struct {
 	Locks *locks.Service
 	Store *store.Store
-	Files Files
-	Log   *slog.Logger
+	// Dispose readies and disposes of the datasets of DDs.
+	Dispose *dispose.Manager
+	Files   Files
+	Log     *slog.Logger
 	// Versions keeps what a restart takes back.
 	Versions *versions.Store
 	// History and Activity may be nil.

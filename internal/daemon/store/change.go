@@ -4,32 +4,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// OnChange has allocations, recovery and roll-off run each step that changes a
-// dataset through commit, so that the caller can update what it has cached. No
-// step waits for the disk.
+// OnChange has jobs, recovery and roll-off run each step that changes a dataset
+// through commit, so that the caller can update what it has cached.
 func (s *Store) OnChange(commit func(name string, step func() error) error) {
 	s.onChange.Store(&commit)
 }
 
 // Changing runs a step that changes a dataset through the function that OnChange was given.
-func (s *Store) Changing(name string, step func() error) error { return s.commit(name, step) }
-
-func (s *Store) commit(name string, step func() error) error {
+func (s *Store) Changing(name string, step func() error) error {
 	if commit := s.onChange.Load(); commit != nil {
 		return (*commit)(name, step)
 	}
 	return step()
 }
 
-// change runs a step as the job's user, through commit. That can wait, so the
+// change runs a step as the job's user, through Changing. That can wait, so the
 // fence is checked inside it.
 func (s *Store) change(job Job, name string, step func() error) error {
-	// Freeing a large file takes a while, so put that off until after the step.
-	if old, err := s.OpenAt(name, unix.O_PATH, 0); err == nil {
-		defer unix.Close(old)
-	}
-	return s.commit(name, func() error {
-		if err := job.fenced(); err != nil {
+	return s.Changing(name, func() error {
+		if err := job.Fenced(); err != nil {
 			return err
 		}
 		return job.User.Do(step)
@@ -58,17 +51,37 @@ func (s *Store) inParent(u User, name string, f func(dir int, base string) error
 	return syncParent(dir, s.state.anyFile())
 }
 
-// Remove durably deletes a dataset that the job holds, and its alternate keys.
-// Those go first, because only the dataset shows which they are.
-func Remove(s *Store, job Job, name string) error {
-	if err := s.removeKeys(job, name, func() []string { return nil }); err != nil {
-		return err
-	}
-	return s.unlink(job, name)
+// OnUnlink sets what removes the datasets of a job that has no Unlink of its own.
+// Call it before any job runs.
+func (s *Store) OnUnlink(unlink func(job Job, name string, plain func() error) error) {
+	s.onUnlink = unlink
 }
 
-func (s *Store) unlink(job Job, name string) error {
+// Remove durably deletes a dataset that the job holds, and its companions. Those go
+// first, because only the dataset shows which they are.
+func Remove(s *Store, job Job, name string) error {
+	for _, file := range append(s.Companions(job.User, name), name) {
+		if err := s.Unlink(job, file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Unlink is Remove for one file.
+func (s *Store) Unlink(job Job, name string) error {
 	return s.inParent(job.User, name, func(dir int, base string) error {
-		return s.change(job, name, func() error { return unix.Unlinkat(dir, base, 0) })
+		// Freeing a large file takes a while, so put that off until after the step.
+		if old, err := openBeneath(dir, base, unix.O_PATH, 0); err == nil {
+			defer unix.Close(old)
+		}
+		plain := func() error { return s.change(job, name, func() error { return unix.Unlinkat(dir, base, 0) }) }
+		switch {
+		case job.Unlink != nil:
+			return job.Unlink(name, plain)
+		case s.onUnlink != nil:
+			return s.onUnlink(job, name, plain)
+		}
+		return plain()
 	})
 }

@@ -24,7 +24,7 @@ func (s *Store) Cut(job Job, name string, size int64, modified time.Time) error 
 		return err
 	}
 	// Only its owner or root may set a file's time. Without it, the dataset only seems changed.
-	_ = s.commit(name, func() error {
+	_ = s.Changing(name, func() error {
 		return unix.UtimesNano(FDPath(fd), []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(modified.UnixNano())})
 	})
 	return unix.Fsync(fd)

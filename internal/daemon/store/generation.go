@@ -15,8 +15,8 @@ import (
 	"dsfs/internal/common/fault"
 )
 
-// inGroup reports whether name would be a generation.
-func (s *Store) inGroup(name string) bool {
+// InGroup reports whether name would be a generation.
+func (s *Store) InGroup(name string) bool {
 	if !dataset.IsGeneration(path.Base(name)) {
 		return false
 	}
@@ -29,13 +29,17 @@ func (s *Store) inGroup(name string) bool {
 	return err == nil
 }
 
+// OnGroup sets what tells Group of the generations that jobs are still making. Call it
+// before any job runs.
+func (s *Store) OnGroup(newGenerations func() ([]string, error)) { s.newGenerations = newGenerations }
+
 // Group reads a generation data group. Jobs that add generations to one group
 // must take turns, from before they read it until their Allocation has ended.
 func (s *Store) Group(u User, name string) (*dataset.Group, error) {
 	// A generation is in the journal from before it is created until it has
 	// rolled in or gone, so the journal is read between two listings that agree.
 	var before *dataset.Group
-	var jobs []*Allocation
+	var unfinished []string
 	for {
 		var g *dataset.Group
 		err := u.Do(func() (err error) {
@@ -48,10 +52,14 @@ func (s *Store) Group(u User, name string) (*dataset.Group, error) {
 		case err != nil:
 			return nil, fmt.Errorf("group %q: %w", name, err)
 		case before != nil && slices.Equal(before.RolledIn, g.RolledIn):
-			leaveOutNew(g, jobs)
+			for _, name := range unfinished {
+				g.LeaveOut(name)
+			}
 			return g, nil
 		}
-		jobs, err = s.journalled()
+		if s.newGenerations != nil {
+			unfinished, err = s.newGenerations()
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -78,16 +86,6 @@ func (s *Store) listGroup(name string) (*dataset.Group, error) {
 	return dataset.NewGroup(name, string(limit[:size]), entries)
 }
 
-func leaveOutNew(g *dataset.Group, jobs []*Allocation) {
-	for _, a := range jobs {
-		for _, e := range a.intent.Entries {
-			if e.Generation {
-				g.LeaveOut(string(e.Dataset))
-			}
-		}
-	}
-}
-
 // RollOff deletes the generations that are past a group's limit. It offers each
 // to ifFree, which must call remove only while nobody else can hold the name.
 // One that is passed over is offered again next time.
@@ -104,10 +102,10 @@ func (s *Store) RollOff(u User, group string, ifFree func(name string, remove fu
 	return err
 }
 
-// setAside keeps a generation that is not to roll in, under a name that is not
-// a generation's.
-func (s *Store) setAside(job Job, name string) error {
-	files := append(s.alternateKeys(job.User, name), name)
+// SetAside keeps a generation that is not to roll in, under a name that is not
+// a generation's. rename, if it is not nil, makes the renames.
+func (s *Store) SetAside(job Job, name string, rename func(from, to string) error) error {
+	files := append(s.Companions(job.User, name), name)
 	return s.inParent(job.User, name, func(dir int, base string) error {
 		suffix := ".failed"
 		aside := func(file string) string { return base + suffix + strings.TrimPrefix(file, name) }
@@ -119,7 +117,13 @@ func (s *Store) setAside(job Job, name string) error {
 			suffix = ".failed." + strconv.Itoa(n)
 		}
 		for _, file := range files {
-			if err := s.change(job, file, func() error { return unix.Renameat(dir, path.Base(file), dir, aside(file)) }); err != nil {
+			var err error
+			if rename != nil {
+				err = s.Changing(file, func() error { return rename(file, path.Join(path.Dir(name), aside(file))) })
+			} else {
+				err = s.change(job, file, func() error { return unix.Renameat(dir, path.Base(file), dir, aside(file)) })
+			}
+			if err != nil {
 				return err
 			}
 		}

@@ -50,25 +50,9 @@ func TestRelativeNames(t *testing.T) {
 	}
 }
 
-func TestOnlyANormalEndRollsIn(t *testing.T) {
-	b := groupBed(t, "3", "G0001V00")
-	b.setAttr("g", "user.dsfs.recfm", "vb")
-	for _, abnormal := range []dataset.Disposition{dataset.Delete, dataset.Restore, dataset.Keep, dataset.Keep} {
-		a := b.allocate(dataset.DD{Name: "OUT", Dataset: b.resolve(1), Status: dataset.New, Normal: dataset.Keep, Abnormal: abnormal})
-		assert.Equal(t, "g/G0001V00", b.resolve(0))
-		require.NoError(t, a.End(Abnormal))
-		assert.Equal(t, "g/G0001V00", b.resolve(0))
-	}
-	require.NoError(t, b.allocate(created(b.resolve(1))).End(Normal))
-	assert.Equal(t, "g/G0002V00", b.resolve(0))
-	assert.Equal(t, []string{"G0001V00", "G0002V00", "G0002V00.failed", "G0002V00.failed.2"}, b.list("g"))
-	assert.Equal(t, "vb", b.attr("g/G0002V00", "user.dsfs.recfm"))
-	assert.Equal(t, absent, b.attr("g/G0002V00", dataset.LimitAttr))
-}
-
 func TestRollOffPassesOverWhatIsHeldOrNew(t *testing.T) {
-	b := groupBed(t, "1", "G0001V00", "G0002V00", "G0003V00", "notes")
-	b.allocate(created(b.resolve(1)))
+	b := groupBed(t, "1", "G0001V00", "G0002V00", "G0003V00", "G0004V00", "notes")
+	b.OnGroup(func() ([]string, error) { return []string{"g/G0004V00"}, nil })
 	require.NoError(t, b.RollOff(me, "g", func(name string, remove func() error) error {
 		if name == "g/G0001V00" {
 			return nil

@@ -10,15 +10,14 @@ import (
 	"path"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"dsfs/dataset"
 
 	"golang.org/x/sys/unix"
 )
 
-// formatVersion is the version of StateDir's layout, as docs/format.md gives it.
-const formatVersion = 1
+// ErrServed means that another daemon has the directory to itself.
+var ErrServed = errors.New("another dsfs daemon is already serving it; use that mount, or unmount it first")
 
 // state is the private directory, and this daemon's claim on it.
 type state struct {
@@ -27,7 +26,6 @@ type state struct {
 	locks    []*os.File
 	// ownName is own's path in dir. system is empty outside a sysplex.
 	ownName, system string
-	lastID          atomic.Int64
 	// id is the directory's, in a sysplex.
 	id string
 }
@@ -46,10 +44,14 @@ func (st *state) open(s *Store, opts Options) error {
 	if err := st.lock(st.dir, how); err != nil {
 		return st.explainBusy(err, opts)
 	}
-	if err := st.checkFormat(); err != nil {
+	// A mount that is refused must not raise the format.
+	if _, err := st.readFormat(); err != nil {
 		return err
 	}
 	if err := st.checkSysplex(opts); err != nil {
+		return err
+	}
+	if err := st.checkFormat(how); err != nil {
 		return err
 	}
 	if opts.Sysplex != "" {
@@ -68,9 +70,6 @@ func (st *state) open(s *Store, opts Options) error {
 	}
 	if err := st.lock(st.own, unix.LOCK_EX); err != nil {
 		return fmt.Errorf("system %q already serves it; give each daemon its own --system: %w", opts.System, err)
-	}
-	if err := st.openJournal(); err != nil {
-		return err
 	}
 	return st.emptyTempDir()
 }
@@ -175,22 +174,7 @@ func (st *state) explainBusy(err error, opts Options) error {
 		name, _, _ := strings.Cut(string(record), "\n")
 		return fmt.Errorf("sysplex %q is serving it; join with --etcd", name)
 	}
-	return errors.New("another dsfs daemon is already serving it; use that mount, or unmount it first")
-}
-
-func (st *state) checkFormat() error {
-	text, err := st.readOrCreate("format", strconv.Itoa(formatVersion))
-	if err != nil {
-		return err
-	}
-	version, err := strconv.Atoi(text)
-	if err != nil || version < 1 {
-		return fmt.Errorf("%s/format holds %q, not a format version; restore it from a backup", dataset.StateDir, text)
-	}
-	if version > formatVersion {
-		return fmt.Errorf("%s has format version %d, newer than the %d that this dsfs knows; upgrade dsfs", dataset.StateDir, version, formatVersion)
-	}
-	return nil
+	return ErrServed
 }
 
 // checkSysplex keeps a directory to one lock table. The record outlasts the

@@ -27,9 +27,9 @@ type Store struct {
 	flusher dirFlusher
 	// onChange may be set while a sysplex is recovering a system.
 	onChange atomic.Pointer[func(name string, step func() error) error]
-	// These are set before the first Recover.
-	recoverWrites WriteRecovery
-	onRecovered   func(Recovered)
+	// These are set before any job runs.
+	onUnlink       func(job Job, name string, plain func() error) error
+	newGenerations func() ([]string, error)
 }
 
 // Options say how a Store is shared.

@@ -128,7 +128,7 @@ func TestANameMayBeLongerThanAPath(t *testing.T) {
 
 func TestOpenRefuses(t *testing.T) {
 	for _, c := range []struct{ file, content, want string }{
-		{".dsfs/format", "2\n", "format version 2, newer than the 1"},
+		{".dsfs/format", "3\n", "format version 3, newer than the 2"},
 		{".dsfs/format", "two\n", "not a format version"},
 		{".dsfs/sysplex", "east\n", `belongs to sysplex "east"`},
 		{".ctl", "", "rename that"},

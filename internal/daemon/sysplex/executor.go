@@ -10,8 +10,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"dsfs/enq"
-	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/sysplex/replica"
+	"dsfs/internal/daemon/txn"
 )
 
 // recoveryPause is the time between attempts at jobs that could not be completed.
@@ -129,15 +129,9 @@ func (x *executor) recoverSystem(system string) bool {
 	if x.lease.Err() != nil {
 		return false
 	}
-	stop := func(j store.Job) {
-		x.log.Warn("completing the dispositions of an unfinished job", "job", j.Name, "uid", j.User.UID, "system", system)
-		if system == x.config.System { // another's processes are out of reach, and their mount is fenced
-			x.stopJob(j)
-		}
-	}
-	err := x.backing.Recover(system, stop, x.lease.Err)
+	err := x.backing.Recover(system, x.lease.Err)
 	x.note(system, err)
-	if errors.Is(err, store.ErrUnfinished) {
+	if errors.Is(err, txn.ErrUnfinished) {
 		return false
 	}
 	return x.send(replica.NewOp(replica.Purge, enq.Request{Owner: enq.Owner{System: system}})) == nil

@@ -57,7 +57,7 @@ func (b backing) Unfinished() ([]string, error) {
 	return b.unfinished(), nil
 }
 
-func (b backing) Recover(system string, _ func(store.Job), _ func() error) error {
+func (b backing) Recover(system string, _ func() error) error {
 	if b.recover == nil {
 		return nil
 	}
@@ -94,7 +94,7 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 		h.Close()
 	})
 	log := slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", system)
-	err = sysplex.StartOn(h.Member, t.Context(), o.backing, nil, log)
+	err = sysplex.StartOn(h.Member, t.Context(), o.backing, log)
 	if err != nil {
 		h.Close()
 	}

@@ -15,6 +15,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 const (
@@ -39,11 +40,11 @@ type Config struct {
 	dialOptions []grpc.DialOption
 }
 
-// A backing is the directory that the hosts share: a store.Store.
+// A backing is the directory that the hosts share, with its journal.
 type backing interface {
 	ID() string
 	Unfinished() (systems []string, err error)
-	Recover(system string, stop func(store.Job), fence func() error) error
+	Recover(system string, fence func() error) error
 }
 
 // A Member is one daemon's place in a sysplex, and its locks.Table.
@@ -60,7 +61,6 @@ type Member struct {
 	margins map[string]time.Duration
 	// These are set by Start.
 	backing backing
-	stopJob func(store.Job)
 	log     *slog.Logger
 
 	ctx        context.Context
@@ -102,16 +102,18 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 // TableID tells the sysplex from one of the same name in another etcd.
 func (m *Member) TableID() string { return m.id.ID }
 
-// Start reads the table and completes the jobs that dead daemons left. It passes
-// those of this system to stop first. From then until Close, the member joins
-// again whenever it loses its lease.
-func (m *Member) Start(ctx context.Context, store *store.Store, stop func(store.Job), log *slog.Logger) error {
-	return m.startOn(ctx, store, stop, log)
+// Start reads the table and ends the transactions that dead daemons left. From then
+// until Close, the member joins again whenever it loses its lease.
+func (m *Member) Start(ctx context.Context, s *store.Store, journal *txn.Journal, log *slog.Logger) error {
+	return m.startOn(ctx, struct {
+		*store.Store
+		*txn.Journal
+	}{s, journal}, log)
 }
 
-func (m *Member) startOn(ctx context.Context, b backing, stop func(store.Job), log *slog.Logger) error {
+func (m *Member) startOn(ctx context.Context, b backing, log *slog.Logger) error {
 	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
-	m.backing, m.stopJob, m.log = b, stop, log
+	m.backing, m.log = b, log
 	if err := m.current.Load().start(); err != nil {
 		return err
 	}

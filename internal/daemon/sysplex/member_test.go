@@ -12,8 +12,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"dsfs/enq"
-	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/sysplex/etcdtest"
+	"dsfs/internal/daemon/txn"
 )
 
 func TestLostLease(t *testing.T) {
@@ -51,7 +51,7 @@ func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
 	var possible atomic.Bool
 	journal := backing{recover: func(system string) error {
 		if system == "a" && attempts.Add(1) > 0 && !possible.Load() {
-			return store.ErrUnfinished
+			return txn.ErrUnfinished
 		}
 		return nil
 	}}
@@ -82,7 +82,7 @@ func TestJournalOlderThanTheTableIsCompletedFirst(t *testing.T) {
 		unfinished: func() []string { return []string{"gone"}[min(attempts.Load()/2, 1):] },
 		recover: func(system string) error {
 			if system == "gone" && attempts.Add(1) < 2 {
-				return store.ErrUnfinished
+				return txn.ErrUnfinished
 			}
 			return nil
 		},
@@ -102,8 +102,8 @@ func TestRefusals(t *testing.T) {
 	require.ErrorContains(t, err, `system "a" is already a member`)
 	_, err = options{backing: backing{directory: "other"}}.try(t, etcd, "b")
 	require.ErrorContains(t, err, "serves another backing directory")
-	_, err = options{lease: shortLease, backing: backing{recover: func(string) error { return store.ErrUnfinished }}}.try(t, etcd, "c")
-	require.ErrorIs(t, err, store.ErrUnfinished)
+	_, err = options{lease: shortLease, backing: backing{recover: func(string) error { return txn.ErrUnfinished }}}.try(t, etcd, "c")
+	require.ErrorIs(t, err, txn.ErrUnfinished)
 	_, err = etcd.Client.Put(etcd.Context(), "/dsfs/test/identity", `{"protocol": 99}`)
 	require.NoError(t, err)
 	_, err = options{}.try(t, etcd, "d")

@@ -90,7 +90,7 @@ func (t *shared) noteFor(r *Record, suffix string) versions.Note {
 		note.Why = versions.Failed
 	case r.done: // the rollback did not put it back
 		note.Why = versions.Disposed
-	case !h.Keep:
+	case !h.Keep && (h.Keeps == nil || !h.Keeps(note.Name)):
 	case h.Why != "":
 		note.Why = h.Why
 	case r.Op == Removed:

@@ -81,6 +81,8 @@ type Options struct {
 	Note json.RawMessage `json:"note,omitempty"`
 	// Keep makes a version of the content that a committed transaction has replaced.
 	Keep bool `json:"keep,omitempty"`
+	// Keeps, if set, does the same for the names that it accepts. Recovery has no Keeps.
+	Keeps func(name string) bool `json:"-"`
 	// Why, if set, is the reason that those versions give.
 	Why versions.Reason `json:"why,omitempty"`
 	// Final means that the transaction exists only to keep versions. It is never
@@ -99,6 +101,8 @@ type header struct {
 	Realm string `json:"realm,omitempty"`
 	// Inode is the log's own. In a copy of the backing directory it is another.
 	Inode uint64 `json:"inode,omitempty,string"`
+	// Resumed is as in Foundling.
+	Resumed bool `json:"resumed,omitempty"`
 }
 
 func (h *header) encode() ([]byte, error) {

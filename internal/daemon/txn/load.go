@@ -163,7 +163,7 @@ func (t *shared) markDone(undoneSteps map[int]bool) {
 		}
 		// A copy is in the journal before its record is.
 		newest := !passedNewest && (r.Op != Updated || s.phase == undoing)
-		if newest || t.stuck[i] || inStep && !passedNewestOfStep {
+		if newest || t.stuck[i] || t.header.Resumed || inStep && !passedNewestOfStep {
 			t.doubtful[i] = true
 		}
 		if !t.stuck[i] {

@@ -14,13 +14,14 @@ import (
 	"dsfs/internal/daemon/store"
 )
 
-// A Handler does what recovery must for one Kind of transaction. Either may be nil.
+// A Handler does what recovery must for one Kind of transaction. Any part may be nil.
 type Handler struct {
 	// Stop ends the processes that could still make changes. system is the dead one.
 	Stop func(t *Txn, system string)
-	// Finish follows the verdict, and precedes End. After a crash it may run again. If it
-	// fails, it is tried again later, and the names that it returns stay held.
-	Finish func(t *Txn, system string, result Result) (held []string, err error)
+	// Prepare precedes the rollback of a transaction that has had no verdict.
+	Prepare func(t *Txn)
+	// Finish follows the verdict, and precedes End. After a crash or an error it runs again.
+	Finish func(t *Txn, system string, result Result) error
 }
 
 // Handle sets the Handler of a Kind. Call it before Recover.
@@ -194,6 +195,9 @@ func (t *Txn) settle() (held []string, err error) {
 	if t.state.phase == closing && t.header.Realm != "" && t.header.Realm == proc.Realm() {
 		t.resumeCommit()
 	}
+	if prepare := j.handlers[t.header.Kind].Prepare; prepare != nil && t.state.phase != undoing && !t.isCommitted() {
+		prepare(t)
+	}
 	t.mu.Lock()
 	t.blocked = j.heldAfter(t)
 	t.mu.Unlock()
@@ -206,11 +210,23 @@ func (t *Txn) settle() (held []string, err error) {
 	}
 	t.left = nil
 	if finish := j.handlers[t.header.Kind].Finish; finish != nil {
-		if held, err := finish(t, t.deadSystem, result); err != nil {
-			return held, err
+		if err := finish(t, t.deadSystem, result); err != nil {
+			return nil, err
 		}
 	}
 	return nil, t.End()
+}
+
+// ChangedSinceCrash reports whether an outsider has changed a file while no daemon
+// looked after this recovered transaction.
+func (t *Txn) ChangedSinceCrash(name string) bool {
+	st, err := t.journal.store.Stat(name)
+	return err == nil && t.outsider != nil && t.outsider(&st)
+}
+
+// BegunBy reports whether a system began the transaction, whichever has it now.
+func (t *Txn) BegunBy(system string) bool {
+	return strings.HasPrefix(t.path, store.SystemDir(system)+"/")
 }
 
 // resumeCommit finishes the flush that a daemon died in. If that fails, the rollback follows.

@@ -54,11 +54,14 @@ func (u *inverse) dropCopy(slot place, failure error) error {
 
 // checkCopy keeps a damaged copy from taking a dataset's place.
 func (u *inverse) checkCopy(slot place, st *unix.Stat_t) error {
-	if u.Op != Updated || u.Sum == nil {
+	// The first release described a saved copy in no way.
+	if u.Op != Updated || u.Sum == nil && u.Snapshot != nil {
 		return nil
 	}
 	if st.Size != u.Size || !isRegular(st) {
 		return errCopyDamaged
+	} else if u.Sum == nil {
+		return nil
 	}
 	file, err := slot.openFile(os.O_RDONLY)
 	if err != nil {

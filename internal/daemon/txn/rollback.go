@@ -43,6 +43,13 @@ func (t *Txn) KeepNothing() {
 	t.keepsNothing = t.parent == nil
 }
 
+// UndoesInPlace reports whether a rollback would leave each name with the file that it has.
+func (t *Txn) UndoesInPlace() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.changes(func(r *Record) bool { return r.Op != Appended && r.Op != Attributed && !r.InPlace }) == nil
+}
+
 // Rollback durably takes back the changes, newest first. around may be nil.
 //
 // If a change cannot be undone, Rollback goes on with those that do not depend on it,

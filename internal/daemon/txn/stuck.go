@@ -8,8 +8,8 @@ import (
 // retryDelay is the pause between attempts to undo a transaction on failing storage.
 const retryDelay = time.Second
 
-// A Holder keeps everyone from names until release is called. lost fails once it cannot.
-type Holder func(names []string) (lost func() error, release func())
+// A Holder keeps everyone from names until release is called.
+type Holder func(names []string) (release func())
 
 // A stuckTxn is one that recovery could not end.
 type stuckTxn struct {
@@ -64,22 +64,22 @@ func (j *Journal) attend() {
 	}
 	j.mu.Unlock()
 	for _, s := range waiting {
-		lost, release := hold(s.held)
+		release := hold(s.held)
 		go func() {
 			defer release()
-			j.retry(s, lost, stop)
+			j.retry(s, stop)
 		}()
 	}
 }
 
-func (j *Journal) retry(s *stuckTxn, lost func() error, stop <-chan struct{}) {
+func (j *Journal) retry(s *stuckTxn, stop <-chan struct{}) {
 	defer func() {
 		s.Abandon()
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		j.stuck = slices.DeleteFunc(j.stuck, func(other *stuckTxn) bool { return other == s })
 	}()
-	for lost() == nil && s.fenced() == nil {
+	for s.fenced() == nil {
 		select {
 		case <-stop:
 			return

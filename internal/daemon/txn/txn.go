@@ -119,6 +119,21 @@ func (t *Txn) Step() (*Txn, error) {
 	return step, nil
 }
 
+// IsStep reports whether t is a step of another transaction.
+func (t *Txn) IsStep() bool { return t.parent != nil }
+
+// Made reports whether t, or a transaction that it is a step of, has created a file.
+func (t *Txn) Made(file FileID) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for level := t; level != nil; level = level.parent {
+		if level.files[file].own {
+			return true
+		}
+	}
+	return false
+}
+
 // within reports whether step is outer, or nested in it.
 func (t *shared) within(step, outer int) bool {
 	for step > outer {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/whole"
 )
 
@@ -20,6 +21,8 @@ type target struct {
 	writer whole.Writer
 	// change is nil before the first change, and after the last.
 	change *whole.Write
+	// undoing is set once an undo has begun, which may give the name another file.
+	undoing bool
 }
 
 // begin journals the write, unless that has been done.
@@ -110,10 +113,11 @@ func (t *target) undo(cause error) error {
 	return t.Files.Change(name, func() error {
 		// If the file has been deleted or replaced, as by a job's disposition, the
 		// old content must not come back.
-		if st, err := t.stat(); err == nil && st.Nlink == 0 {
+		if !t.isAt(name) && !t.undoing {
 			return t.commit()
 		}
-		effect, err := t.change.Undo(false)
+		t.undoing = true
+		effect, err := t.change.Undo(!versions.Full(cause))
 		if err == nil {
 			t.change = nil
 			if effect != whole.Committed {

@@ -1,83 +1,63 @@
 // Package whole makes a write to a file, from its first change to its last close,
-// happen entirely or not at all.
+// happen entirely or not at all. A Write is a transaction on one name, which follows
+// its file and tells the log and the history if it is undone.
 //
-// The new content always goes to the file at the dataset's name. Before the first
-// change, a Write records on disk how to take it back:
-//
-//	a new file          remove it
-//	an append           cut the file to its old size
-//	a rewrite           rename the old file back; it was moved aside, not copied
-//	any other change    put back a copy, made just before the first such change
-//
-// Commit flushes the file and removes that record. A record that a dead daemon
-// leaves is undone by the next. The package takes no enqueues; its callers hold them.
-//
-// Locks are taken in this order: a Write's mutex, the Journal's.
+// The package takes no enqueues; its callers hold them. Locks are taken in this
+// order: a Write's mutex, those of package txn, the Journal's.
 package whole
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
+	"cmp"
+	"encoding/json"
 	"log/slog"
-	"os"
 	"path"
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 // A Journal has the writes that are in progress on this system.
 type Journal struct {
+	// Txns is the journal that they are part of.
+	Txns *txn.Journal
+	// Keeps reports whether a rule asks for a dataset's versions. It may be nil.
+	Keeps func(name string) bool
+
 	store   *store.Store
-	private *os.Root
-	// dir is this system's directory of intents, in private.
-	dir     string
 	log     *slog.Logger
 	history *history.Log
-	// Failed keeps what undone writes had written.
-	Failed *Failed
 
 	mu     sync.Mutex
-	hasDir bool
 	writes map[*Write]struct{}
 }
 
-// Open returns a store's journal. From then on the store's Recover also undoes
-// the writes of dead systems.
-func Open(s *store.Store, log *slog.Logger, h *history.Log) *Journal {
-	j := &Journal{
-		store: s, private: store.Private(s), dir: writesDir(store.System(s)), log: log, history: h,
-		Failed: newFailed(store.Private(s), defaultLimits), writes: map[*Write]struct{}{},
-	}
-	store.OnRecoverWrites(s, j.recover)
+// Open returns the writes of a journal. From then on, its recovery reports those that
+// it undoes. h may be nil.
+func Open(s *store.Store, txns *txn.Journal, log *slog.Logger, h *history.Log) *Journal {
+	j := &Journal{Txns: txns, store: s, log: log, history: h, writes: map[*Write]struct{}{}}
+	txns.Handle(txn.Write, txn.Handler{Finish: j.recovered})
 	return j
 }
 
-func writesDir(system string) string { return path.Join(store.SystemDir(system), store.WritesDir) }
+// A Writer is the program that began a write.
+type Writer struct {
+	UID     uint32 `json:"uid"`
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+	// Within is the transaction of its job, if that takes the changes to the file.
+	Within *txn.Txn `json:"-"`
+}
 
-// makeDir makes the directory at the first write, so that a mount without one
-// needs no room for it.
-func (j *Journal) makeDir() error {
-	j.mu.Lock()
-	hasDir := j.hasDir
-	j.mu.Unlock()
-	if hasDir {
+func (j *Journal) recovered(t *txn.Txn, _ string, result txn.Result) error {
+	if result.Committed || len(result.Records) == 0 || len(result.Left) > 0 {
 		return nil
 	}
-	if err := j.private.Mkdir(j.dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	if err := store.SyncDir(j.store, path.Dir(j.dir)); err != nil {
-		return err
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.hasDir = true
+	by := Writer{UID: t.Options().User.UID}
+	_ = json.Unmarshal(t.Options().Note, &by) // the report can do without the program
+	j.Report(result.Records[0].Name, by, "the daemon or its host died")
 	return nil
 }
 
@@ -90,59 +70,21 @@ func (j *Journal) track(w *Write, active bool) {
 	}
 }
 
-// RenameDirectory runs rename, which moves a directory, and keeps the intents of
-// the writes beneath it true. The caller lets no write begin there meanwhile.
-func (j *Journal) RenameDirectory(from, to string, exchange bool, rename func() error) error {
-	j.mu.Lock()
-	moves := map[*Write]string{}
-	for w := range j.writes {
-		if rest, ok := strings.CutPrefix(w.name, from+"/"); ok {
-			moves[w] = path.Join(to, rest)
-		} else if rest, ok := strings.CutPrefix(w.name, to+"/"); ok && exchange {
-			moves[w] = path.Join(from, rest)
-		}
-	}
-	j.mu.Unlock()
-
-	// A crash may come on either side of the rename, so the intents first get both names.
-	var err error
-	for w, name := range moves {
-		err = errors.Join(err, w.setNames(w.name, name))
-	}
-	if err == nil {
-		err = rename()
-	}
-	if err == nil && len(moves) > 0 && errors.Join(j.syncParent(from), j.syncParent(to)) != nil {
-		j.setName(moves) // the intents keep both names, since a crash could still take the rename back
-		return nil       //nolint:nilerr // the rename has been made
-	}
-	for w := range moves {
-		name := w.name
-		if err == nil {
-			name = moves[w]
-		}
-		if err := w.setNames(name); err != nil { // recovery can still tell the two apart
-			j.log.Warn("the journal of a whole write could not be updated", "name", name, "error", err)
-		}
-	}
-	return err
-}
-
-func (j *Journal) setName(names map[*Write]string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for w, name := range names {
-		w.name = name
-	}
-}
-
-func (j *Journal) syncParent(name string) error {
-	dir, err := j.store.OpenAt(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err != nil {
+// RenameDirectory is that of the txn.Journal, and also renames the writes beneath it.
+func (j *Journal) RenameDirectory(by *txn.Txn, from, to string, exchange bool, rename func() error) error {
+	if err := j.Txns.RenameDirectory(by, from, to, exchange, rename); err != nil {
 		return err
 	}
-	defer unix.Close(dir)
-	return store.SyncParent(j.store, dir)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for w := range j.writes {
+		if rest, ok := strings.CutPrefix(w.name, from+"/"); ok {
+			w.name = path.Join(to, rest)
+		} else if rest, ok := strings.CutPrefix(w.name, to+"/"); ok && exchange {
+			w.name = path.Join(from, rest)
+		}
+	}
+	return nil
 }
 
 // Report logs that a write was undone, and records it in the history.
@@ -151,9 +93,59 @@ func (j *Journal) Report(name string, by Writer, reason string) {
 	j.history.Append(history.Entry{Kind: history.KindUndone, UID: by.UID, PID: by.PID, Command: by.Command, Path: name, Detail: reason})
 }
 
-func (j *Journal) sync(dir string) error {
-	if err := store.SyncDir(j.store, dir); err != nil {
-		return fmt.Errorf("flush the journal: %w", err)
+func (j *Journal) begin(name string, by Writer, fence func() error) (w *Write, err error) {
+	w = &Write{journal: j, name: name, file: -1}
+	if by.Within != nil {
+		w.txn, err = by.Within.Step()
+	} else {
+		note, _ := json.Marshal(by) // it has nothing that could fail
+		w.txn, err = j.Txns.Begin(txn.Options{
+			Kind: txn.Write, User: store.User{UID: by.UID}, Program: by.Command, Note: note,
+			Keep: j.Keeps != nil && j.Keeps(name), Fence: fence,
+		})
 	}
-	return nil
+	if err != nil {
+		return nil, err
+	}
+	j.track(w, true)
+	return w, nil
+}
+
+// start begins a write with a first step. If that fails, nothing is left of the write.
+func (j *Journal) start(name string, by Writer, fence func() error, first func(*Write) error) (*Write, error) {
+	w, err := j.begin(name, by, fence)
+	if err != nil {
+		return nil, err
+	}
+	if err := first(w); err != nil {
+		_, failed := w.Undo(false)
+		w.Abandon()
+		return nil, cmp.Or(failed, err)
+	}
+	return w, nil
+}
+
+// Begin starts a write to the existing file that fd has open. The caller may change
+// that after Protect or Replace. fence may be nil.
+func (j *Journal) Begin(name string, fd int, by Writer, fence func() error) (*Write, error) {
+	return j.start(name, by, fence, func(w *Write) error {
+		if err := w.follow(fd); err != nil {
+			return err
+		}
+		return w.Protect(txn.AtEnd)
+	})
+}
+
+// Create starts a write that makes a file, as Write.Create does.
+func (j *Journal) Create(name string, by Writer, fence func() error, create func() (int, error)) (*Write, error) {
+	return j.start(name, by, fence, func(w *Write) error { return w.Create(create) })
+}
+
+// Remove starts a write by removing a file. If Create follows, an undo puts the old file
+// back in place of the new. Otherwise call Commit.
+func (j *Journal) Remove(name string, by Writer, fence func() error) (*Write, error) {
+	return j.start(name, by, fence, func(w *Write) error {
+		w.removed = true
+		return w.txn.Remove(name)
+	})
 }

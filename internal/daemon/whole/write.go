@@ -1,131 +1,63 @@
 package whole
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"os"
-	"path"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
-	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 // A Write is one all-or-nothing write. It ends when Commit or Undo returns nil,
 // or with Abandon.
 type Write struct {
 	journal *Journal
-	// id is the intent's path in the private directory.
-	id string
-	// fence fails once this system may have lost its hold on the file.
-	fence func() error
+	txn     *txn.Txn
 	// name is the dataset's. It is guarded by the journal's mu.
 	name string
 
-	mu     sync.Mutex
-	intent intent
-	// dir and base are the file's place, which holds good if a directory is renamed.
-	dir  int
-	base string
-	// file is the one being written. It is nil until a new file has been made.
-	file *os.File
-	// saved is the suffix under which the old content is kept, or empty.
-	saved string
-	// flushed is set once only the intent's removal is left of Commit.
-	flushed, ended bool
+	mu sync.Mutex
+	// file has the file being written open with O_PATH, since a descriptor that could write
+	// would pass for a program's mapping. It is -1 until a new file has been made.
+	file int
+	// removed is set if the write began by removing a file, and created if it has made one.
+	removed, created bool
+	ended            bool
 }
 
-// Begin starts a write to the existing file that fd has open. The caller may then
-// append, and make other changes after Protect or Replace. fence may be nil.
-func (j *Journal) Begin(name string, fd int, by Writer, fence func() error) (*Write, error) {
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil {
-		return nil, err
-	}
-	w, err := j.begin(name, intent{Writer: by, Size: st.Size, Mode: st.Mode & 0o7777, Modified: st.Mtim.Nano()}, fence)
+// Create calls create, which makes the file and returns a descriptor for its caller to close.
+func (w *Write) Create(create func() (int, error)) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var fd int
+	err := w.txn.Create(w.Name(), func() (err error) {
+		fd, err = create()
+		return err
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := w.follow(fd); err != nil {
-		return nil, errors.Join(err, w.forget())
-	}
-	return w, nil
-}
-
-// Create starts a write that makes a file. It calls create, which returns a
-// descriptor of the new file for its caller to close.
-func (j *Journal) Create(name string, by Writer, fence func() error, create func() (int, error)) (*Write, error) {
-	// Recovery would remove a file that was there already.
-	if _, err := j.store.Stat(name); err != unix.ENOENT {
-		return nil, cmp.Or(err, error(unix.EEXIST))
-	}
-	w, err := j.begin(name, intent{Writer: by, Created: true}, fence)
-	if err != nil {
-		return nil, err
-	}
-	fd, err := create()
-	if err != nil {
-		return nil, cmp.Or(w.forget(), err)
-	}
-	if err := w.follow(fd); err != nil {
-		_, failed := w.Undo(false)
-		return nil, errors.Join(err, failed)
-	}
-	return w, nil
-}
-
-func (j *Journal) begin(name string, in intent, fence func() error) (*Write, error) {
-	in.Names = []ctl.Text{ctl.Text(name)}
-	w := &Write{journal: j, id: path.Join(j.dir, newID()), fence: fence, name: name, intent: in}
-	if err := cmp.Or(w.fenced(), j.makeDir()); err != nil {
-		return nil, err
-	}
-	if err := w.locate(name); err != nil {
-		return nil, err
-	}
-	err := in.save(j.private, w.id)
-	if err == nil {
-		err = j.sync(j.dir)
-	}
-	if err != nil {
-		return nil, errors.Join(err, w.forget())
-	}
-	j.track(w, true)
-	return w, nil
-}
-
-func (w *Write) locate(name string) (err error) {
-	w.base = path.Base(name)
-	w.dir, err = w.journal.store.OpenAt(path.Dir(name), unix.O_PATH|unix.O_DIRECTORY, 0)
-	return err
+	w.created = true
+	return w.follow(fd)
 }
 
 // follow makes the file that fd has open the one being written.
 func (w *Write) follow(fd int) error {
-	// A descriptor that is open for writing would pass for a program's mapping.
-	own, err := unix.Open(store.FDPath(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err == unix.EACCES {
-		own, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	}
+	own, err := unix.Open(store.FDPath(fd), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	if w.file != nil {
-		_ = w.file.Close()
-	}
-	w.file = os.NewFile(uintptr(own), w.base)
+	w.closeFile()
+	w.file = own
 	return nil
 }
 
-func (w *Write) fenced() error {
-	if w.fence == nil {
-		return nil
+func (w *Write) closeFile() {
+	if w.file >= 0 {
+		_ = unix.Close(w.file)
 	}
-	return w.fence()
+	w.file = -1
 }
 
 // Name returns the dataset's present name.
@@ -135,107 +67,109 @@ func (w *Write) Name() string {
 	return w.name
 }
 
-// setNames rewrites the intent. The first name is the present one.
-func (w *Write) setNames(names ...string) error {
+// Protects reports whether the file may now be changed from an offset on.
+func (w *Write) Protects(offset int64) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	j := w.journal
-	j.mu.Lock()
-	w.name = names[0]
-	j.mu.Unlock()
-	if w.ended {
-		return nil
-	}
-	var st unix.Stat_t
-	if err := unix.Fstat(int(w.file.Fd()), &st); err != nil {
-		return err
-	}
-	w.intent.Names, w.intent.Inode = nil, st.Ino
-	for _, name := range names {
-		w.intent.Names = append(w.intent.Names, ctl.Text(name))
-	}
-	if err := w.intent.save(j.private, w.id+tempSuffix); err != nil {
-		return err
-	}
-	if err := j.private.Rename(w.id+tempSuffix, w.id); err != nil {
-		return err
-	}
-	return j.sync(j.dir)
+	return w.txn.Protects(w.file, offset)
 }
 
-// Commit makes the write durable. If it fails, call Undo.
+// Protect lets the caller change the file from an offset on. If that is within
+// the old content, it copies all of that, once.
+func (w *Write) Protect(offset int64) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.txn.Write(w.Name(), w.file, offset)
+}
+
+// Replace is the transaction's Empty. If it returns -1 and no error, use Protect and
+// truncate the file instead.
+func (w *Write) Replace(flags int) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	fd, err := w.txn.Empty(w.Name(), w.file, flags)
+	if fd < 0 {
+		return fd, err
+	}
+	if err := w.follow(fd); err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+// Spare tells the write that another program has written the file too. Undo then leaves that as it is.
+func (w *Write) Spare() error { return w.txn.Spare(w.Name()) }
+
+// Commit makes the write durable and final. If it fails, call Undo.
 func (w *Write) Commit() error {
-	// The writer has been told that all is well, and flushing can take long. If only
-	// the daemon dies meanwhile, this lets the next one finish the flush.
-	if mark := w.closedMark(); mark != "" && w.fenced() == nil {
-		_ = w.journal.private.Symlink(mark, w.id+closedSuffix) // without it, the write is undone
-	}
-	if err := w.flush(); err != nil {
+	if _, err := w.txn.Commit(); err != nil {
 		return err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err := w.fenced(); err != nil {
-		return err
-	}
-	w.flushed = true
-	return w.forget()
+	return w.end()
 }
 
-// closedMark names the running kernel, whose cache has the data, and the file's size.
-func (w *Write) closedMark() string {
-	if w.file == nil || proc.Realm() == "" {
-		return ""
-	}
-	st, err := w.file.Stat()
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprint(proc.Realm(), " ", st.Size())
-}
+// An Effect is what undoing a write did to its dataset.
+type Effect uint8
 
-// flush may take long, so it does not keep a directory's rename waiting for mu.
-func (w *Write) flush() error {
+const (
+	// Restored means that the old content is back.
+	Restored Effect = iota
+	// Removed means that the file is gone, since it was new.
+	Removed
+	// Committed means that the write stands. Either Commit failed only at its very end,
+	// or the file could not be touched, and the log says why.
+	Committed
+)
+
+// Undo durably puts back what was there before the write. With keep, what had been
+// written becomes a version. If Undo fails it can be called again, and no one else
+// may use the dataset meanwhile.
+func (w *Write) Undo(keep bool) (Effect, error) {
+	if !keep {
+		w.txn.KeepNothing()
+	}
 	w.mu.Lock()
-	file, newName := w.file, w.intent.Created || w.saved == oldSuffix
+	w.closeFile() // NFS would keep a file that is open under a hidden name
+	effect := Restored
+	if w.created && !w.removed {
+		effect = Removed
+	}
 	w.mu.Unlock()
-	if err := file.Sync(); err != nil || !newName {
-		return err
+	result, err := w.txn.Rollback(nil)
+	// A step that cannot be undone has doomed its job, whose rollback will do it.
+	if err != nil && !w.txn.IsStep() {
+		return effect, err
 	}
-	return store.SyncParent(w.journal.store, w.dir)
+	for _, left := range result.Left {
+		w.journal.log.Warn("a failed write is left as it is; 'dsfs versions' lists any old content", "name", left.Name, "cause", left.Why)
+	}
+	if result.Committed || len(result.Left) > 0 || err != nil {
+		effect = Committed
+	}
+	return effect, w.end()
 }
 
-// forget removes the intent, which is the moment at which a write has ended.
-func (w *Write) forget() error {
-	j, dir := w.journal, path.Dir(w.id)
-	if err := removeFile(j.private, w.id); err != nil {
+// UndoesInPlace reports whether Undo leaves the dataset's name with the same file.
+func (w *Write) UndoesInPlace() bool { return w.txn.UndoesInPlace() }
+
+func (w *Write) end() error {
+	if err := w.txn.End(); err != nil {
 		return err
 	}
-	if err := j.sync(dir); err != nil {
-		return err
-	}
-	for _, suffix := range []string{closedSuffix, oldSuffix, copySuffix, tempSuffix} {
-		_ = j.private.Remove(w.id + suffix) // or else recovery will
-	}
-	w.close()
+	w.Abandon()
 	return nil
 }
 
-// Abandon leaves the write to recovery.
+// Abandon leaves the write to recovery, unless it has ended.
 func (w *Write) Abandon() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.close()
-}
-
-func (w *Write) close() {
 	if w.ended {
 		return
 	}
 	w.ended = true
+	w.txn.Abandon()
 	w.journal.track(w, false)
-	_ = unix.Close(w.dir)
-	if w.file != nil {
-		_ = w.file.Close()
-	}
+	w.closeFile()
 }

@@ -15,7 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"dsfs/internal/daemon/store"
-	"dsfs/internal/daemon/vfile"
+	"dsfs/internal/daemon/txn"
+	"dsfs/internal/daemon/versions"
 )
 
 func TestMain(m *testing.M) {
@@ -36,8 +37,11 @@ func openDisk(t require.TestingT, dir string) *disk {
 	s, err := store.Open(dir, store.Options{})
 	require.NoError(t, err)
 	d := &disk{t: t, dir: dir}
-	d.Journal = Open(s, slog.New(slog.NewTextHandler(&d.log, nil)), nil)
-	require.NoError(t, s.Recover("", func(store.Job) {}, nil))
+	kept, err := versions.Open(s)
+	require.NoError(t, err)
+	log := slog.New(slog.NewTextHandler(&d.log, nil))
+	d.Journal = Open(s, txn.Open(s, kept, log), log, nil)
+	require.NoError(t, d.Txns.Recover("", nil))
 	return d
 }
 
@@ -131,7 +135,7 @@ func TestAnyWriteEndsAsAllOrNothing(t *testing.T) {
 				require.NoError(t, unix.Ftruncate(fd, offset))
 			case 1:
 				from := filepath.Dir(name)
-				require.NoError(t, d.RenameDirectory(from, from+"x", false, func() error { return os.Rename(d.path(from), d.path(from+"x")) }))
+				require.NoError(t, d.RenameDirectory(nil, from, from+"x", false, func() error { return os.Rename(d.path(from), d.path(from+"x")) }))
 				name = from + "x/f"
 			default:
 				d.write(w, fd, offset, "new")
@@ -149,7 +153,7 @@ func TestAnyWriteEndsAsAllOrNothing(t *testing.T) {
 		}
 		d = d.crash()
 		assert.Equal(t, want, d.get(name))
-		assert.Empty(t, d.glob(".dsfs/local/writes/*"))
+		assert.Empty(t, d.glob(".dsfs/local/txn/*"))
 		if linked {
 			assert.Equal(t, want, d.get("link"))
 		}
@@ -168,7 +172,7 @@ func TestRewriteAndAppendCopyNothing(t *testing.T) {
 	for _, truncate := range []bool{false, true} {
 		w, fd := d.open("f", truncate)
 		d.write(w, fd, 3, "new")
-		for _, saved := range d.glob(".dsfs/local/writes/*.*") {
+		for _, saved := range d.glob(".dsfs/local/txn/*/*.old") {
 			st, err := os.Stat(saved)
 			require.NoError(t, err)
 			assert.True(t, os.SameFile(before, st), "%s is a copy", saved)
@@ -183,102 +187,36 @@ func TestRewriteAndAppendCopyNothing(t *testing.T) {
 	}
 }
 
-func TestCrashOnEitherSideOfADirectorysRename(t *testing.T) {
-	for _, name := range []string{"d/f", "e/f"} {
-		d := openDisk(t, t.TempDir())
-		d.put("d/f", "old")
-		w, fd := d.open("d/f", true)
-		d.write(w, fd, 0, "half")
-		require.NoError(t, unix.Close(fd))
-		require.NoError(t, w.setNames("d/f", "e/f"))
-		if name == "e/f" {
-			require.NoError(t, os.Rename(d.path("d"), d.path("e")))
-		}
-		d = d.crash()
-		assert.Equal(t, "old", d.get(name))
-		d.store.Close()
-	}
-}
-
-func TestDamagedJournalChangesNothingAndKeepsTheOldContent(t *testing.T) {
-	for name, damage := range map[string]func(d *disk, id string) error{
-		"short copy":   func(_ *disk, id string) error { return os.Truncate(id+copySuffix, 1) },
-		"empty intent": func(_ *disk, id string) error { return os.Truncate(id, 0) },
-	} {
-		d := openDisk(t, t.TempDir())
-		d.put("f", "old")
-		require.NoError(t, os.Link(d.path("f"), d.path("link")))
-		w, fd := d.open("f", false)
-		d.write(w, fd, 0, "N")
-		require.NoError(t, unix.Close(fd))
-		require.NoError(t, damage(d, d.path(".dsfs/"+w.id)))
-		d = d.crash()
-		assert.Equal(t, "Nld", d.get("f"), name)
-		assert.Len(t, d.glob(".dsfs/unrestored/*"), 1, name)
-		assert.Contains(t, d.log.String(), "old_content=.dsfs/unrestored/", name)
-		d.store.Close()
-	}
-}
-
-func TestWriteThatWasOnlyBeingFlushedSurvivesTheDaemonButNotTheHost(t *testing.T) {
-	for otherBoot, want := range map[string]string{"": "new", "another-boot": "old"} {
-		d := openDisk(t, t.TempDir())
-		d.put("f", "old")
-		w, fd := d.open("f", true)
-		d.write(w, fd, 0, "new")
-		require.NoError(t, unix.Close(fd))
-		require.NoError(t, d.private.Symlink(otherBoot+w.closedMark(), w.id+closedSuffix))
-		d = d.crash()
-		assert.Equal(t, want, d.get("f"))
-		assert.Empty(t, d.glob(".dsfs/local/writes/*"))
-		d.store.Close()
-	}
-}
-
-func TestLostHoldLeavesTheWriteToRecovery(t *testing.T) {
+func TestRemovingAndCreatingIsOneWrite(t *testing.T) {
 	d := openDisk(t, t.TempDir())
-	d.put("f", "old")
-	w, fd := d.open("f", true)
-	defer unix.Close(fd)
-	d.write(w, fd, 0, "new")
-	w.fence = func() error { return unix.EIO }
-	require.ErrorIs(t, w.Commit(), unix.EIO)
-	_, err := w.Undo(true)
-	require.ErrorIs(t, err, unix.EIO)
-	assert.Equal(t, "new", d.get("f"))
-	d = d.crash()
 	defer d.store.Close()
+	d.put("f", "old")
+	w, err := d.Remove("f", Writer{}, nil)
+	require.NoError(t, err)
+	var fd int
+	require.NoError(t, w.Create(func() (_ int, err error) {
+		fd, err = unix.Open(d.path("f"), unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o640)
+		return fd, err
+	}))
+	defer unix.Close(fd)
+	d.write(w, fd, 0, "half")
+	effect, err := w.Undo(true)
+	require.NoError(t, err)
+	assert.Equal(t, Restored, effect)
 	assert.Equal(t, "old", d.get("f"))
 }
 
-func TestFailedKeepsWithinItsLimits(t *testing.T) {
+func TestAWriteThatAnotherProgramHasJoinedStands(t *testing.T) {
 	d := openDisk(t, t.TempDir())
 	defer d.store.Close()
-	kept := func() (contents []string) {
-		for _, k := range d.Failed.list(vfile.Caller{}.May) {
-			contents = append(contents, d.get(".dsfs/"+k.path()))
-		}
-		return contents
-	}
-	fail := func(text string) {
-		w, fd := d.open("f", false)
-		defer unix.Close(fd)
-		d.write(w, fd, 0, text)
-		_, err := w.Undo(true)
-		require.NoError(t, err)
-	}
-	d.Failed.limits = limits{age: time.Hour, files: 3, each: 4, total: 9}
-	for _, text := range []string{"a", "b", "c", "d"} {
-		fail(text)
-	}
-	assert.Equal(t, []string{"b", "c", "d"}, kept())
-	fail("too long")
-	fail("1234")
-	assert.Equal(t, []string{"d", "too ", "1234"}, kept())
-	fail("56")
-	assert.Equal(t, []string{"1234", "56"}, kept())
-	assert.Empty(t, d.Failed.list(vfile.Caller{UID: 7}.May), "another user sees none")
-	d.Failed.limits.age = 0
-	d.Failed.prune()
-	assert.Empty(t, kept())
+	d.put("f", "old")
+	w, fd := d.open("f", false)
+	defer unix.Close(fd)
+	d.write(w, fd, 3, ", half, good")
+	require.NoError(t, w.Spare())
+	effect, err := w.Undo(true)
+	require.NoError(t, err)
+	assert.Equal(t, Committed, effect)
+	assert.Equal(t, "old, half, good", d.get("f"))
+	assert.Contains(t, d.log.String(), "another program has written it too")
 }

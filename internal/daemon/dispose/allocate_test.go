@@ -1,4 +1,4 @@
-package store
+package dispose
 
 import (
 	"context"
@@ -7,15 +7,17 @@ import (
 	"time"
 
 	"dsfs/dataset"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 )
 
-const journal = ".dsfs/local/journal"
+const journal = ".dsfs/local/txn"
 
-var job = Job{Name: "test", User: me, Umask: 0o027}
+var job = Job{Job: store.Job{Name: "test", User: me, Umask: 0o027}}
 
 func restored(name string) dataset.DD {
 	return dataset.DD{Name: "MASTER", Dataset: name, Status: dataset.OLD, Normal: dataset.Keep, Abnormal: dataset.Restore}
@@ -25,7 +27,7 @@ func created(name string) dataset.DD {
 }
 
 func (b *bed) allocate(dds ...dataset.DD) *Allocation {
-	a, err := Allocate(b.t.Context(), b.Store, job, dds, nil)
+	a, err := b.Allocate(b.t.Context(), job, dds)
 	require.NoError(b.t, err)
 	return a
 }
@@ -35,13 +37,13 @@ func TestOutcomes(t *testing.T) {
 		status           dataset.Status
 		normal, abnormal dataset.Disposition
 		before           string
-		want             map[Outcome]string
+		want             map[store.Outcome]string
 	}{
-		{dataset.OLD, dataset.Keep, dataset.Restore, "old", map[Outcome]string{Normal: "new", Abnormal: "old", Unstarted: "old"}},
-		{dataset.OLD, dataset.Delete, dataset.Keep, "old", map[Outcome]string{Normal: absent, Abnormal: "new", Unstarted: "old"}},
-		{dataset.SHR, dataset.Keep, dataset.Delete, "old", map[Outcome]string{Normal: "new", Abnormal: absent, Unstarted: "old"}},
-		{dataset.New, dataset.Keep, dataset.Keep, absent, map[Outcome]string{Normal: "new", Abnormal: "new", Unstarted: absent}},
-		{dataset.Mod, dataset.Keep, dataset.Restore, absent, map[Outcome]string{Normal: "new", Abnormal: absent, Unstarted: absent}},
+		{dataset.OLD, dataset.Keep, dataset.Restore, "old", map[store.Outcome]string{store.Normal: "new", store.Abnormal: "old", store.Unstarted: "old"}},
+		{dataset.OLD, dataset.Delete, dataset.Keep, "old", map[store.Outcome]string{store.Normal: absent, store.Abnormal: "new", store.Unstarted: "old"}},
+		{dataset.SHR, dataset.Keep, dataset.Delete, "old", map[store.Outcome]string{store.Normal: "new", store.Abnormal: absent, store.Unstarted: "old"}},
+		{dataset.New, dataset.Keep, dataset.Keep, absent, map[store.Outcome]string{store.Normal: "new", store.Abnormal: "new", store.Unstarted: absent}},
+		{dataset.Mod, dataset.Keep, dataset.Restore, absent, map[store.Outcome]string{store.Normal: "new", store.Abnormal: absent, store.Unstarted: absent}},
 	} {
 		for outcome, want := range c.want {
 			for _, crash := range []bool{false, true} {
@@ -50,13 +52,12 @@ func TestOutcomes(t *testing.T) {
 					b.write(name, c.before)
 				}
 				a := b.allocate(dataset.DD{Name: "F", Dataset: name, Status: c.status, Normal: c.normal, Abnormal: c.abnormal})
-				if outcome != Unstarted {
+				if outcome != store.Unstarted {
 					b.write(name, "new")
 				}
-				if crash { // once the outcome is journalled
-					require.NoError(t, a.record(outcome))
-					b.restart()
-					require.NoError(t, b.Recover("a", func(Job) {}, nil))
+				if crash && outcome != store.Unstarted { // once the outcome is journalled
+					require.NoError(t, a.decide(outcome))
+					b.crash(a)
 				} else {
 					require.NoError(t, a.End(outcome))
 				}
@@ -81,12 +82,12 @@ func TestARefusedJobLeavesNothingBehind(t *testing.T) {
 		`DD X: ".dsfs/format" is in .dsfs`:    {Name: "X", Dataset: ".dsfs/format", Status: dataset.OLD, Normal: dataset.Delete, Abnormal: dataset.Delete},
 		`DD X: the normal disposition is`:     {Name: "X", Dataset: "f", Status: dataset.OLD, Normal: dataset.Restore, Abnormal: dataset.Keep},
 	} {
-		_, err := Allocate(t.Context(), b.Store, job, []dataset.DD{created("out"), restored("f"), dd}, nil)
+		_, err := b.Allocate(t.Context(), job, []dataset.DD{created("out"), restored("f"), dd})
 		require.ErrorContains(t, err, want)
 	}
 	interrupted, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := Allocate(interrupted, b.Store, job, []dataset.DD{created("out"), restored("f")}, nil)
+	_, err := b.Allocate(interrupted, job, []dataset.DD{created("out"), restored("f")})
 	require.ErrorIs(t, err, context.Canceled)
 
 	assert.Equal(t, []string{".dsfs", "dir", "f"}, b.list("."))
@@ -99,7 +100,7 @@ func TestTwoDDsMayAppendToOneNewDataset(t *testing.T) {
 	a := b.allocate(dataset.DD{Name: "OUT", Dataset: "log", Status: dataset.Mod, Normal: dataset.Keep, Abnormal: dataset.Keep}, dataset.DD{Name: "ERR", Dataset: "log", Status: dataset.Mod, Normal: dataset.Keep, Abnormal: dataset.Keep})
 	assert.Equal(t, []string{"log"}, a.Datasets())
 	assert.EqualValues(t, 0o640, b.stat("log").Mode&0o777)
-	require.NoError(t, a.End(Normal))
+	require.NoError(t, a.End(store.Normal))
 }
 
 func TestRestoreUndoesAnyDamage(t *testing.T) {
@@ -117,7 +118,7 @@ func TestRestoreUndoesAnyDamage(t *testing.T) {
 			before := b.stat("dir/f")
 			a := b.allocate(restored("dir/f"))
 			require.NoError(t, damage(b))
-			require.NoError(t, a.End(Abnormal))
+			require.NoError(t, a.End(store.Abnormal))
 			assert.Equal(t, "old", b.read("dir/f"))
 			assert.Equal(t, "u", b.attr("dir/f", "user.dsfs.recfm"))
 			assert.Equal(t, before.Mode, b.stat("dir/f").Mode)
@@ -134,7 +135,7 @@ func TestRestoreKeepsHardLinksAndHoles(t *testing.T) {
 	before := b.read("f")
 	a := b.allocate(restored("f"))
 	b.write("f", "new")
-	require.NoError(t, a.End(Abnormal))
+	require.NoError(t, a.End(store.Abnormal))
 	assert.Equal(t, before, b.read("link"))
 	assert.Equal(t, b.stat("link").Ino, b.stat("f").Ino)
 	assert.Less(t, b.stat("f").Blocks*512, int64(1<<20))
@@ -146,31 +147,12 @@ func TestContentThatCannotBeRestoredIsKept(t *testing.T) {
 	a := b.allocate(restored("f"), created("out"))
 	require.NoError(t, os.Remove(b.path("f")))
 	b.write("f/now a directory", "")
-	kept := ".dsfs/" + a.keptName(0)
-	err := a.End(Abnormal)
+	err := a.End(store.Abnormal)
 	require.ErrorContains(t, err, `DD MASTER: cannot restore "f"`)
-	require.ErrorContains(t, err, kept)
-	require.NotErrorIs(t, err, ErrUnfinished)
-	b.restart()
-	assert.Equal(t, "old", b.read(kept))
+	require.ErrorContains(t, err, "dsfs versions")
+	require.NotErrorIs(t, err, txn.ErrUnfinished)
+	assert.Equal(t, []string{"disposed: old"}, b.kept("f"))
 	assert.Equal(t, absent, b.read("out"))
-	assert.Empty(t, b.list(journal))
-}
-
-// Were its holds released, the next mount would undo the jobs that came after.
-func TestARefusedJobThatIsStuckInTheJournalCanStillBeEnded(t *testing.T) {
-	b := newBed(t)
-	var obstacle string
-	b.OnChange(func(string, func() error) error {
-		obstacle = b.path(journal + "/" + b.list(journal)[0] + "/unstarted@")
-		require.NoError(t, os.Mkdir(obstacle, 0o700))
-		return unix.ENOSPC
-	})
-	a, err := Allocate(t.Context(), b.Store, job, []dataset.DD{created("out")}, nil)
-	require.ErrorIs(t, err, ErrUnfinished)
-	require.NotNil(t, a)
-	require.NoError(t, os.Remove(obstacle))
-	require.NoError(t, a.End(Unstarted))
 	assert.Empty(t, b.list(journal))
 }
 
@@ -187,11 +169,108 @@ func TestEveryOutputIsFlushedBeforeAnInputIsDeleted(t *testing.T) {
 	defer unix.Close(opens)
 	_, err = unix.InotifyAddWatch(opens, b.path("archive"), unix.IN_OPEN)
 	require.NoError(t, err)
-	b.OnChange(func(_ string, step func() error) error {
+	b.Store.OnChange(func(_ string, step func() error) error {
 		_, err := unix.Read(opens, make([]byte, 4096))
 		require.NoError(t, err, "the archive is not yet flushed")
 		return step()
 	})
-	require.NoError(t, a.End(Normal))
+	require.NoError(t, a.End(store.Normal))
 	assert.Equal(t, absent, b.read("in"))
+}
+
+func TestWhatAnAbnormalEndTakesAwayIsKept(t *testing.T) {
+	b := newBed(t)
+	b.write("f", "old")
+	b.write("idle", "never changed")
+	b.write("in", "the only copy")
+	doomed := dataset.DD{Name: "IN", Dataset: "in", Status: dataset.OLD, Normal: dataset.Keep, Abnormal: dataset.Delete}
+	a := b.allocate(restored("f"), restored("idle"), created("out"), doomed)
+	b.write("f", "new")
+	b.write("out", "a report")
+	require.NoError(t, a.End(store.Abnormal))
+	assert.Equal(t, []string{"failed: new"}, b.kept("f"))
+	assert.Equal(t, []string{"failed: a report"}, b.kept("out"))
+	assert.Equal(t, []string{"disposed: the only copy"}, b.kept("in"))
+	assert.Empty(t, b.kept("idle"))
+}
+
+func TestANormalEndKeepsWhatARuleAsksFor(t *testing.T) {
+	b := newBed(t)
+	b.Keeps = func(name string) bool { return name != "plain" }
+	var dds []dataset.DD
+	for _, name := range []string{"plain", "ruled"} {
+		b.write(name, "read once")
+		dds = append(dds, dataset.DD{Name: "IN", Dataset: name, Status: dataset.OLD, Normal: dataset.Delete, Abnormal: dataset.Keep})
+	}
+	require.NoError(t, b.allocate(dds...).End(store.Normal))
+	assert.Empty(t, b.kept("plain"))
+	assert.Equal(t, []string{"removed: read once"}, b.kept("ruled"))
+}
+
+func TestADatabaseGoesWithItsJournal(t *testing.T) {
+	const database = "SQLite format 3\x00"
+	b := newBed(t)
+	b.write("db", database+"old")
+	b.write("db-wal", "committed")
+	b.write("notes", "no database")
+	a := b.allocate(restored("db"), restored("notes"), created("new"))
+	for _, name := range []string{"db", "db-wal", "db-journal", "db-shm", "new", "new-journal", "notes-journal"} {
+		b.write(name, database+"new")
+	}
+	require.NoError(t, a.End(store.Abnormal))
+	assert.Equal(t, []string{".dsfs", "db", "db-wal", "notes", "notes-journal"}, b.list("."))
+	assert.Equal(t, "committed", b.read("db-wal"))
+}
+
+func TestOnlyANormalEndRollsIn(t *testing.T) {
+	b := newBed(t)
+	b.write("g/G0001V00", "")
+	b.setAttr("g", dataset.LimitAttr, "3")
+	b.setAttr("g", "user.dsfs.recfm", "vb")
+	resolve := func(relative int) string {
+		g, err := b.Store.Group(me, "g")
+		require.NoError(t, err)
+		name, err := g.Resolve(relative)
+		require.NoError(t, err)
+		return name
+	}
+	for _, abnormal := range []dataset.Disposition{dataset.Delete, dataset.Restore, dataset.Keep, dataset.Keep} {
+		a := b.allocate(dataset.DD{Name: "OUT", Dataset: resolve(1), Status: dataset.New, Normal: dataset.Keep, Abnormal: abnormal})
+		assert.Equal(t, "g/G0001V00", resolve(0))
+		require.NoError(t, a.End(store.Abnormal))
+		assert.Equal(t, "g/G0001V00", resolve(0))
+	}
+	require.NoError(t, b.allocate(created(resolve(1))).End(store.Normal))
+	assert.Equal(t, "g/G0002V00", resolve(0))
+	assert.Equal(t, []string{"G0001V00", "G0002V00", "G0002V00.failed", "G0002V00.failed.2"}, b.list("g"))
+	assert.Equal(t, "vb", b.attr("g/G0002V00", "user.dsfs.recfm"))
+	assert.Equal(t, absent, b.attr("g/G0002V00", dataset.LimitAttr))
+}
+
+func TestAStepsDispositionsAreUndoneWithItsAtomicJob(t *testing.T) {
+	for _, crash := range []bool{false, true} {
+		b := newBed(t)
+		b.write("in", "the feed")
+		b.write("dir/f", "old")
+		atomic, step := job, job
+		atomic.Atomic = true
+		outer, err := b.Allocate(t.Context(), atomic, nil)
+		require.NoError(t, err)
+		step.Within = outer.Txn()
+		consumed := dataset.DD{Name: "IN", Dataset: "in", Status: dataset.OLD, Normal: dataset.Delete, Abnormal: dataset.Keep}
+		inner, err := b.Allocate(t.Context(), step, []dataset.DD{consumed, created("out"), restored("dir")})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"dir"}, inner.Scope())
+		require.NoError(t, inner.Txn().Remove("dir/f"))
+		require.NoError(t, inner.End(store.Normal))
+		assert.Equal(t, []string{".dsfs", "dir", "out"}, b.list("."))
+		if crash {
+			b.crash(outer)
+		} else {
+			require.NoError(t, outer.End(store.Abnormal))
+		}
+		assert.Equal(t, []string{".dsfs", "dir", "in"}, b.list("."))
+		assert.Equal(t, "old", b.read("dir/f"))
+		assert.Empty(t, b.list(journal))
+	}
 }
