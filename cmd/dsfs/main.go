@@ -72,6 +72,8 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			// Datasets.
 			allocCommand(),
 			lsCommand(),
+			versionsCommand(),
+			undoCommand(),
 
 			// Parallel work.
 			mapCommand(),

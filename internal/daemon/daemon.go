@@ -160,6 +160,7 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 	}
 	d.locks.Stop()
 	d.jobs.Stop()
+	d.undo.Stop()
 	d.server.FlushMappings()
 	d.server.EndWrites()
 	d.conn.Close()

@@ -32,6 +32,8 @@ type Options struct {
 	Versions *versions.Store
 	// Activity knows who wrote a file outside any job.
 	Activity *activity.Tracker
+	// Undo opens the file through which versions are listed and put back.
+	Undo func() vfile.Stream
 	// Sight says what each user may know of.
 	Sight *Sight
 	// Status returns the keys and values of the status file.
@@ -67,6 +69,7 @@ func New(o Options) vfile.Tree {
 		ctl.JobFile:       messageTree{file{mode: readWrite, open: o.job}, memory},
 		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},
 		ctl.VersionsDir:   o.Versions.Tree(),
+		ctl.UndoFile:      messageTree{file{mode: readWrite, open: o.undo}, memory},
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
 		ctl.StatDir:       stats{peek{o.Store}, o.Sight, o.Activity},
@@ -83,6 +86,8 @@ func New(o Options) vfile.Tree {
 }
 
 func (o Options) job(vfile.Caller) (vfile.File, error) { return o.Jobs.Open(), nil }
+
+func (o Options) undo(vfile.Caller) (vfile.File, error) { return o.Undo(), nil }
 
 // owner is the user who mounted.
 var owner = uint32(os.Geteuid())

@@ -53,11 +53,12 @@ func (f *fileSystem) losing(by vfile.Caller, t *target, why versions.Reason, ste
 		}
 		return step()
 	}
-	err = step()
-	if err != nil {
+	if err := step(); err != nil {
 		_ = f.Versions.Drop(kept) // or else thinning will
+		return err
 	}
-	return err
+	f.Versions.Adopt(kept)
+	return nil
 }
 
 func (f *fileSystem) linkVersion(note versions.Note) (versions.Version, error) {

@@ -3,7 +3,6 @@ package txn
 import (
 	"cmp"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -37,28 +36,10 @@ func (t *shared) move(from, to place, st *unix.Stat_t) error {
 // if need be, the transaction's directory leaves its project.
 func (t *shared) acrossProjects(step func() error) error {
 	err := step()
-	if err == unix.EXDEV && leaveProject(t.dir) {
+	if err == unix.EXDEV && store.LeaveProject(t.dir) {
 		return step()
 	}
 	return err
-}
-
-// leaveProject clears a directory's flag FS_XFLAG_PROJINHERIT, and reports whether it did.
-func leaveProject(dir int) bool {
-	const (
-		getAttributes, setAttributes = 0x801c581f, 0x401c5820 // FS_IOC_FSGETXATTR and FS_IOC_FSSETXATTR
-		inheritProject               = 0x200
-	)
-	var attributes [7]uint32 // struct fsxattr, which starts with the flags
-	ioctl := func(request uintptr) bool {
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(dir), request, uintptr(unsafe.Pointer(&attributes)))
-		return errno == 0
-	}
-	if !ioctl(getAttributes) || attributes[0]&inheritProject == 0 {
-		return false
-	}
-	attributes[0] &^= inheritProject
-	return ioctl(setAttributes)
 }
 
 // duplicate makes a copy of a file of any kind, or of an empty directory.

@@ -25,7 +25,7 @@ import (
 // A fixture is a Service on a temporary directory, with no mount.
 type fixture struct {
 	*Service
-	t     testing.TB
+	t     *testing.T
 	dir   string
 	files *noMount
 }
@@ -50,7 +50,7 @@ func (m *noMount) Around(_ txn.Record, step func() error) error {
 	return step()
 }
 
-func newFixture(t testing.TB) *fixture {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	dir := t.TempDir()
 	require.NoError(t, os.Chmod(dir, 0o755))

@@ -43,7 +43,7 @@ type Service struct {
 	Files    Files
 	// Around runs each step of an undo, and makes the mount show the result.
 	Around txn.Around
-	Log      *slog.Logger
+	Log    *slog.Logger
 
 	running sync.WaitGroup
 

@@ -24,8 +24,11 @@ func (s *Store) Move(dir int, base string, n Note) (Version, error) {
 	}
 	v, copied, err := s.keep(fd, n, func(to int, file string) error { return unix.Renameat(dir, base, to, file) })
 	_ = unix.Close(fd) // before the unlink, for which NFS would otherwise leave a .nfs file
-	if err != nil || !copied {
+	if err != nil {
 		return v, err
+	} else if !copied {
+		s.Adopt(v)
+		return v, nil
 	}
 	if err := s.Sync(v); err != nil {
 		return v, err
@@ -34,7 +37,7 @@ func (s *Store) Move(dir int, base string, n Note) (Version, error) {
 }
 
 // Link keeps a file that is about to lose its name, without a copy if that is its only
-// one. fd may be open with O_PATH. If the file keeps its name after all, call Drop.
+// one. fd may be open with O_PATH. Call Adopt once the name has gone, or else Drop.
 func (s *Store) Link(fd int, n Note) (Version, error) {
 	v, copied, err := s.keep(fd, n, func(to int, file string) error {
 		return linked(unix.Linkat(unix.AT_FDCWD, store.FDPath(fd), to, file, unix.AT_SYMLINK_FOLLOW))
@@ -43,6 +46,15 @@ func (s *Store) Link(fd int, n Note) (Version, error) {
 		err = s.Sync(v)
 	}
 	return v, err
+}
+
+// Adopt stops a version from counting towards the project quota of the directory that it
+// came from. Otherwise removing files would never make room there.
+func (s *Store) Adopt(v Version) {
+	if fd, err := s.files.OpenAt(v.path(), unix.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
+		store.JoinStateProject(s.files, fd)
+		_ = unix.Close(fd)
+	}
 }
 
 // Copy keeps what a file has from n.Offset on, by a reflink where there are any.

@@ -165,8 +165,8 @@ func (s *Store) mayHaveVersions() bool {
 	if count, _ := s.index.usage(); count > 0 {
 		return true
 	}
-	for range s.entries(".") { // they may be another host's, or not yet scanned
-		return true
+	for _, err := range s.Beneath(".") { // they may be another host's, or not yet scanned
+		return err == nil
 	}
 	return false
 }

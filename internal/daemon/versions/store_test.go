@@ -19,11 +19,11 @@ import (
 // A fixture is a Store in a temporary directory.
 type fixture struct {
 	*Store
-	t   testing.TB
+	t   *testing.T
 	dir string
 }
 
-func newFixture(t testing.TB) *fixture {
+func newFixture(t *testing.T) *fixture {
 	t.Helper()
 	dir := t.TempDir()
 	require.NoError(t, os.Chmod(dir, 0o755))
@@ -122,7 +122,7 @@ func TestAFileWithOtherNamesIsCopiedWithItsMetadata(t *testing.T) {
 	require.Equal(t, []string{"old"}, f.contents("a"))
 	require.NoFileExists(t, f.at("a"))
 	require.EqualValues(t, 0o640, f.stat(v.path()).Mode&0o777)
-	require.EqualValues(t, 1e9, f.stat(v.path()).Mtim.Sec)
+	require.EqualValues(t, 1_000_000_000, f.stat(v.path()).Mtim.Sec)
 }
 
 // A rename between XFS projects fails in the same way as one between filesystems.
