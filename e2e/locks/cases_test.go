@@ -16,6 +16,7 @@ import (
 )
 
 func TestEveryReadOfASlowlyRewrittenFileIsComplete(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("config.json", `{"first": 0, "last": 0}`)
 		writer := m.StartSh(`for n in {1..20}; do
@@ -33,6 +34,7 @@ func TestEveryReadOfASlowlyRewrittenFileIsComplete(t *testing.T) {
 }
 
 func TestCronScriptsLoseNoUpdateUnderADescriptor(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "0\n")
 		const script = `for i in {1..50}; do { n=$(cat f); echo $((n+1)) >f; } 9>>f; done`
@@ -44,6 +46,7 @@ func TestCronScriptsLoseNoUpdateUnderADescriptor(t *testing.T) {
 }
 
 func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Write("f", "old\n")
 		var readers []*rig.Process
@@ -61,6 +64,7 @@ func TestOverlappingReadersDoNotStarveAWriter(t *testing.T) {
 
 // With fcntl locks, this close would drop the other thread's lock.
 func TestOpenAndCloseByAnotherThreadLeavesTheHold(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		fd := open(t, m.Path("f"), unix.O_WRONLY|unix.O_CREAT)
 		hold := m.AwaitHolders("f", 1)[0]
@@ -79,6 +83,7 @@ func TestOpenAndCloseByAnotherThreadLeavesTheHold(t *testing.T) {
 }
 
 func TestPollerGetsTheWholeUpload(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, poller := range []string{"cp", "mv"} {
 			for _, dir := range []string{m.Root, rig.TempDir(t)} {
@@ -123,6 +128,7 @@ func TestCOBOLOpenOutputWhileAnotherReads(t *testing.T) {
 }
 
 func TestProgramsThatOpenTheirInputTwice(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for script, want := range map[string]string{`sort -o f f`: "a\nb\nc\n", `sed -i s/a/A/ f`: "c\nA\nb\n"} {
 			m.Write("f", "c\na\nb\n")
@@ -151,14 +157,14 @@ func TestProgramsThatOpenTheirInputTwice(t *testing.T) {
 
 // Each script runs on the mount and in a plain directory, and must print the same.
 var everydayScripts = map[string]string{
-	"git": `git init -q origin; cd origin; cp -r "$SOURCE"/internal/ctl .; git add .; git commit -qm one
+	"git": `git init -q origin; cd origin; cp -r "$SOURCE"/internal/common/ctl .; git add .; git commit -qm one
 		echo more >>ctl/text.go; git commit -qam two; cd ..
 		git clone -q origin linked; git clone -q --no-local origin copied
 		for clone in linked copied; do (cd $clone; git gc -q --aggressive --prune=now; git fsck; git status -s; git rev-parse HEAD^{tree}); done`,
-	"rsync": `rsync -a "$SOURCE"/internal/ a; ln a/ctl/text.go a/hard; ln -s ctl a/soft; rsync -aH a/ b
+	"rsync": `rsync -a "$SOURCE"/internal/common/ a; ln a/ctl/text.go a/hard; ln -s ctl a/soft; rsync -aH a/ b
 		echo more >>a/hard; rm -r a/proc; rsync -aH --delete a/ b; rsync -aHci a/ b; diff -r a b; stat -c '%h %s' b/hard`,
-	"tar": `tar c -C "$SOURCE" internal | tar x; tar czf all.tgz internal; tar xf all.tgz; tar df all.tgz
-		find internal -type f -printf '%p %m %s %T@\n' | sort; gzip -d all.tgz; rm -r internal; ls`,
+	"tar": `tar c -C "$SOURCE"/internal common | tar x; tar czf all.tgz common; tar xf all.tgz; tar df all.tgz
+		find common -type f -printf '%p %m %s %T@\n' | sort; gzip -d all.tgz; rm -r common; ls`,
 	"make": `echo 'int f1(void), f6(void); int main(void) { return f1() + f6() - 7; }' >main.c; echo '#define N(n) n' >n.h
 		for n in {1..6}; do printf '#include "n.h"\nint f%d(void) { return N(%d); }\n' $n $n >f$n.c; done
 		echo 'main: main.o f1.o f2.o f3.o f4.o f5.o f6.o' >Makefile; make -sj8; ./main; make -q; echo built`,
@@ -177,12 +183,14 @@ var everydayScripts = map[string]string{
 }
 
 func TestEverydayProgramsWorkAsOnTheBackingDirectory(t *testing.T) {
+	t.Parallel()
 	env := []string{"SOURCE=" + rig.Source("."), "GIT_CONFIG_GLOBAL=/dev/null"}
 	for _, role := range []string{"AUTHOR", "COMMITTER"} {
 		env = append(env, fmt.Sprintf("GIT_%s_NAME=test", role), fmt.Sprintf("GIT_%s_EMAIL=test@example.com", role))
 	}
 	for name, script := range everydayScripts {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			want := rig.NewShell(t).Env(env...).Within(2 * time.Minute).Sh(script).Exits(0)
 			require.NotEmpty(t, strings.TrimSpace(want.Stdout))
 			rig.Modes(t, func(t *testing.T, m *rig.Mount) {

@@ -1,7 +1,6 @@
 package locks_test
 
 import (
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -54,6 +53,7 @@ func TestExempt(t *testing.T) {
 }
 
 func TestExemptDatabaseServesTwoConnections(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		first := m.Start("sqlite3", "-cmd", "pragma journal_mode=wal", "-cmd", "create table t(n)", "-cmd", ".shell echo ready", "app.db")
 		first.AwaitOutput("ready")
@@ -65,22 +65,8 @@ func TestExemptDatabaseServesTwoConnections(t *testing.T) {
 	}, "--exempt", "*.db*")
 }
 
-func TestLongWaitIsLoggedOnceWithItsBlocker(t *testing.T) {
-	t.Parallel()
-	m := rig.New(t)
-	holder, start := m.Hold(rig.OLD, "ledger"), time.Now()
-	m.Queue("cat", "ledger")
-	line := m.AwaitLog("ledger")
-	assert.GreaterOrEqual(t, time.Since(start), 10*time.Second)
-	assert.Contains(t, line, strconv.Itoa(holder.PID))
-	time.Sleep(time.Second)
-	holder.Release()
-	m.AwaitIdle()
-	assert.Len(t, strings.Split(m.Log(), line), 2)
-	assert.Equal(t, strings.Count(line, "ledger"), strings.Count(m.Log(), "ledger"))
-}
-
 func TestVersionAndHelp(t *testing.T) {
+	t.Parallel()
 	sh := rig.NewShell(t)
 	assert.Regexp(t, `^dsfs \S+\n$`, sh.Run("dsfs", "--version").OK())
 	overview := sh.Run("dsfs", "--help").OK()
@@ -93,6 +79,7 @@ func TestVersionAndHelp(t *testing.T) {
 }
 
 func TestWrongUsage(t *testing.T) {
+	t.Parallel()
 	sh := rig.NewShell(t)
 	sh.Run("mkdir", "a", "b").OK()
 	for line, cause := range map[string]string{

@@ -14,6 +14,7 @@ import (
 
 // As when cron appends a program's output to the log that its threads write.
 func TestThreadsExcludeEachOtherOnTheirInheritedOutput(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	p := m.StartSh(`exec >>f; "$@"; :`, python(`import threading
 first = os.open("f", os.O_WRONLY|os.O_APPEND)
@@ -29,6 +30,7 @@ os.close(first)`)...)
 
 // A thread's hold is granted before its descriptor exists, and outlasts it.
 func TestBusyThreadsStayInsideTheirInheritedHold(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, redirection := range []string{`9>>f`, `>>f`} {
 		m.Sh(`exec `+redirection+`; "$@"; :`, python(`import threading
@@ -41,6 +43,7 @@ for _ in range(4):
 }
 
 func TestInheritedHoldsNest(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, script := range []string{
 		`exec >>f; sh -c 'exec >>f; echo inner >>f'; :`,
@@ -56,6 +59,7 @@ func TestInheritedHoldsNest(t *testing.T) {
 
 // The shell opened the inner hold, but the descriptor that it has is the outer's.
 func TestProcessWaitsForAnInnerHoldThatItGaveAway(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	p := m.StartSh(`exec 9>>f 3<&0
 		bash -c 'exec 8>>f; { read -r <&3; echo first >&8; } & exec 8>&-; echo second >>f'; :`)
@@ -67,6 +71,7 @@ func TestProcessWaitsForAnInnerHoldThatItGaveAway(t *testing.T) {
 
 // A search of /proc for each of these holds would outlast the rig's patience.
 func TestTableNamesTheHeirOfManyHolds(t *testing.T) {
+	t.Parallel()
 	const holds = 5000
 	m := rig.New(t)
 	opener := m.Start(python(`import resource, time

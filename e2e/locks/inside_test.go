@@ -13,6 +13,7 @@ import (
 )
 
 func TestInsideRequestsPassTheOutsidersInTheQueue(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for name, script := range map[string]string{
 			"inherited":               `{ echo held; read -r; n=$(cat f); sh -c 'echo $1 >f' sh $((n+1)); } 9>>f`,
@@ -41,6 +42,7 @@ func TestInsideRequestsPassTheOutsidersInTheQueue(t *testing.T) {
 }
 
 func TestChildWithoutTheDescriptorIsOutside(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.StartSh(`exec 9>f; cat f 9>&- & read -r; echo whole >&9; exec 9>&-; wait`)
 		m.AwaitWaiters("f", 1)
@@ -50,6 +52,7 @@ func TestChildWithoutTheDescriptorIsOutside(t *testing.T) {
 }
 
 func TestThreadedProcessMayChangeTheNameOfAFileItHasOpen(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for name, change := range map[string]func(path string) error{
 			"rename":   func(path string) error { return os.Rename(path, path+".new") },
@@ -72,6 +75,7 @@ func TestThreadedProcessMayChangeTheNameOfAFileItHasOpen(t *testing.T) {
 }
 
 func TestInsideRequestsQueueAmongThemselves(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.StartSh(`exec 9>f 3<&0
 			{ echo held; read -r <&3; echo first >&8; } 8>>f &
@@ -91,6 +95,7 @@ func fifo(t *testing.T, m *rig.Mount) string {
 }
 
 func TestUpgradeWaitsForOtherReadersAndGoesAheadOfTheQueue(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "")
 		reader := m.Hold(rig.SHR, "f")
@@ -110,6 +115,7 @@ func TestUpgradeWaitsForOtherReadersAndGoesAheadOfTheQueue(t *testing.T) {
 }
 
 func TestInsideOpenThatOutlivesItsHoldKeepsTheDataset(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "")
 		for _, outer := range []string{`9>>f`, `9<f`} {

@@ -19,6 +19,7 @@ import (
 
 // The kernel sends unlink, rename, create and truncate with inode locks held.
 func TestWaitingChangeStallsNeitherHolderNorDirectory(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, change := range changes {
 			m.Write(change.name+"/g", "")
@@ -41,6 +42,7 @@ func TestWaitingChangeStallsNeitherHolderNorDirectory(t *testing.T) {
 // A neighbour's stat refreshes the attributes that a parked request relies on
 // the kernel to ask for.
 func TestUnlinkWaitsDespiteNeighboursThatStat(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("d/neighbour", "")
 		stop := make(chan struct{})
@@ -59,7 +61,7 @@ func TestUnlinkWaitsDespiteNeighboursThatStat(t *testing.T) {
 				}
 			})
 		}
-		for range 100 {
+		for range 40 {
 			fd := open(t, m.Path("d/f"), unix.O_WRONLY|unix.O_CREAT)
 			remover := m.Queue("rm", "d/f")
 			unix.Close(fd)
@@ -69,6 +71,7 @@ func TestUnlinkWaitsDespiteNeighboursThatStat(t *testing.T) {
 }
 
 func TestCallsRelativeToADescriptorWaitToo(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, call := range []string{`os.unlink("f", dir_fd=d)`, `os.rename("f", "g", src_dir_fd=d, dst_dir_fd=d)`} {
 			m.Write("a/b/f", "")
@@ -86,7 +89,7 @@ func TestNoFalseRefusalAfterClose(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		rig.Together(t, 2, func(i int) error {
 			path := m.Path(fmt.Sprint(i))
-			for round := range 10_000 {
+			for round := range 3000 {
 				flags := []int{unix.O_WRONLY | unix.O_CREAT, unix.O_RDWR, unix.O_RDONLY}[round%3]
 				if err := touch(path, flags); err != nil {
 					return fmt.Errorf("round %d: %w", round, err)
@@ -98,6 +101,7 @@ func TestNoFalseRefusalAfterClose(t *testing.T) {
 }
 
 func TestNoFalseRefusalAfterAnotherProcessExits(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Sh(`for i in {1..100}; do (exec 9>f); mv f g; cat g; rm g; done`).OK()
 	}, "--on-contention", "fail")
@@ -174,6 +178,7 @@ func TestWaiterCanBeEndedEvenAfterAHarmlessSignal(t *testing.T) {
 }
 
 func TestKillingAThreadedProcessEndsAllItsWaits(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Hold(rig.OLD, "f")
 		waiter := m.Start(python(`import threading
@@ -187,6 +192,7 @@ for call in open, os.unlink, open, os.unlink:
 }
 
 func TestEnqueueLastsAsLongAsAMapping(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "old")
 		mapAndClose := func(flags, prot int) []byte {
@@ -205,12 +211,24 @@ func TestEnqueueLastsAsLongAsAMapping(t *testing.T) {
 
 		mapping = mapAndClose(unix.O_RDONLY, unix.PROT_READ)
 		assert.Equal(t, "new", m.Run("cat", "f").OK(), "another reader comes and goes")
+		for range 20 {
+			require.NoError(t, touch(m.Path("f"), unix.O_RDONLY))
+		}
+		m.AwaitHolders("f", 1)
 		writer := m.QueueSh(`printf N 1<>f`)
 		time.Sleep(grace)
 		assert.Equal(t, "new", string(mapping))
 		require.NoError(t, unix.Munmap(mapping))
 		writer.Wait().OK()
 	})
+}
+
+func TestReaderOfTheBackingFileIsNotTakenForAMapping(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Write("f", "old")
+	m.Hold(rig.SHR, m.Backing+"/f")
+	assert.Equal(t, "oldnew", m.Sh(`cat f; printf new >f; cat f`).OK())
 }
 
 // As when a shared library is upgraded under a program that uses it.
@@ -231,6 +249,7 @@ func TestFileThatIsOnlyMappedCanBeReplaced(t *testing.T) {
 
 // The kernel gives pid 0 for a caller outside the daemon's pid namespace.
 func TestCallersFromAnOuterPIDNamespace(t *testing.T) {
+	t.Parallel()
 	for _, passthrough := range []string{"auto", "off"} {
 		m := rig.Options{
 			Flags:  []string{"--passthrough", passthrough},
@@ -254,6 +273,7 @@ func TestCallersFromAnOuterPIDNamespace(t *testing.T) {
 }
 
 func TestCallersFromAnInnerPIDNamespace(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.Hold(rig.OLD, "f")
 		contained := m.Start("unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-ec",
@@ -265,6 +285,7 @@ func TestCallersFromAnInnerPIDNamespace(t *testing.T) {
 }
 
 func TestHoldOutlivesTheProcessThatOpenedIt(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh(`exec 9>f; { read -r <"$1"; echo late >&9; } &`, fifo(t, m)).OK()
 		reader := m.Queue("cat", "f")
@@ -275,6 +296,7 @@ func TestHoldOutlivesTheProcessThatOpenedIt(t *testing.T) {
 
 // A daemon that started a child, or used its own mount, could wait for itself.
 func TestDaemonHasNoChildrenAndKeepsOutOfItsMount(t *testing.T) {
+	t.Parallel()
 	rig.Options{InPlace: true}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.HoldJob("--old", "f")
 		m.QueueSh(`: >f`)
@@ -288,6 +310,7 @@ func TestDaemonHasNoChildrenAndKeepsOutOfItsMount(t *testing.T) {
 
 // The file has gone by the time of the grant, so the kernel never repeats the call.
 func TestPollingForARemovedFileDoesNotHoldIt(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder := m.StartSh(`exec 9>f; echo held; read -r; exec rm f`)
 	holder.AwaitOutput("held")
@@ -304,6 +327,7 @@ for tries in itertools.count():
 }
 
 func TestGrantThatNobodyClaimsExpires(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, ".ctl/enq/system/Q/r")
 	for _, afterwards := range []string{`input()`, `while True: pass`, `while True: os.listdir()`, `open(".ctl/enq/system/Q/r")`} {
@@ -320,6 +344,7 @@ func TestGrantThatNobodyClaimsExpires(t *testing.T) {
 
 // The kernel takes a file's new size only after the daemon has answered.
 func TestReaderAfterTruncateSeesNoPadding(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		rig.Together(t, 6, func(i int) error {

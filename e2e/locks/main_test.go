@@ -13,6 +13,8 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
+// A test that needs its own close to take effect at once is not parallel. While another
+// test starts a program, the child has a copy of every descriptor.
 func TestMain(m *testing.M) { rig.Main(m) }
 
 // grace is how long a test gives something that must not happen. A slow machine

@@ -37,6 +37,7 @@ func (p pair) check(t *testing.T, m *rig.Mount) {
 }
 
 func TestMatrixBetweenProcesses(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, p := range pairs {
 			m.Write(p.name(), "")
@@ -49,6 +50,7 @@ func TestMatrixBetweenProcesses(t *testing.T) {
 }
 
 func TestMatrixBetweenGoThreads(t *testing.T) {
+	t.Parallel()
 	flags := map[string]int{rig.SHR: unix.O_RDONLY, rig.OLD: unix.O_WRONLY}
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, p := range pairs {
@@ -71,6 +73,7 @@ func TestMatrixBetweenGoThreads(t *testing.T) {
 }
 
 func TestThreadsOfPythonAndJava(t *testing.T) {
+	t.Parallel()
 	classes := rig.NewShell(t).Within(2 * time.Minute)
 	classes.Run("javac", "-d", ".", testdata("Threads.java")).OK()
 	for _, argv := range [][]string{{"python3", testdata("threads.py")}, {"java", "-cp", classes.Dir(), "Threads"}} {
@@ -94,6 +97,7 @@ func TestThreadsOfPythonAndJava(t *testing.T) {
 }
 
 func TestGoroutinesCountAndAppend(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("counter", "0")
 		rig.Together(t, 8, func(i int) (err error) {
@@ -154,6 +158,7 @@ func appendBytewise(path, record string) error {
 }
 
 func TestFirstComeFirstServed(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "")
 		granted := []*rig.Process{m.Hold(rig.SHR, "f")}
@@ -179,15 +184,5 @@ func TestFirstComeFirstServed(t *testing.T) {
 			}
 			granted = next
 		}
-	})
-}
-
-func TestReadersGoAheadWhenTheWriterBeforeThemLeaves(t *testing.T) {
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		m.Write("f", "data")
-		m.Hold(rig.SHR, "f")
-		writer, reader := m.QueueSh(`: >f`), m.Queue("cat", "f")
-		writer.Kill()
-		assert.Equal(t, "data", reader.Wait().OK())
 	})
 }

@@ -37,6 +37,7 @@ func workbench(t *testing.T) rig.Shell {
 }
 
 func TestMountReturnsOnceMounted(t *testing.T) {
+	t.Parallel()
 	sh := workbench(t)
 	// The pipe shows that the daemon lets go of its caller's output.
 	sh.Sh(`echo data >a/f; dsfs mount --log log a b 2>&1 | cat; cmp a/f b/f`).OK()
@@ -55,6 +56,7 @@ func TestMountReturnsOnceMounted(t *testing.T) {
 }
 
 func TestMountOverTheDirectoryItself(t *testing.T) {
+	t.Parallel()
 	dir := rig.TempDir(t)
 	require.NoError(t, os.WriteFile(dir+"/f", []byte("before\n"), 0o644))
 	m := rig.Options{Backing: dir, InPlace: true}.Mount(t)
@@ -67,6 +69,7 @@ func TestMountOverTheDirectoryItself(t *testing.T) {
 }
 
 func TestMountRefusals(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	sh := workbench(t)
 	sh.Sh(`mkdir a/inner; touch file; ln -s a link; mkdir "$1/sub"`, m.Root).OK()
@@ -89,6 +92,7 @@ func TestMountRefusals(t *testing.T) {
 }
 
 func TestMissingFUSEGetsAdvice(t *testing.T) {
+	t.Parallel()
 	sh := workbench(t)
 	sh.Run("unshare", "--mount", "sh", "-ec", `mount -t tmpfs none /dev; mknod /dev/null c 1 3; dsfs mount a b`).
 		Exits(1, "/dev/fuse", "modprobe")
@@ -100,6 +104,7 @@ func TestMissingFUSEGetsAdvice(t *testing.T) {
 }
 
 func TestSIGTERMUnmountsAndFailsTheWaiters(t *testing.T) {
+	t.Parallel()
 	for _, sig := range []unix.Signal{unix.SIGTERM, unix.SIGINT} {
 		rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 			m.Write("f", "data")
@@ -117,6 +122,7 @@ func TestSIGTERMUnmountsAndFailsTheWaiters(t *testing.T) {
 }
 
 func TestUnmountSaysWhoIsUsingTheMount(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		outside := m.In("/")
 		holder := outside.Hold(rig.OLD, m.Path("ledger"))
@@ -136,18 +142,21 @@ func TestUnmountSaysWhoIsUsingTheMount(t *testing.T) {
 }
 
 func TestUnmountRefusesWhatIsNotADsfsMount(t *testing.T) {
+	t.Parallel()
 	other := rig.Tmpfs(t, "1m")
 	rig.NewShell(t).Run("dsfs", "unmount", other).Exits(1, "not", "dsfs")
 	assert.True(t, mounted(t, other))
 }
 
 func TestPlainUmountStopsTheDaemon(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.In("/").Run("umount", m.Root).OK()
 	m.Daemon().Wait().OK()
 }
 
 func TestUnprivilegedMount(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{UID: rig.Nobody}.Mount(t)
 	assert.Regexp(t, `^off \(.+\)$`, m.Status()["passthrough"])
 	m.Write("d/f", "1\n")

@@ -10,6 +10,7 @@ import (
 )
 
 func TestOpenAfterALinkHoldsTheNameThatItGave(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	p := m.Start(python(`open("f", "w").close()
 os.link("f", "g")
@@ -25,6 +26,7 @@ input()`)...)
 
 // As when a release is switched under those who read it.
 func TestSymlinkThatIsReplacedAlwaysLeadsSomewhere(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("release/f", "")
 	m.Sh(`ln -s release current`).OK()
@@ -43,6 +45,7 @@ func TestSymlinkThatIsReplacedAlwaysLeadsSomewhere(t *testing.T) {
 }
 
 func TestChmodOfAFileThatIsReplacedAlwaysFindsOne(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "")
 	replacer := m.Start(python(`while True:

@@ -45,6 +45,7 @@ var changes = []struct {
 }
 
 func TestChangesWaitTheirTurn(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, change := range changes {
 			for _, held := range []string{rig.SHR, rig.OLD} {
@@ -87,6 +88,7 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 }
 
 func TestNothingIsCreatedBeforeTheGrant(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("source", "")
 		for _, script := range []string{`: >d/f`, `set -C; : >d/f`, `exec ln source d/f`, `exec mv source d/f`} {
@@ -103,6 +105,7 @@ func TestNothingIsCreatedBeforeTheGrant(t *testing.T) {
 
 // flock(1) creates its file to read it. Were that OLD, a second flock -n would wait.
 func TestCreateKeepsTheModeOfItsAccess(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for name, flags := range map[string]int{rig.SHR: unix.O_RDONLY, rig.OLD: unix.O_WRONLY} {
 			fd := open(t, m.Path(name), flags|unix.O_CREAT)
@@ -113,6 +116,7 @@ func TestCreateKeepsTheModeOfItsAccess(t *testing.T) {
 }
 
 func TestExecHoldsSHR(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh(`cp /bin/cat program`).OK()
 		m.AwaitIdle()
@@ -131,6 +135,7 @@ func TestExecHoldsSHR(t *testing.T) {
 }
 
 func TestLinkPassesReadersWhoThenExcludeTheNewName(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "old")
 		reader := m.Hold(rig.SHR, "f")
@@ -143,6 +148,7 @@ func TestLinkPassesReadersWhoThenExcludeTheNewName(t *testing.T) {
 }
 
 func TestMetadataTakesNoEnqueue(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		m.Hold(rig.OLD, "f")
@@ -155,6 +161,7 @@ func TestMetadataTakesNoEnqueue(t *testing.T) {
 }
 
 func TestHoldLastsUntilTheLastDescriptorCloses(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.StartSh(`exec 8>f 9>&8 8>&-; echo held; read -r; echo last >&9`)
 		holder.AwaitOutput("held")
@@ -165,6 +172,7 @@ func TestHoldLastsUntilTheLastDescriptorCloses(t *testing.T) {
 }
 
 func TestLinksToOneFileExcludeEachOther(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		m.Sh(`mkdir d; ln f d/hard; ln -s f soft; ln "$1/f" "$1/direct"`, m.Backing).OK()
@@ -182,6 +190,7 @@ func TestLinksToOneFileExcludeEachOther(t *testing.T) {
 }
 
 func TestEnqueueFollowsARename(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("d/f", "")
 		holder := m.StartSh(`exec 9>d/f; mv d/f d/g; echo held; read -r; echo whole >&9`)
@@ -196,6 +205,7 @@ func TestEnqueueFollowsARename(t *testing.T) {
 }
 
 func TestWaiterGetsWhatAFreshOpenWould(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for _, c := range []struct{ name, meanwhile, waiter, stdout, stderr, after string }{
 			{"replaced, read", "printf new >t; mv t f", "exec cat f", "new", "", "f=new"},
@@ -227,6 +237,7 @@ func TestWaiterGetsWhatAFreshOpenWould(t *testing.T) {
 }
 
 func TestFlockAndFcntlWorkOnTop(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "")
 		holder := m.Start("flock", "f", "sh", "-c", "echo held; cat")
@@ -254,6 +265,7 @@ else:
 // The kernel repeats a call only once, so its wait must be for all that the
 // second try will need.
 func TestWaiterOutlastsAReplacementByABusyLink(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for name, c := range map[string]struct {
 			argv  []string
@@ -284,6 +296,7 @@ func TestWaiterOutlastsAReplacementByABusyLink(t *testing.T) {
 }
 
 func TestRenameOfADirectoryPassesAnOpenThatWasAheadOfIt(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d/f", "data")
 	job := m.HoldJob("--old", "d/f")

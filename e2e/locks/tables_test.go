@@ -18,6 +18,7 @@ import (
 )
 
 func TestStatus(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--system", "SYSA", "--passthrough", "off")
 	status := m.Status()
 	assert.Equal(t, m.Run("dsfs", "--version").OK(), "dsfs "+status["version"]+"\n")
@@ -29,6 +30,7 @@ func TestStatus(t *testing.T) {
 }
 
 func TestLockTable(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		assert.JSONEq(t, "[]", m.Read(".ctl/locks.json"))
 		m.Write("d/f", "")
@@ -64,6 +66,7 @@ func TestLockTable(t *testing.T) {
 }
 
 func TestLocksFiltersByPath(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run("mkdir", "d").OK()
 	for _, name := range []string{"d/one", "d/two", "dx"} {
@@ -85,6 +88,7 @@ func TestLocksFiltersByPath(t *testing.T) {
 }
 
 func TestContentionShowsOnlyContendedResources(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Hold(rig.OLD, "quiet")
 		assert.JSONEq(t, "[]", m.Read(".ctl/contention.json"))
@@ -110,6 +114,7 @@ func TestContentionShowsOnlyContendedResources(t *testing.T) {
 }
 
 func TestNamesCannotForgeARowOrDriveATerminal(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	const name = "a\nFORGED\x1b[2J\r\xff\u009b"
 	m.Hold(rig.OLD, name)
@@ -128,6 +133,7 @@ func TestNamesCannotForgeARowOrDriveATerminal(t *testing.T) {
 }
 
 func TestEachOpenOfATableIsOneSnapshot(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder := m.Hold(rig.OLD, "early")
 	table, err := os.Open(m.Ctl.Control("locks.json"))
@@ -149,6 +155,7 @@ func TestEachOpenOfATableIsOneSnapshot(t *testing.T) {
 }
 
 func TestControlDirectoryIsReachableButUnlisted(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "")
 	assert.Equal(t, "f\n", m.Run("ls", "-A").OK())
@@ -169,6 +176,7 @@ func TestControlDirectoryIsReachableButUnlisted(t *testing.T) {
 }
 
 func TestControlFilesNeverWaitForADataset(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.HoldJob("--old", ".")
 	m.QueueSh(`: >f`)

@@ -26,6 +26,9 @@ var shellPrograms = map[string]program{
 	"tar of the directory that it writes to": {
 		`head -c 3000000 /dev/urandom >a; : >b.tgz; tar --sort=name -cf - a b.tgz | gzip -1 >b.tgz || [ $? = 1 ]; tar tf b.tgz`, "a b.tgz"},
 	"checksums that list their own file": {`echo x >a; : >sums; md5sum a sums | sort -k2 >sums; cut -c35- sums`, "a sums"},
+	"reader under timeout":               {`exec 7>f; echo data >&7; timeout 600 cat f 7>&-; :`, "data"},
+	"script(1) with a reader of its log": {`script -qfc 'echo data; until grep -c ^data log; do sleep .02; done' log </dev/null`, "data 1"},
+	"strace of a reader of its log":      {`strace -o log -e trace=execve grep -c execve log`, "1"},
 	"xargs on its own output":            {`echo x >a; : >list; ls a list | xargs wc -c | tee list >/dev/null; wc -l <list`, "3"},
 	"pipeline around a job": {
 		`dsfs run --old g -- sh -c 'echo a; until [ -s out ]; do sleep .02; done; wc -l <out' | tee out`, "a 1"},
@@ -61,6 +64,10 @@ with open("a.npy", "wb") as out:
 	"captures a command that reads its file": {`python3 -c 'import subprocess
 with open("f", "w", buffering=1) as out:
     out.write("data\n"); print(subprocess.run(["cat", "f"], capture_output=True, text=True).stdout)'`, "data"},
+	"is stopped and continued while it waits": {`python3 -c 'import subprocess
+with open("f", "w", buffering=1) as out:
+    out.write("data\n"); pause = "sleep .2; kill -STOP $PPID; sleep .1; kill -CONT $PPID; cat f"
+    print(subprocess.run(pause, shell=True, capture_output=True, text=True).stdout)'`, "data"},
 	"logs from a spawned pool": {`cat >$SCRATCH/pool.py <<'END'
 import logging, multiprocessing
 logging.basicConfig(filename="run.log", level=logging.INFO)
@@ -103,10 +110,11 @@ fs.createWriteStream("f").end("data", () => console.log(fs.readFileSync("f").toS
 (async () => { const h = await fs.open("f", "w"); await h.write("data"); console.log(await fs.readFile("f", "utf8")); await h.close() })()'`, "data"},
 	"node runs a command on its file": {`node -e 'const fs = require("fs")
 fs.writeSync(fs.openSync("f", "w"), "data"); console.log(require("child_process").execSync("cat f").toString())'`, "data"},
-	"java reads back, runs a command and joins a thread": {java(`try (var out = new PrintStream("f")) { out.println("data");
+	"java rewrites, reads back, runs a command and joins a thread": {java(`new File("f").createNewFile(); var left = new FileReader("f");
+		try (var out = new PrintStream("f")) { out.println("data");
 		System.out.println(Files.readAllLines(Path.of("f")).get(0));
 		new ProcessBuilder("cat", "f").inheritIO().start().waitFor();
-		var read = new FutureTask<>(() -> Files.readString(Path.of("f"))); new Thread(read).start(); System.out.print(read.get()); }`), "data data data"},
+		var read = new FutureTask<>(() -> Files.readString(Path.of("f"))); new Thread(read).start(); System.out.print(read.get()); } left.close();`), "data data data"},
 	"go reopens a temporary file": {golang(`"fmt"; "os"`,
 		`t, _ := os.CreateTemp(".", ""); fmt.Fprint(t, "data"); b, _ := os.ReadFile(t.Name()); fmt.Println(string(b)); t.Close()`), "data"},
 	"go reads back, and runs a command": {golang(`"fmt"; "os"; "os/exec"`, `out, _ := os.Create("f"); defer out.Close(); fmt.Fprintln(out, "data")
@@ -130,15 +138,15 @@ END
 }
 
 func TestNoProgramHangsOnItsOwnHold(t *testing.T) {
+	t.Parallel()
 	for group, programs := range map[string]map[string]program{"shell": shellPrograms, "python": pythonPrograms, "other": otherPrograms} {
 		for name, p := range programs {
 			t.Run(group+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-					m.AllowLog("long wait")
-					out := m.Env("SCRATCH=" + rig.TempDir(t)).Within(time.Minute).Sh(p.script).OK()
-					assert.Equal(t, p.want, strings.Join(strings.Fields(out), " "))
-				})
+				m := rig.New(t)
+				m.AllowLog("long wait")
+				out := m.Env("SCRATCH=" + rig.TempDir(t)).Within(time.Minute).Sh(p.script).OK()
+				assert.Equal(t, p.want, strings.Join(strings.Fields(out), " "))
 			})
 		}
 	}

@@ -19,6 +19,7 @@ out = open("f", "wb", 0); out.write(b"data"); print(open("f").read(), end="")`),
 }
 
 func TestAdmissionIsAnEventAMetricAndHistory(t *testing.T) {
+	t.Parallel()
 	for evidence, argv := range selfWaiters {
 		t.Run(evidence, func(t *testing.T) {
 			t.Parallel()
@@ -37,6 +38,7 @@ func TestAdmissionIsAnEventAMetricAndHistory(t *testing.T) {
 }
 
 func TestSelfWaitCanFail(t *testing.T) {
+	t.Parallel()
 	for evidence, argv := range selfWaiters {
 		t.Run(evidence, func(t *testing.T) {
 			t.Parallel()
@@ -50,6 +52,7 @@ func TestSelfWaitCanFail(t *testing.T) {
 }
 
 func TestSelfWaitCanWaitUntilTheSettingChanges(t *testing.T) {
+	t.Parallel()
 	for evidence, argv := range selfWaiters {
 		t.Run(evidence, func(t *testing.T) {
 			t.Parallel()

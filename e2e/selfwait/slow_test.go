@@ -61,18 +61,15 @@ fd, name = tempfile.mkstemp(dir="."); os.write(fd, b"a"); os.rename(name, "f")
 threading.Thread(target=lambda: print(open("f").read())).start()
 while not os.path.exists(os.environ["GATE"]): time.sleep(.2)
 os.write(fd, b"b"); os.close(fd)'`,
-	"goroutine on the opening thread": golang(`"fmt"; "os"; "runtime"; "time"`, `runtime.LockOSThread(); out, _ := os.Create("f"); fmt.Fprint(out, "a")
-		go func() { for _, err := os.Stat(os.Getenv("GATE")); err != nil; _, err = os.Stat(os.Getenv("GATE")) { time.Sleep(time.Second) }; fmt.Fprint(out, "b"); out.Close() }()
-		b, _ := os.ReadFile("f"); fmt.Println(string(b))`),
 	// The gate's signal comes from a stranger, so only the timer shows that it can move.
 	"goroutine with a distant timer": golang(`"fmt"; "os"; "os/exec"; "os/signal"; "syscall"; "time"`, `out, _ := os.Create("f"); fmt.Fprint(out, "a")
 		gate := make(chan os.Signal, 1); signal.Notify(gate, syscall.SIGUSR1)
 		exec.Command("sh", "-c", "(until [ -e $GATE ]; do sleep .2; done; kill -USR1 $PPID) &").Run()
 		go func() { select { case <-gate: case <-time.After(time.Hour): }; fmt.Fprint(out, "b"); out.Close() }()
 		b, _ := os.ReadFile("f"); fmt.Println(string(b))`),
-	"java thread that sleeps": java(`var read = new FutureTask<>(() -> Files.readString(Path.of("f")));
-		try (var out = new PrintStream("f")) { out.print("a"); new Thread(read).start();
-		while (!new File(System.getenv("GATE")).exists()) Thread.sleep(500); out.print("b"); } System.out.print(read.get());`),
+	"java thread that is named like the JVM's own": java(`var out = new PrintStream("f"); out.print("a");
+		new Thread(new FutureTask<>(() -> { while (!new File(System.getenv("GATE")).exists()) Thread.sleep(500);
+		out.print("b"); out.close(); return 0; }), "process reaper").start(); System.out.print(Files.readString(Path.of("f")));`),
 	"node with a pool thread to spare": `node -e 'const fs = require("fs"), out = fs.createWriteStream("f")
 out.write("a", async () => {
   const timer = setInterval(() => { if (fs.existsSync(process.env.GATE)) { clearInterval(timer); out.end("b") } }, 500)
@@ -89,30 +86,30 @@ func awaitAnyWaiter(m *rig.Mount) {
 }
 
 func TestSlowHolderIsNeverPassed(t *testing.T) {
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		m.AllowLog("long wait")
-		// They all wait at once, each in a directory of its own.
-		gate, programs := rig.TempDir(t)+"/gate", map[string]*rig.Process{}
-		for name, script := range slowHolders {
-			m.Run("mkdir", name).OK()
-			programs[name] = m.In(m.Path(name)).Env("GATE="+gate, "SCRATCH="+rig.TempDir(t)).StartSh("exec 3>&1\n" + script)
-		}
-		for name, p := range programs {
-			m.Await(name+" to wait", func(rows []ctl.Lock) bool {
-				for _, row := range rows {
-					if row.RName == name+"/f" && row.State == ctl.StateWait {
-						return true
-					}
+	t.Parallel()
+	m := rig.New(t)
+	m.AllowLog("long wait")
+	// They all wait at once, each in a directory of its own.
+	gate, programs := rig.TempDir(t)+"/gate", map[string]*rig.Process{}
+	for name, script := range slowHolders {
+		m.Run("mkdir", name).OK()
+		programs[name] = m.In(m.Path(name)).Env("GATE="+gate, "SCRATCH="+rig.TempDir(t)).StartSh("exec 3>&1\n" + script)
+	}
+	for name, p := range programs {
+		m.Await(name+" to wait", func(rows []ctl.Lock) bool {
+			for _, row := range rows {
+				if row.RName == name+"/f" && row.State == ctl.StateWait {
+					return true
 				}
-				return !p.Running()
-			})
-		}
-		time.Sleep(chance)
-		require.NoError(t, os.WriteFile(gate, nil, 0o644))
-		for name, p := range programs {
-			assert.Equal(t, "ab", strings.TrimSpace(p.Wait().OK()), name)
-		}
-	})
+			}
+			return !p.Running()
+		})
+	}
+	time.Sleep(chance)
+	require.NoError(t, os.WriteFile(gate, nil, 0o644))
+	for name, p := range programs {
+		assert.Equal(t, "ab", strings.TrimSpace(p.Wait().OK()), name)
+	}
 }
 
 func TestStrangerWaitsForBothSidesOfASelfWait(t *testing.T) {

@@ -76,3 +76,18 @@ func Mapped(tid int, dev uint64) map[uint64]bool {
 	}
 	return inodes
 }
+
+// FindMapper returns a process that has an inode of a device mapped. If it finds none,
+// that is still possible if the opener, or a younger process, may not be inspected.
+func FindMapper(dev, inode uint64, opener ID) (pid int, possible bool) {
+	for _, pid := range All() {
+		if Mapped(pid, dev)[inode] {
+			return pid, true
+		}
+		if _, err := os.Readlink(path(pid, "exe")); os.IsPermission(err) {
+			st, _ := ReadStat(pid) // one that has gone has no start
+			possible = possible || st.Start >= opener.Start
+		}
+	}
+	return 0, possible
+}

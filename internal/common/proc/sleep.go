@@ -44,8 +44,9 @@ type Sleep struct {
 	Timeout time.Duration
 	// Futex is the address of the futex that it waits on.
 	Futex uint64
-	// Signals has bit N-1 set if it waits for signal N through a signalfd.
-	Signals uint64
+	// Signals has bit N-1 set if it waits for signal N through a signalfd, and Blocked
+	// if it blocks that signal.
+	Signals, Blocked uint64
 	// Flock is the inode of the file on the mount that it waits to lock with flock(2).
 	Flock uint64
 
@@ -59,7 +60,7 @@ func readSleepState(tid int) Sleep {
 	var buf [2048]byte
 	status, _ := read(tid, "status", buf[:0]) // a thread that has gone counts as running
 	s := Sleep{
-		Name: string(value(status, "Name")), MayWake: true,
+		Name: string(value(status, "Name")), MayWake: true, Blocked: number(value(status, "SigBlk"), 16),
 		switches: number(value(status, "voluntary_ctxt_switches"), 10) + number(value(status, "nonvoluntary_ctxt_switches"), 10),
 	}
 	if state := value(status, "State"); len(state) > 0 {

@@ -38,10 +38,10 @@ func restarted(call systemCall, channel WaitChannel) int {
 		return sysPoll
 	case strings.Contains(function, "futex"):
 		return unix.SYS_FUTEX
-	case strings.Contains(function, "nanosleep") && call.args[0] < clocks:
+	case function == "":
+		return noCall
+	case call.args[0] < clocks: // only the sleeps are left, and their channel has no fixed name
 		return unix.SYS_CLOCK_NANOSLEEP
-	case strings.Contains(function, "nanosleep"):
-		return unix.SYS_NANOSLEEP
 	}
-	return noCall
+	return unix.SYS_NANOSLEEP
 }

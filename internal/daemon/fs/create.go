@@ -77,8 +77,9 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 	return f.status(f.run(op))
 }
 
-// madeUp matches a name that has room for the six random characters of mkstemp.
-var madeUp = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\w{6}`) })
+// madeUp matches a name that has room for the six random characters of mkstemp, or
+// that is hidden, as an editor's swap file is.
+var madeUp = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\w{6}|^\.`) })
 
 // isTemporary reports whether a create is such as mkstemp and its kin make.
 func isTemporary(base string, flags int, mode uint32) bool {

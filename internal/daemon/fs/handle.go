@@ -45,6 +45,8 @@ type handle struct {
 	// closed and leaving are guarded by the node's mu. leaving is set once a closed
 	// reader has left it to the others to answer for the file's mappings.
 	closed, leaving bool
+	// mapping is set, under the same mu, if the hold is kept after the close.
+	mapping *mapping
 }
 
 // takeHold makes a granted request the hold of this open.

@@ -21,6 +21,11 @@ const (
 
 // mappings has the handles that are closed but whose files may still be mapped.
 // Under passthrough the kernel reports the close and not the unmap.
+//
+// A lease on the backing file tells cheaply whether a writer, or a reader that is alone,
+// has left a mapping. A reader among other opens goes by its process's /proc/PID/maps.
+// That is slow to read, so unless someone waits it is left for the next poll, which
+// reads it once for all the closes of that process.
 type mappings struct {
 	mu      sync.Mutex
 	all     map[*mapping]struct{}
@@ -29,10 +34,12 @@ type mappings struct {
 
 // A mapping keeps the hold of a closed handle.
 type mapping struct {
-	h *handle
-	// check finishes the handle if its mapping has gone, and reports whether it has.
-	check func() bool
-	since time.Time
+	h      *handle
+	opener proc.ID
+	since  time.Time
+	ending sync.Once
+	// heir is the last process that was found to map the file in the opener's place.
+	heir atomic.Int64
 	// checked is guarded by the mu of mappings. busy is set during a poll's check.
 	checked time.Time
 	busy    atomic.Bool
@@ -40,35 +47,35 @@ type mapping struct {
 
 // awaitUnmap takes over a closed handle, if a mapping may need its hold.
 func (f *fileSystem) awaitUnmap(h *handle) bool {
-	if !f.closeForLease(h) {
+	hold := h.hold.get()
+	if hold.Exempted() || !f.closeForLease(h) {
 		return false
 	}
-	// A lease may still show the closer, and a rewrite's read must be kept before its next call.
-	if f.rewrites.keeps(h) && !f.openerMaps(h) || !f.mayBeMapped(h) {
+	m := &mapping{h: h, opener: hold.Opener(), since: time.Now()}
+	// A rewrite's read must be kept before its next call, and a lease may still show the closer.
+	if f.rewrites.keeps(h) && !f.mappedBy(m.opener)()[f.nodes.inode(h.node.file)] {
 		return false
 	}
-	m := &mapping{h: h, since: time.Now()}
-	var once sync.Once
-	m.check = func() bool {
-		if f.mayBeMapped(h) {
-			return false
-		}
-		once.Do(func() {
-			f.finish(h)
-			f.mappings.remove(m)
-		})
-		return true
+	mapped, known := h.node.askLease(h)
+	if known && !mapped {
+		return false
 	}
 	if !writes(h.flags) {
-		h.hold.get().Runs()
+		hold.Runs()
 	}
-	f.mappings.add(m)
-	go func() {
-		// Mostly the closer has simply not yet let go of the backing file.
-		for pause := 50 * time.Microsecond; pause < mappingPoll && !m.check(); pause *= 2 {
-			time.Sleep(pause)
-		}
-	}()
+	f.rewrites.forget(h)
+	h.node.mu.Lock()
+	h.mapping = m
+	h.node.mu.Unlock()
+	f.addMapping(m)
+	if known || hold.Awaited() {
+		go func() {
+			// Mostly the closer has simply not yet let go of the backing file.
+			for pause := 50 * time.Microsecond; pause < mappingPoll && !f.endIfUnmapped(m, f.mappedBy(m.opener)); pause *= 2 {
+				time.Sleep(pause)
+			}
+		}()
+	}
 	return true
 }
 
@@ -80,7 +87,7 @@ func (f *fileSystem) closeForLease(h *handle) bool {
 	defer o.mu.Unlock()
 	// Of several writers, one inside another, the last to close answers for all.
 	lastWriter := o.mappable && o.writers == 1 && h.holdsAtOpen
-	if writes(h.flags) && !lastWriter || o.backing == 0 || h.hold.get().Exempted() {
+	if writes(h.flags) && !lastWriter || o.backing == 0 {
 		return false
 	}
 	if h.fd != o.guard.fd {
@@ -91,27 +98,42 @@ func (f *fileSystem) closeForLease(h *handle) bool {
 	return true
 }
 
-// mayBeMapped reports whether a closed handle's hold is still needed. A lease shows that
-// exactly for a writer, and for a reader that is alone. Among other opens a reader goes by
-// its own process's mappings, and the last reader answers for any that were inherited.
-func (f *fileSystem) mayBeMapped(h *handle) bool {
-	if mapped, known := h.node.askLease(h); known {
-		return mapped
-	}
-	if f.openerMaps(h) {
-		return true
-	}
-	o := &h.node.opens
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	// If all the others have left meanwhile, it is the last after all.
-	h.leaving = h.leaving || slices.ContainsFunc(o.handles, func(other *handle) bool { return other != h && !other.leaving })
-	return !h.leaving
+// mappedBy returns a function that reads, once, the inodes that a process has mapped.
+func (f *fileSystem) mappedBy(id proc.ID) func() map[uint64]bool {
+	return sync.OnceValue(func() map[uint64]bool { return proc.Mapped(id.PID, f.device) })
 }
 
-func (f *fileSystem) openerMaps(h *handle) bool {
-	hold := h.hold.get()
-	return hold != nil && proc.Mapped(hold.Opener().PID, f.device)[f.nodes.inode(h.node.file)]
+// endIfUnmapped finishes a handle whose mapping has gone, and reports whether it has.
+func (f *fileSystem) endIfUnmapped(m *mapping, byOpener func() map[uint64]bool) bool {
+	n := m.h.node
+	mapped, known := n.askLease(m.h)
+	switch inode := f.nodes.inode(n.file); {
+	case !known:
+		mapped = byOpener()[inode] && !n.hasOlderTwin(m) || !n.leave(m.h)
+	case mapped && !writes(m.h.flags) && time.Since(m.since) > mappingPoll:
+		// The lease also shows those who have the backing file open by another way.
+		mapped = m.opener.PID == 0 || byOpener()[inode] || f.hasHeir(m, inode)
+	}
+	if mapped {
+		return false
+	}
+	m.ending.Do(func() {
+		f.finish(m.h)
+		f.mappings.mu.Lock()
+		defer f.mappings.mu.Unlock()
+		delete(f.mappings.all, m)
+	})
+	return true
+}
+
+// hasHeir reports whether another process than the opener may have the file mapped.
+func (f *fileSystem) hasHeir(m *mapping, inode uint64) bool {
+	if proc.Mapped(int(m.heir.Load()), f.device)[inode] {
+		return true
+	}
+	pid, possible := proc.FindMapper(f.device, inode, m.opener)
+	m.heir.Store(int64(pid))
+	return possible
 }
 
 // askLease does not know if the answer could be due to another handle.
@@ -129,6 +151,25 @@ func (o *opens) askLease(h *handle) (mapped, known bool) {
 	return false, false
 }
 
+// hasOlderTwin reports whether an earlier close by the same process answers for its
+// mappings. Otherwise one that reopens a file which it has mapped would pile up holds.
+func (o *opens) hasOlderTwin(m *mapping) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.ContainsFunc(o.handles, func(h *handle) bool {
+		return h.mapping != nil && h.mapping.opener == m.opener && h.fh < m.h.fh && !h.leaving && !writes(h.flags)
+	})
+}
+
+// leave reports whether another handle stays. The last must ask the lease, since a
+// child may have inherited a mapping that its parent no longer has.
+func (o *opens) leave(h *handle) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	h.leaving = h.leaving || slices.ContainsFunc(o.handles, func(other *handle) bool { return other != h && !other.leaving })
+	return h.leaving
+}
+
 // openForWriting reports whether anyone has the file that fd reads open for writing.
 func openForWriting(fd int) bool { return refusesLease(fd, unix.F_RDLCK) }
 
@@ -142,7 +183,8 @@ func refusesLease(fd, kind int) bool {
 	return err == unix.EAGAIN
 }
 
-func (t *mappings) add(m *mapping) {
+func (f *fileSystem) addMapping(m *mapping) {
+	t := &f.mappings
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.all == nil {
@@ -151,53 +193,58 @@ func (t *mappings) add(m *mapping) {
 	t.all[m], m.checked = struct{}{}, m.since
 	if !t.polling {
 		t.polling = true
-		time.AfterFunc(mappingPoll, t.poll)
+		time.AfterFunc(mappingPoll, f.pollMappings)
 	}
 }
 
-func (t *mappings) remove(m *mapping) {
+// pollMappings checks the mappings that someone waits for, and the others ever less
+// often. Each process has its own goroutine, since a read of /proc can be stuck.
+func (f *fileSystem) pollMappings() {
+	t := &f.mappings
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.all, m)
-}
-
-// poll checks the mappings that someone waits for, and the others ever less often.
-// Each check has its own goroutine, since a read of /proc can be stuck.
-func (t *mappings) poll() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := time.Now()
+	now, byOpener := time.Now(), map[proc.ID][]*mapping{}
 	for m := range t.all {
 		hold := m.h.hold.get()
 		due := now.Sub(m.checked) > min(m.checked.Sub(m.since), idleMappingPoll) || hold != nil && hold.Awaited()
 		if due && m.busy.CompareAndSwap(false, true) {
-			m.checked = now
-			go func() {
-				defer m.busy.Store(false)
-				m.check()
-			}()
+			m.checked, byOpener[m.opener] = now, append(byOpener[m.opener], m)
 		}
+	}
+	for _, some := range byOpener {
+		go func() {
+			f.checkMappings(some)
+			for _, m := range some {
+				m.busy.Store(false)
+			}
+		}()
 	}
 	t.polling = len(t.all) > 0
 	if t.polling {
-		time.AfterFunc(mappingPoll, t.poll)
+		time.AfterFunc(mappingPoll, f.pollMappings)
 	}
+}
+
+func (f *fileSystem) checkMappings(some []*mapping) {
+	readers := map[proc.ID]func() map[uint64]bool{}
+	for _, m := range some {
+		if readers[m.opener] == nil {
+			readers[m.opener] = f.mappedBy(m.opener)
+		}
+		f.endIfUnmapped(m, readers[m.opener])
+	}
+}
+
+// sweepMappings checks now the mappings of the nodes that matter.
+func (f *fileSystem) sweepMappings(matters func(*node) bool) {
+	f.mappings.mu.Lock()
+	all := slices.Collect(maps.Keys(f.mappings.all))
+	f.mappings.mu.Unlock()
+	f.checkMappings(slices.DeleteFunc(all, func(m *mapping) bool { return !matters(m.h.node) }))
 }
 
 func (t *mappings) empty() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return len(t.all) == 0
-}
-
-// sweep checks now the mappings of the nodes that matter.
-func (t *mappings) sweep(matters func(*node) bool) {
-	t.mu.Lock()
-	all := slices.Collect(maps.Keys(t.all))
-	t.mu.Unlock()
-	for _, m := range all {
-		if matters(m.h.node) {
-			m.check()
-		}
-	}
 }

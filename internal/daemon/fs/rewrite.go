@@ -77,10 +77,20 @@ func (r *rewrites) keeps(h *handle) bool {
 
 // closed takes over the hold of a closed handle, if it is the read of a rewrite.
 func (r *rewrites) closed(h *handle) {
+	if h.mapping == nil && r.forget(h) && h.hold.get().KeepForRewrite() {
+		kept := new(keptRead)
+		h.hold.transferTo(&kept.hold)
+		r.kept.Add(h.opener.tid, kept, false)
+	}
+}
+
+// forget undoes opened, and reports whether the handle was the read of a rewrite.
+func (r *rewrites) forget(h *handle) bool {
 	if writes(h.flags) || !h.holdsAtOpen {
-		return
+		return false
 	}
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	reads := r.readers[h.opener]
 	reads.count--
 	if reads.count > 0 {
@@ -88,10 +98,5 @@ func (r *rewrites) closed(h *handle) {
 	} else {
 		delete(r.readers, h.opener)
 	}
-	r.mu.Unlock()
-	if reads.created > h.fh && h.hold.get().KeepForRewrite() {
-		kept := new(keptRead)
-		h.hold.transferTo(&kept.hold)
-		r.kept.Add(h.opener.tid, kept, false)
-	}
+	return reads.created > h.fh
 }

@@ -48,6 +48,6 @@ func (f *fileSystem) settle(patience time.Duration, matters func(*fusedev.Header
 	stuck.Run(tablePatience, func() {
 		f.retries.Sweep()
 		f.rewrites.kept.Sweep()
-		f.mappings.sweep(func(n *node) bool { return matters(&fusedev.Header{Node: n.id}) })
+		f.sweepMappings(func(n *node) bool { return matters(&fusedev.Header{Node: n.id}) })
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/enq"
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/vfile"
 )
@@ -149,6 +150,38 @@ func TestHowAWaitEnds(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLongWaitIsLoggedOnceWithItsBlockerAndAdvice(t *testing.T) {
+	onFakeClock(t, func(f *fixture) {
+		log := new(lockedBuffer)
+		f.opts.Log = slog.New(slog.NewTextHandler(log, nil))
+		f.opts.Advise = func(_, holder ctl.Lock) string { return "end token " + holder.Token }
+		f.open(f.request("ledger", old))
+		f.queue(f.request("ledger", shr))
+		time.Sleep(longWait - time.Second)
+		assert.Empty(f.t, log.String())
+		time.Sleep(3 * longWait)
+		assert.Regexp(f.t, `^[^\n]*long wait[^\n]*ledger is busy: held OLD[^\n]*end token 1"\n$`, log.String())
+	})
+}
+
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.text = append(b.text, p...)
+	return len(p), nil
+}
+
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return string(b.text)
 }
 
 func TestOnlyWaitsOfASecondAreReported(t *testing.T) {

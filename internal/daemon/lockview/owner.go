@@ -79,7 +79,11 @@ func (v *View) inheritor(r *waitgraph.Request, state waitgraph.State) (found pro
 	if known := state.Inheritor; known.PID != 0 && !v.process(known.ID).exited {
 		return known
 	}
-	for _, pid := range v.usersOf(state.File) {
+	users := v.usersOf(state.File)
+	if state.Runs {
+		users = v.mappersOf(state.File.Inode)
+	}
+	for _, pid := range users {
 		// A process that opened the file itself has a descriptor for that reason.
 		if st, err := proc.ReadStat(pid); err == nil && !v.t.Graph.Opened(st.ID, state.File) {
 			found = st
@@ -105,4 +109,21 @@ func (v *View) usersOf(file proc.File) []int {
 		})
 	}
 	return v.users[file]
+}
+
+// mappersOf is usersOf for a file that is only run or mapped.
+func (v *View) mappersOf(inode uint64) []int {
+	if v.mappers == nil {
+		t := v.t
+		v.mappers, _ = stuck.Ask(&t.Stuck, proc.ID{}, func() (map[uint64][]int, error) { // if it is stuck, none is known
+			mappers := map[uint64][]int{}
+			for _, pid := range proc.All() {
+				for inode := range t.Inspector.Mapped(pid) {
+					mappers[inode] = append(mappers[inode], pid)
+				}
+			}
+			return mappers, nil
+		})
+	}
+	return v.mappers[inode]
 }

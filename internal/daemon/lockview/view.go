@@ -51,6 +51,8 @@ type View struct {
 	processes map[proc.ID]process
 	// users has the pids that have each held file open, once an inheritor is sought.
 	users map[proc.File][]int
+	// mappers is the same for the mapped files, by inode.
+	mappers map[uint64][]int
 }
 
 // View returns the table as the caller may see it.

@@ -44,8 +44,8 @@ const (
 	unrelated
 )
 
-// runtimes is all that dsfs knows of particular programs. Each entry lets a waiter in
-// where it would otherwise wait, but for Go's lack of a main thread.
+// runtimes is all that dsfs knows of particular programs. In any other, the first thread
+// is a task and all the rest may be a pool's.
 var runtimes = []Runtime{
 	// Go preempts goroutines with SIGURG, which next to nothing else catches.
 	{Name: "go", signal: unix.SIGURG, mainThread: noThread, addsThreads: true, chores: goChores},
@@ -94,6 +94,9 @@ func isTask(p proc.Program, tid int) bool {
 
 // dormantFor is how far off a thread's timeout must be for it not to count as at work.
 const dormantFor = 10 * time.Second
+
+// alarm is SIGALRM in a mask of signals.
+const alarm = 1 << (unix.SIGALRM - 1)
 
 // mayBeAlarmed reports whether a timer's signal could wake a process. /proc does
 // not show alarm(2), so a handler for SIGALRM counts, unless it is one of a set

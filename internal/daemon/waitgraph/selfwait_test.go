@@ -69,6 +69,7 @@ func TestExamine(t *testing.T) {
 		"has a busy thread":               {onChild(20), func(w *world) { threads(w, "", running) }, waits},
 		"has an idle thread":              {onChild(20), func(w *world) { threads(w, "", onFutex) }, admitted},
 		"may have an alarm":               {onChild(20), func(w *world) { w.of(10).Caught = catching(unix.SIGALRM) }, waits},
+		"blocks its alarm":                {proc.Sleep{Kind: proc.InOtherCall, AnyChild: true, Blocked: alarm}, func(w *world) { w.of(10).Caught = alarm }, admitted},
 		"has a timer":                     {onChild(20), func(w *world) { w.of(10).HasTimers = true }, waits},
 		"reads the child's pipe":          {onPipes(1), func(w *world) { w.of(20).channels = []proc.Channel{writeEnd(1)} }, admitted},
 		"reads an unseen process":         {onPipes(1), nil, waits},

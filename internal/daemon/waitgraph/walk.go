@@ -123,6 +123,7 @@ func (w *walk) visitProcess(v visit) bool {
 		w.reopeners[p.PID] = reopener
 	}
 	chores, interruptible := choresOf(w.look, p), false
+	var heard uint64 // the signals that could wake a thread
 	for _, tid := range threads {
 		sleep := w.look.Sleep(tid)
 		if sleep.Kind == proc.Exited || chores[tid] == unrelated {
@@ -145,9 +146,10 @@ func (w *walk) visitProcess(v visit) bool {
 		default:
 			w.add(sleep.Processes)
 			w.channels, interruptible = append(w.channels, sleep.Channels...), true
-			p.Caught |= sleep.Signals
+			heard |= p.Caught&^sleep.Blocked | sleep.Signals
 		}
 	}
+	p.Caught = p.Caught&^alarm | heard // strace, for one, catches SIGALRM but blocks it
 	if interruptible && p.CatchesChildren() {
 		w.add(w.look.Children(v.pid))
 	}
