@@ -163,6 +163,7 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 	d.undo.Stop()
 	d.server.FlushMappings()
 	d.server.EndWrites()
+	d.writes.Stop(func() { d.server.SettleFiles(nil) })
 	d.conn.Close()
 	if err == nil { // a failure leaves the directory covered, as a crash does
 		err = d.point.clear()

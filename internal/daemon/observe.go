@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"dsfs/enq"
 	"dsfs/internal/common/advice"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
@@ -23,6 +24,9 @@ func (d *daemon) observe(r locks.Report) {
 		e.Path = w.Name()
 	} else {
 		e.Enqueue = strings.Join([]string{w.Scope, w.QName, w.RName}, "/")
+	}
+	if r.Event == locks.EventObserved && w.IsDataset() && w.Mode == enq.Exclusive.String() {
+		d.server.Intruded(w.Name())
 	}
 	if e.Kind == history.KindSelfWait { // a deadlock's evidence names what only root may see
 		e.Evidence = r.Evidence

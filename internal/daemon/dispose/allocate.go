@@ -38,7 +38,7 @@ type Manager struct {
 // Attach has the journal's recovery complete jobs, and the store ask m about them.
 // Call it before any is recovered or allocated.
 func (m *Manager) Attach() {
-	m.Journal.Handle(txn.Job, txn.Handler{Stop: m.stop, Prepare: m.prepare, Finish: m.finish})
+	m.Journal.Handle(txn.Job, txn.Handler{Stop: m.stop, Prepare: m.prepare, Pending: m.pending, Finish: m.finish})
 	m.Store.OnGroup(m.newGenerations)
 	m.Store.OnUnlink(func(job store.Job, name string, plain func() error) error {
 		return m.unlink(job, name, m.byRule(name), plain)

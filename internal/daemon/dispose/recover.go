@@ -58,6 +58,17 @@ func (m *Manager) prepare(t *txn.Txn) {
 	}
 }
 
+// pending returns the datasets that a job's end may delete or set aside.
+func (m *Manager) pending(t *txn.Txn) (names []string) {
+	a, _ := m.revive(t) // finish reports an intent that is damaged
+	for _, e := range a.intent.Entries {
+		if e.Created || e.deletes(store.Normal) || e.deletes(store.Abnormal) {
+			names = append(names, e.name())
+		}
+	}
+	return names
+}
+
 func (m *Manager) refresh(a *Allocation) {
 	if store.System(m.Store) != "" {
 		m.Store.Refresh(a.Datasets()...)

@@ -32,6 +32,8 @@ type opens struct {
 	// backing is guard's passthrough id, or 0. The kernel allows a file only
 	// one, and no mixing of opens with it and without.
 	backing int32
+	// returned, if set, tells the journal that programs can no longer write the file themselves.
+	returned func()
 	// mappable is set once an open could have left a writable mapping behind.
 	mappable bool
 	cache    pageCache
@@ -117,6 +119,9 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	if first && passthrough && !o.cache.servesBetter(h, st) {
 		o.backing, _ = f.kernel.OpenBacking(o.guard.fd) // or else it is served the slower way
 	}
+	if o.backing != 0 && writes(h.flags) && o.returned == nil && f.Journal != nil {
+		o.returned = f.Journal.Lend(st.Ino)
+	}
 	o.shareKeeper(h)
 	o.handles = append(o.handles, h)
 	f.joinWrite(h)
@@ -161,6 +166,10 @@ func (f *fileSystem) detach(h *handle) (original int) {
 	}
 	if o.backing != 0 {
 		f.kernel.CloseBacking(o.backing)
+	}
+	if o.returned != nil {
+		o.returned()
+		o.returned = nil
 	}
 	if o.lock != 0 && (o.backing != 0 || h.temp != nil || o.guard.users.Load() > 1) {
 		o.setLock(unix.LOCK_UN) // this may not be its last close

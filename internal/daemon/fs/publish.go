@@ -6,9 +6,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
+	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -28,11 +31,31 @@ func (s *Server) Publish(u store.User, inode uint64, name string, inPlace bool, 
 				if err := check(); err != nil {
 					return err
 				}
-				return step()
+				return s.files.publishing(u, name, file, check, step)
 			})
 			return err
 		})
 	})
+}
+
+// publishing gives a name to a complete file. plain does that in one step, which needs
+// no journal unless the old content is to be kept.
+func (f *fileSystem) publishing(u store.User, name string, file *store.Temp, fence, plain func() error) error {
+	if _, err := f.Store.Stat(name); err != nil || f.Journal == nil || !f.Locks.Rules().Match(rules.Versions, name) {
+		return plain()
+	}
+	t, err := f.Journal.Begin(txn.Options{Kind: txn.Write, User: u, Program: "dsfs", Keep: true, Final: true, Fence: fence})
+	if err == nil {
+		err = t.Replace(name, file.FD)
+		// If these fail, the old content stays in the journal, and recovery makes it a version.
+		_, _ = t.Commit()
+		_ = t.End()
+		t.Abandon()
+	}
+	if versions.Full(err) && f.notKept(name, err) == nil {
+		return plain()
+	}
+	return err
 }
 
 // Change runs a step that creates, replaces, rewrites or removes a dataset in

@@ -46,6 +46,8 @@ type wholeWrite struct {
 	fence func() error
 	// hidden is set while the file is new, and so not listed.
 	hidden atomic.Bool
+	// intruded is set once a writer that is outside its hold has opened the file.
+	intruded atomic.Bool
 	// writers counts the opens that take part. It is guarded by the node's mu.
 	writers int
 	// closing is set once the last of those has closed, and ended is closed once
@@ -223,6 +225,7 @@ func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) (err error)
 			return nil // its writer has removed it, so no one can read it
 		}
 		w.journal, err = f.Writes.Begin(f.nodes.name(at), h.fd, w.by, w.fence)
+		w.spareIntruder()
 	}
 	if err == nil {
 		err = w.journal.Protect(offset)

@@ -114,6 +114,7 @@ func (f *fileSystem) undo(w *wholeWrite, hold *locks.Hold, reason string) error 
 	// What filled the disk is not kept, or the disk would stay full.
 	lost := w.verdict.Lost()
 	name, keep := w.journal.Name(), !errors.Is(lost, syscall.ENOSPC) && !errors.Is(lost, syscall.EDQUOT)
+	w.spareIntruder()
 	// An inode number that the undo frees may be another file's at once.
 	f.nodes.retire(w.node)
 	effect, err := w.journal.Undo(keep)

@@ -62,7 +62,7 @@ func (p *pulse) join() {
 	p.members.Add(1)
 	if p.file.Load() == nil {
 		// Without the file, recovery takes every change for the transaction's own.
-		file, err := p.private.OpenFile(p.name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+		file, err := p.private.OpenFile(p.name, os.O_RDWR|os.O_CREATE, 0o600)
 		if err == nil && !p.file.CompareAndSwap(nil, file) {
 			_ = file.Close()
 		}
@@ -129,6 +129,16 @@ func (p *pulse) takeSlot() int64 {
 	}
 	p.slots++
 	return p.slots - 1
+}
+
+// forgetLent empties the list that the last daemon left, unless this one has begun its own.
+func (p *pulse) forgetLent() {
+	p.mu.Lock()
+	unused := p.slots == 0
+	p.mu.Unlock()
+	if file := p.file.Load(); file != nil && unused {
+		_ = file.Truncate(0) // a stale entry only makes a recovery undo a file, and keep what it had
+	}
 }
 
 // A death is what a system's pulse file says of its last daemon.

@@ -20,6 +20,8 @@ type Handler struct {
 	Stop func(t *Txn, system string)
 	// Prepare precedes the rollback of a transaction that has had no verdict.
 	Prepare func(t *Txn)
+	// Pending returns the names that Finish may change. They stay held until it has run.
+	Pending func(t *Txn) []string
 	// Finish follows the verdict, and precedes End. After a crash or an error it runs again.
 	Finish func(t *Txn, system string, result Result) error
 }
@@ -64,6 +66,9 @@ func (j *Journal) Recover(system string, fence func() error) error {
 			return err
 		}
 		dead = dead[1:]
+	}
+	if system == j.system && len(j.Held()) == 0 {
+		j.pulse.forgetLent()
 	}
 	return nil
 }
@@ -171,6 +176,9 @@ func (j *Journal) recoverOne(t *Txn) error {
 	}
 	if t.fenced() != nil || errors.Is(err, errTaken) {
 		return fmt.Errorf("%w: %w", ErrUnfinished, err)
+	}
+	if pending := j.handlers[t.header.Kind].Pending; pending != nil {
+		held = slices.Compact(slices.Sorted(slices.Values(append(held, pending(t)...))))
 	}
 	j.log.Error("a transaction could not be undone; its files stay held while that is tried again",
 		"names", abridge(held), "journal", t.where(), "error", err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -163,6 +164,20 @@ func (t *Txn) Spare(name string) error {
 	}
 	t.spared[name] = true
 	return t.append(Record{Op: spared, Name: name})
+}
+
+// Spare is that of each transaction that has changed a file, or may yet. It calls
+// mayBlock first, if there is any transaction.
+func (j *Journal) Spare(name string, mayBlock func()) {
+	for _, t := range j.all() {
+		mayBlock()
+		t.mu.Lock()
+		covers := t.header.Tree || slices.ContainsFunc(t.records, func(r Record) bool { return r.Name == name || r.To == name })
+		t.mu.Unlock()
+		if covers {
+			_ = (&Txn{shared: t}).Spare(name) // then only recovery would not know of it
+		}
+	}
 }
 
 func (t *shared) fenced() error {

@@ -101,7 +101,20 @@ func (t *textTree) newDraft(c vfile.Caller, name string, file *os.File, size int
 	if st, err := proc.ReadStat(writer.PID); err == nil {
 		writer.Command = st.Name
 	}
-	return &draft{tree: t, ids: []fileID{id}, format: format, fresh: *encoder, target: target{Options: t.Options, name: name, file: file, writer: writer}}, nil
+	d := &draft{tree: t, ids: []fileID{id}, format: format, fresh: *encoder, target: target{Options: t.Options, name: name, file: file, writer: writer}}
+	d.writer.Stop = d.stop
+	return d, nil
+}
+
+var errStopped = fault.New(syscall.EIO, "the daemon was stopped")
+
+// stop undoes the write, unless it has been committed.
+func (d *draft) stop() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failed == nil && d.change != nil {
+		d.fail(errStopped)
+	}
 }
 
 // lastByte returns 0 for an empty file.

@@ -49,6 +49,8 @@ type Writer struct {
 	Command string `json:"command"`
 	// Within is the transaction of its job, if that takes the changes to the file.
 	Within *txn.Txn `json:"-"`
+	// Stop, if set, ends the write as a failure when the daemon stops.
+	Stop func() `json:"-"`
 }
 
 func (j *Journal) recovered(t *txn.Txn, _ string, result txn.Result) error {
@@ -87,6 +89,27 @@ func (j *Journal) RenameDirectory(by *txn.Txn, from, to string, exchange bool, r
 	return nil
 }
 
+// Stop ends the writes that have a Stop. It calls settle first if there are any, so
+// that those whose writers have closed them can succeed.
+func (j *Journal) Stop(settle func()) {
+	stops := func() (all []func()) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		for w := range j.writes {
+			if w.stop != nil {
+				all = append(all, w.stop)
+			}
+		}
+		return all
+	}
+	if len(stops()) > 0 {
+		settle()
+	}
+	for _, stop := range stops() {
+		stop()
+	}
+}
+
 // Report logs that a write was undone, and records it in the history.
 func (j *Journal) Report(name string, by Writer, reason string) {
 	j.log.Info("a write was undone", "name", name, "uid", by.UID, "pid", by.PID, "command", by.Command, "reason", reason)
@@ -94,7 +117,7 @@ func (j *Journal) Report(name string, by Writer, reason string) {
 }
 
 func (j *Journal) begin(name string, by Writer, fence func() error) (w *Write, err error) {
-	w = &Write{journal: j, name: name, file: -1}
+	w = &Write{journal: j, name: name, stop: by.Stop, file: -1}
 	if by.Within != nil {
 		w.txn, err = by.Within.Step()
 	} else {

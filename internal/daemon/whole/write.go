@@ -16,6 +16,8 @@ type Write struct {
 	txn     *txn.Txn
 	// name is the dataset's. It is guarded by the journal's mu.
 	name string
+	// stop is its Writer's.
+	stop func()
 
 	mu sync.Mutex
 	// file has the file being written open with O_PATH, since a descriptor that could write

@@ -1,0 +1,25 @@
+package fs
+
+// Intruded tells the transactions on a dataset that a writer has been let past their
+// holds, as under observe. Undoing them would erase that writer's work, so they leave
+// the file as it is.
+func (s *Server) Intruded(name string) {
+	f := s.files
+	if f.writes.count.Load() > 0 {
+		st, _ := f.Store.Stat(name) // a file that is missing has no node
+		if n := f.nodes.find(&st); n != nil {
+			if w := n.currentWrite(); w != nil {
+				w.intruded.Store(true)
+			}
+		}
+	}
+	f.Journal.Spare(name, f.kernel.Yield)
+}
+
+// spareIntruder passes an intrusion on to a write's transaction, which may have begun
+// since. The caller has w.mu.
+func (w *wholeWrite) spareIntruder() {
+	if w.journal != nil && w.intruded.Load() {
+		_ = w.journal.Spare() // then only recovery would not know of it
+	}
+}
