@@ -118,10 +118,9 @@ func TestTwoUpgradesDeadlock(t *testing.T) {
 	}
 }
 
-// The last reader could share a with the first, but for the writer between them.
+// The last reader could share a with the first, but for the writer between them. So it moves ahead.
 func TestCycleThroughQueueOrder(t *testing.T) {
 	m := rig.New(t)
-	m.AllowLog("deadlock")
 	m.Write("a", "")
 	first := held(m.Shell, "bash", "-ec", `exec 8<a; echo held; read -r; : <b`)
 	last := held(m.Shell, "bash", "-ec", `exec 8>b; echo held; read -r; : <a`)
@@ -129,7 +128,7 @@ func TestCycleThroughQueueOrder(t *testing.T) {
 	first.Proceed()
 	m.AwaitWaiting(first)
 	last.Proceed()
-	last.Wait().Exits(1, edeadlk)
+	last.Wait().OK()
 	first.Wait().OK()
 	writer.Wait().OK()
 }

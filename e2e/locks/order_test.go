@@ -8,20 +8,6 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-// The rename waits for the filter's output, and the filter's read is queued behind the rename.
-func TestCycleThroughAQueueFailsNoOne(t *testing.T) {
-	t.Parallel()
-	m := rig.New(t)
-	m.Write("f", "data")
-	filter := m.StartSh(`{ echo held >&2; read -r; cat f; } >next`)
-	filter.AwaitOutput("held")
-	rename := m.Queue("mv", "next", "f")
-	filter.Proceed()
-	filter.Wait().OK()
-	rename.Wait().OK()
-	assert.Equal(t, "data", m.Read("f"))
-}
-
 func TestQueuedBackupDoesNotStopTheTree(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)

@@ -18,7 +18,7 @@ func TestOneTable(t *testing.T) {
 	a, b, c := newPlex(t, threeMembers).trio(longLease)
 	for name, test := range map[string]func(t *testing.T, a, b, c *rig.Mount){
 		"order": testOrder, "jobs": testJobs, "scopes": testScopes, "reports": testReports,
-		"cycle": testCycle, "inside": testInside, "large job": testLargeJob, "close": testCloseThenNoWait, "map": testMap,
+		"cycle": testCycle, "reordering": testReordering, "inside": testInside, "large job": testLargeJob, "close": testCloseThenNoWait, "map": testMap,
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, a.For(t), b.For(t), c.For(t))
@@ -63,6 +63,22 @@ func testOrder(t *testing.T, a, b, c *rig.Mount) {
 		waiter.Wait().OK()
 	}
 	assert.Equal(t, "0\n1\n2\n3\n", late.Wait().OK())
+}
+
+// The cycle is closed on another host than that of the waiter which must move.
+func testReordering(t *testing.T, a, b, c *rig.Mount) {
+	t.Helper()
+	a.Write("x", "old")
+	first, last := a.StartSh(`exec 8<x; echo held; read -r; : <y`), b.StartSh(`exec 8>y; echo held; read -r; read -r text <x || echo $text`)
+	first.AwaitOutput("held")
+	last.AwaitOutput("held")
+	writer := c.QueueSh(`printf new >x`)
+	last.Proceed()
+	b.AwaitWaiting(last)
+	first.Proceed()
+	assert.Equal(t, "held\nold\n", last.Wait().OK())
+	first.Wait().OK()
+	writer.Wait().OK()
 }
 
 func testJobs(t *testing.T, a, b, c *rig.Mount) {
