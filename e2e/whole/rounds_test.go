@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +20,7 @@ import (
 )
 
 var (
-	rounds     = flag.Int("whole.rounds", 96, "how many writers are killed, half of them with passthrough")
+	rounds     = flag.Int("whole.rounds", 96, "how many writers are killed, half of them with passthrough; half as many meet a failure")
 	roundsSeed = flag.Uint64("whole.seed", 1, "the seed of the moments at which they are")
 )
 
@@ -94,7 +95,7 @@ func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 				m.KillDaemon()
 			}
 			_ = unix.Kill(-writer.PID, unix.SIGKILL) // it may have finished
-			writer.Wait()
+			succeeded := writer.Wait().Status == 0
 			first := reader.Wait()
 			if crash {
 				m.Remount()
@@ -104,11 +105,65 @@ func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 			after := content(m, "f.csv")
 			require.NotEmpty(t, outcomes[after], "round %d, %s: a mixture of %d bytes", round, programs[i][0], len(after))
 			require.True(t, first.Status != 0 || outcomes[first.Stdout] != "", "round %d, %s: the reader got a mixture", round, programs[i][0])
+			require.False(t, succeeded && !crash && after != fresh, "round %d, %s: a write that succeeded was taken back", round, programs[i][0])
 			seen[outcomes[after]]++
 			assert.Empty(t, m.Sh(`ls -A "$1" | grep -vxF -e f.csv -e .dsfs || :`, m.Backing).OK())
 		}
 		t.Log(seen)
 		assert.Positive(t, seen["old"], "no kill came in the middle of a write")
+	})
+}
+
+// Each script copies the file $1 to f.csv, and meets a failure after $2 lines.
+var (
+	failingScripts = []string{
+		`head -n $2 "$1" | cat - missing >f.csv`,
+		`dash -c 'head -n $2 "$1" | cat - missing >f.csv; exit' - "$@"`,
+		`(head -n $2 "$1"; exit 3) >f.csv`,
+		`dash -ec 'head -n $2 "$1"; sort missing; cat "$1"' - "$@" >f.csv`,
+		`awk -v cut=$2 'NR > cut { exit 2 } { print >"f.csv" }' "$1"`,
+		`python3 -ISc 'import sys
+with open("f.csv", "w") as f:
+    f.writelines(open(sys.argv[1]).readlines()[:int(sys.argv[2])])
+    raise OSError' "$@"`,
+	}
+	handlingScripts = []string{
+		`{ head -n $2 "$1"; sort missing || :; tail -n +$(($2 + 1)) "$1"; } >f.csv`,
+		`{ head -n $2 "$1" | cat - missing || tail -n +$(($2 + 1)) "$1"; } >f.csv`,
+		`{ cat "$1"; cmp -s "$1" /dev/null || sort missing || :; } >f.csv`,
+		`set +o pipefail; { cat "$1" "$1" "$1" 2>&9 | head -n 2000; } >f.csv 9>&1`,
+		`python3 -ISc 'import os, sys
+with open("f.csv", "w") as f:
+    f.write(open(sys.argv[1]).read()); f.flush()
+    try: os.posix_spawn("/missing", ["missing"], {})
+    except OSError: pass' "$@"`,
+	}
+)
+
+func TestReadersGetOldOrNewWhereverAWriterMeetsAFailure(t *testing.T) {
+	t.Parallel()
+	old, fresh, source := lines("old", 3000), lines("new", 2000), rig.TempDir(t)+"/source"
+	require.NoError(t, os.WriteFile(source, []byte(fresh), 0o644))
+	scripts := slices.Concat(failingScripts, handlingScripts)
+	modes(t, rig.Options{Deadline: time.Minute + time.Duration(*rounds)*time.Second}, func(t *testing.T, m *rig.Mount) {
+		random := rand.New(rand.NewPCG(*roundsSeed, 0))
+		for round := range *rounds / 4 {
+			script, cut := scripts[round%len(scripts)], 1+random.IntN(1999)
+			m.Write("f.csv", old)
+			m.AwaitIdle()
+			writer := m.StartSh(script, source, fmt.Sprint(cut))
+			awaitOpen(m, writer)
+			first := m.Run("cat", "f.csv").OK()
+			fails := slices.Contains(failingScripts, script)
+			require.Equal(t, fails, writer.Wait().Status != 0, "round %d: %s", round, script)
+
+			want := map[bool]string{true: old, false: fresh}[fails]
+			require.True(t, first == want && content(m, "f.csv") == want, "round %d: %s", round, script)
+			if fails {
+				kept := m.Sh(`cat "$(find .ctl/failed -type f | sort | tail -n 1)"`).OK()
+				require.True(t, kept == lines("new", cut), "round %d: %d bytes are kept of %s", round, len(kept), script) //nolint:testifylint // the two are too long to print
+			}
+		}
 	})
 }
 

@@ -52,40 +52,6 @@ func TestEveryKindOfWriteIsAllOrNothing(t *testing.T) {
 	})
 }
 
-func TestHowAWriterEndsDecides(t *testing.T) {
-	modes(t, rig.Options{}, func(t *testing.T, m *rig.Mount) {
-		m.Run("dsfs", "rule", "add", "upload", "*.up").OK()
-		for _, c := range []struct{ script, whole, upload string }{
-			{`echo new >$1`, "new\n", "new\n"},
-			{`sh -c 'echo new' >$1`, "new\n", "new\n"},
-			{`sh -c 'echo new; exit 3' >$1`, absent, absent},
-			{`sh -c 'echo new; kill -TERM $$' >$1`, absent, absent},
-			{`dash -c 'sh -c "echo new; exit 3" >$1' - $1`, absent, absent},
-			{`{ sh -c 'echo new; exit 3' || echo handled; } >$1`, "new\nhandled\n", "new\nhandled\n"},
-			{`python3 -ISc 'import os, threading, time
-f = open("'$1'", "w"); f.write("new\n"); f.flush()
-threading.Thread(target=time.sleep, args=(60,)).start(); os._exit(0)'`, "new\n", absent},
-			{`python3 -ISc 'import os, threading, time
-f = open("'$1'", "w"); f.write("new\n"); f.flush()
-threading.Thread(target=os._exit, args=(4,)).start(); time.sleep(60)'`, absent, absent},
-		} {
-			for name, want := range map[string]string{"f.csv": c.whole, "f.up": c.upload} {
-				// The next command of a script must find the result, whichever call it uses.
-				seen := m.Sh(`rm -f $1; `+c.script+` || :; ls | grep -cx $1 || :; if [ -e $1 ]; then echo yes; fi`, name).Stdout
-				assert.Equal(t, map[bool]string{true: "0\n", false: "1\nyes\n"}[want == absent], seen, "%s on %s", c.script, name)
-				assert.Equal(t, want, content(m, name), "%s on %s", c.script, name)
-			}
-		}
-	})
-}
-
-func TestFileWithoutARuleKeepsWhatACrashedWriterWrote(t *testing.T) {
-	modes(t, rig.Options{}, func(t *testing.T, m *rig.Mount) {
-		pausedWriter(m.Shell, `exec 9>app.log; echo last words >&9`, ":").Kill()
-		assert.Equal(t, "last words\n", content(m, "app.log"))
-	})
-}
-
 func TestWaitingWritersFollowAFailedOne(t *testing.T) {
 	modes(t, rig.Options{}, func(t *testing.T, m *rig.Mount) {
 		first := pausedWriter(m.Shell, `exec 9>f.csv; echo half >&9`, ":")

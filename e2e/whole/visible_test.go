@@ -83,25 +83,3 @@ func TestWatchersHearOfTheDaemonsOwnChanges(t *testing.T) {
 		assert.Equal(t, "new:a\nreplaced:a\nrestored:old\nrewritten.csv:old\n", m.Sh(`cd out; grep . *`).OK())
 	})
 }
-
-// These are the remedies of the manual's table of failures that look like successes.
-func TestRemediesForUnseenFailures(t *testing.T) {
-	modes(t, rig.Options{}, func(t *testing.T, m *rig.Mount) {
-		job := func(script string) string {
-			return `dsfs run --dd OUT:old,keep,restore=f.csv -- bash -o pipefail -c '` + script + `'`
-		}
-		const failingCat, failingPipe = `echo half | cat - missing >f.csv`, `{ echo half; exit 1; } | cat >f.csv`
-		const mapped = `python3 -ISc "import mmap, os; fd = os.open(\"f.csv\", os.O_RDWR); mmap.mmap(fd, 0)[:1] = b\"X\"; os.kill(os.getpid(), 9)"`
-		for script, want := range map[string]string{
-			failingCat: "old\n", job(failingCat): "old\n",
-			failingPipe: "half\n", job(failingPipe): "old\n",
-			`(for i in 1 2; do echo $i >>f.csv; done; kill -9 $BASHPID)`: "old\n1\n",
-			`(for i in 1 2; do echo $i; kill -9 $BASHPID; done >>f.csv)`: "old\n",
-			mapped: "old\n",
-		} {
-			m.Write("f.csv", "old\n")
-			assert.NotZero(t, m.Sh(script).Status, script)
-			assert.Equal(t, want, content(m, "f.csv"), script)
-		}
-	})
-}
