@@ -110,7 +110,7 @@ func (d *daemon) closeState() {
 
 // mount makes the lock table and the filesystem, on the connection that attach made.
 func (d *daemon) mount() error {
-	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now, Observe: d.observe, Advise: d.advise}
+	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now, MayUse: d.sight.Reach, Observe: d.observe, Advise: d.advise}
 	if d.member != nil {
 		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
 	}

@@ -82,7 +82,7 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	}
 	// Under passthrough fcntl cannot clear O_DIRECT, as dd does for its last block.
 	direct := h.flags&unix.O_DIRECT != 0 && writes(h.flags) && o.backing != 0
-	if direct || !f.hosts.alone() && mapsUncached || h.mod != nil || o.backing == 0 && o.cache.sizeInDoubt(h.opener.tid) {
+	if direct || h.mustWriteThroughDaemon() || !f.hosts.alone() && mapsUncached || h.mod != nil || o.backing == 0 && o.cache.sizeInDoubt(h.opener.tid) {
 		flags |= fuse.FOPEN_DIRECT_IO
 	}
 	h.version = versionOf(st)

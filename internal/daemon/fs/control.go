@@ -197,11 +197,16 @@ func fileType(mode fs.FileMode) uint32 {
 func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 	c.f.hosts.beforeEnqueue()
 	n, open := c.node(in.NodeId), &controlFile{uid: in.Uid}
+	c.mu.Lock()
+	open.descriptors = n.info.Descriptors
+	c.mu.Unlock()
 	if n.key.inode != 0 { // it stands for a backing file
+		open.descriptors++
+	}
+	if open.descriptors > 0 {
 		if err := c.f.descriptors.admit(in.Uid); err != nil {
 			return err
 		}
-		open.descriptors = 1
 	}
 	file, err := c.tree.Open(call, n.path, int(in.Flags))
 	if err != nil {

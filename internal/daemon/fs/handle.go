@@ -31,6 +31,8 @@ type handle struct {
 	// mod is set inside a job that has the dataset with status mod.
 	mod  *appender
 	temp *temp
+	// appendOnly is set if the backing file has that flag of chattr(1).
+	appendOnly bool
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
 	// keeper is set if the versions rule alone covers the open.
@@ -158,6 +160,9 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		}
 		if appends {
 			flags, from = unix.RWF_APPEND, atEnd
+		}
+		if h.appendOnly && from != atEnd {
+			return unix.EPERM
 		}
 		if err := f.beforeUpload(h, from); err != nil {
 			return err

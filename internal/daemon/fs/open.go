@@ -79,6 +79,9 @@ func (f *fileSystem) openNode(op *operation, flags int, st *unix.Stat_t) (int, o
 	}
 	name := f.nodes.name(op.at)
 	fd, err := f.openAs(n, name, backingFlags(flags), st)
+	if err == unix.EPERM {
+		fd, err = f.openAppendOnly(n, name, flags, st)
+	}
 	if err == unix.ENOENT {
 		return -1, nameChanged, nil
 	} else if err != nil {
@@ -156,7 +159,10 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 			_ = unix.Close(fd)
 			return nameChanged, nil
 		}
-		h = &handle{fd: fd, flags: flags, write: f.newWholeWrite(op, flags, claims)}
+		h = &handle{fd: fd, flags: flags, appendOnly: isAppendOnly(fd, flags)}
+		if !h.appendOnly { // or else no write to it could be undone
+			h.write = f.newWholeWrite(op, flags, claims)
+		}
 		return f.adopt(op, h, &st, claims, out)
 	}
 	if err := f.run(op); err != nil {

@@ -34,6 +34,8 @@ type opens struct {
 	backing int32
 	// returned, if set, tells the journal that programs can no longer write the file themselves.
 	returned func()
+	// backingUID is the user within whose limits on space passthrough writes.
+	backingUID uint32
 	// mappable is set once an open could have left a writable mapping behind.
 	mappable bool
 	cache    pageCache
@@ -82,7 +84,7 @@ func (o *opens) inherit(link *holdOwner, inode uint64) {
 // adds nothing if a survivor may have the file, or a whole write is ending.
 func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse.OpenOut) (outcome, error) {
 	h.keeper = f.newKeeper(op, h, st)
-	watched := h.write != nil || h.watchesWrites() || writes(h.flags) && f.roomIsTight()
+	watched := h.write != nil || h.appendOnly || h.watchesWrites() || writes(h.flags) && f.roomIsTight()
 	o, passthrough := &h.node.opens, f.mayPassThrough(h.fd, st) && !watched
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -93,6 +95,9 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	} else if w != nil && w.closing.Load() {
 		op.awaited = w
 		return writeIsEnding, nil
+	}
+	if h.appendOnly && o.backing != 0 && h.flags&unix.O_ACCMODE == unix.O_RDWR {
+		return done, unix.EPERM // a mapping would use the earlier open's passthrough
 	}
 	first := len(o.handles) == 0
 	if first {
@@ -117,7 +122,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 		f.descriptors.add(h.uid, 1)
 	}
 	if first && passthrough && !o.cache.servesBetter(h, st) {
-		o.backing, _ = f.kernel.OpenBacking(o.guard.fd) // or else it is served the slower way
+		f.openBacking(h)
 	}
 	if o.backing != 0 && writes(h.flags) && o.returned == nil && f.Journal != nil {
 		o.returned = f.Journal.Lend(st.Ino)

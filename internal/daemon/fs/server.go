@@ -139,7 +139,7 @@ func (s *Server) Serve(control vfile.Tree, ready func()) error {
 		MaxBackground: 1<<16 - 1,
 		EnableAcl:     true,
 		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_DONT_MASK |
-			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+			fuse.CAP_DIRECT_IO_ALLOW_MMAP | capSyncfs,
 		DisableReadDirPlus: !f.hosts.alone(),
 		Logger:             slog.NewLogLogger(f.Log.Handler(), slog.LevelDebug),
 		PanicHandler: func(cause any) fuse.Status {
@@ -176,6 +176,9 @@ type dispatcher struct {
 func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait func()) {
 	if !proc.Usable() {
 		h.TID = 0
+	}
+	if h.Opcode == fusedev.OpSyncfs {
+		return d.f.answerSyncfs(h, out), nil
 	}
 	suspensions := &d.f.suspensions
 	if h.Opcode == fusedev.OpInterrupt && suspensions.interrupt(fusedev.Interrupted(in)) {

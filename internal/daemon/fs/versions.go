@@ -213,11 +213,11 @@ func (f *fileSystem) swapFile(h *handle, replace func() (fresh int, err error)) 
 	return true, nil
 }
 
-// withRoom runs a step of a user's, and repeats it for as long as versions can give it
-// the room that it lacks. need is that room in bytes, or 0 if it is not known.
+// withRoom runs a step within a user's limits on space, and repeats it for as long as versions
+// can give it the room that it lacks. need is that room in bytes, or 0 if it is not known.
 func (f *fileSystem) withRoom(uid uint32, need int64, step func() error) error {
 	for {
-		err := step()
+		err := store.Spend(uid, step)
 		if !f.madeRoom(err, uid, need) {
 			return err
 		}

@@ -25,6 +25,7 @@ const (
 	OpRead      = 15
 	OpRelease   = 18
 	OpInterrupt = 36
+	OpSyncfs    = 50
 
 	opReadlink    = 5
 	opGetxattr    = 22

@@ -35,6 +35,9 @@ func (h *Hold) contend() error {
 	if h.passSpared() && h.granted() {
 		return nil
 	}
+	if h.passOutOfReach() && h.granted() {
+		return nil
+	}
 	a.AddOpens(true)
 	h.addFamily(a)
 	observed, noWait := h.observed(), h.policy().NoWait

@@ -51,6 +51,8 @@ type Request struct {
 	// No rule or setting lets it past a hold, and no self-wait enters it.
 	Named bool
 
+	// reach says which datasets the party could use. It is nil for all.
+	reach func(name string) bool
 	// imposed is set for a survivor's hold.
 	imposed bool
 	// open is set if the file is open already, so that the request passes every hold.
@@ -124,6 +126,7 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 }
 
 func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
+	r.reach = s.reachOf(r)
 	h := &Hold{s: s, request: r, submitted: time.Now(), judged: make(chan struct{}), retainers: s.retainersOf(r.Party)}
 	seq := s.seq.Add(1)
 	h.node = waitgraph.Request{

@@ -57,6 +57,9 @@ type Options struct {
 	System string
 	// MaySee returns the test of whether a caller may know of a dataset.
 	MaySee func(vfile.Caller) func(name string) bool
+	// MayUse, if set, returns the test of whether a caller could open a dataset in any
+	// way, or nil if the caller is not limited.
+	MayUse func(vfile.Caller) func(name string) bool
 	Log    *slog.Logger
 	// Observe, if set, is told of waits for the history. No mutex is held.
 	Observe func(Report)

@@ -23,6 +23,8 @@ var (
 	batchFile = strings.TrimPrefix(ctl.BatchFile, wire.Dir+"/")
 	// hiddenFiles are those that dsfs's own commands use. They are not listed.
 	hiddenFiles = []string{wire.Socket, wire.StateFile, wire.JournalFile, batchFile}
+	// descriptors is how many an open keeps: a journal and its old one, or a partial output and its notes.
+	descriptors = map[string]int{wire.JournalFile: 2, wire.StateFile: 2}
 )
 
 // lookup is find, with the registry locked and another user's queue unseen.
@@ -41,7 +43,7 @@ func (r *registry) Stat(c vfile.Caller, path []string) (vfile.Info, error) {
 		return vfile.Info{Name: wire.Dir, Mode: fs.ModeDir | 0o555}, nil
 	}
 	if len(path) == 1 && slices.Contains(hiddenFiles, path[0]) {
-		return vfile.Info{Name: path[0], Mode: 0o666}, nil
+		return vfile.Info{Name: path[0], Mode: 0o666, Descriptors: descriptors[path[0]]}, nil
 	}
 	q, err := r.lookup(c, path[0])
 	if err != nil {

@@ -23,8 +23,8 @@ var daemonUID, daemonGID = uint32(os.Geteuid()), uint32(os.Getegid())
 func (u User) Differs() bool { return daemonUID == 0 && (u.UID != 0 || u.GID != daemonGID) }
 
 // Do runs f as the user, so that the backing filesystem checks permissions and
-// assigns owners just as it would for them. The identity is the thread's, so f
-// must do its work on the calling goroutine. Calls must not nest.
+// quotas, and assigns owners, just as it would for them. The identity is the thread's,
+// so f must do its work on the calling goroutine. Calls must not nest.
 func (u User) Do(f func() error) error {
 	if !u.Differs() {
 		return f()
@@ -35,6 +35,13 @@ func (u User) Do(f func() error) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	if u.UID != 0 {
+		restore, err := heedLimits()
+		if err != nil {
+			return fmt.Errorf("act as user %d: %w", u.UID, err)
+		}
+		defer restore()
+	}
 	// Unlike package syscall's, these calls change only this thread.
 	if err := unix.Setgroups(u.Groups); err != nil {
 		return fmt.Errorf("act as user %d: %w", u.UID, err)
@@ -69,6 +76,33 @@ func (s *Store) MayHold(u User, name string, exclusive bool) error {
 			name, want = path.Dir(name), unix.W_OK|unix.X_OK
 		}
 	})
+}
+
+// MayUse reports whether the user could read or write name, search it if it is a
+// directory, or see it come if it does not exist. It is true if that cannot be told.
+func (s *Store) MayUse(u User, name string) bool {
+	return u.Do(func() error {
+		for {
+			st, err := s.Stat(name)
+			if err == nil {
+				return s.anyAccess(name, st.Mode&unix.S_IFMT == unix.S_IFDIR)
+			} else if err != unix.ENOENT || name == "." {
+				return err
+			}
+			name = path.Dir(name)
+		}
+	}) != unix.EACCES
+}
+
+func (s *Store) anyAccess(name string, isDir bool) error {
+	err := s.access(name, unix.R_OK)
+	if err == unix.EACCES {
+		err = s.access(name, unix.W_OK)
+	}
+	if err == unix.EACCES && isDir {
+		err = s.access(name, unix.X_OK)
+	}
+	return err
 }
 
 // MaySee reports whether the user could find name by listing directories.

@@ -62,6 +62,9 @@ type Info struct {
 	// the backing file's number. An open of one goes on describing that file
 	// only if it is a Stater.
 	Inode uint64
+	// Descriptors is how many of the daemon's an open may keep, besides the one that Inode
+	// implies. They count towards the user's share.
+	Descriptors int
 	// Static lets the kernel remember the file, and share it among opens: it
 	// is always there, the same for all, and no write to it blocks.
 	Static bool
