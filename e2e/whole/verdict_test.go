@@ -47,6 +47,20 @@ f = open(sys.argv[1], "w+"); f.write("new\n"); f.flush()
 	}
 }
 
+func TestProgramThatRemovesItsTargetFirstMakesOneWrite(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`dsfs rule add whole '*.csv'; head -c 1M /dev/zero >f.csv; tar cf f.tar f.csv`).OK()
+	for _, script := range []string{
+		`head -c 100K f.tar | tar x`,
+		`ulimit -c 0 -f 100; install -m 644 f.tar f.csv`,
+	} {
+		m.Write("f.csv", "old")
+		assert.NotZero(t, m.Sh(script).Status, script)
+		assert.Equal(t, "old", content(m, "f.csv"), script)
+	}
+}
+
 func TestWriterThatLivesOnDoesNotKeepItsFile(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)

@@ -101,12 +101,10 @@ func (f *fileSystem) leaveMark(h *handle) {
 		}
 	}
 	log.Info("a file is incomplete", "remedy", mark.Remedies(f.Mountpoint, name), "prevention", advice.ForIncomplete(name, string(m.Program)).Command(f.Mountpoint))
-	if f.History != nil {
-		f.History.Append(history.Entry{
-			Kind: history.KindIncomplete, UID: h.uid, PID: m.PID, Command: string(m.Program), Path: name,
-			Detail: m.Cause() + "; " + mark.Remedies(f.Mountpoint, name),
-		})
-	}
+	f.History.Append(history.Entry{
+		Kind: history.KindIncomplete, UID: h.uid, PID: m.PID, Command: string(m.Program), Path: name,
+		Detail: m.Cause() + "; " + mark.Remedies(f.Mountpoint, name),
+	})
 }
 
 // beforeUpload comes before a change from an offset on. It keeps an upload that broke off,

@@ -85,6 +85,7 @@ type fileSystem struct {
 	rewrites    rewrites
 	mappings    mappings
 	writes      wholeWrites
+	removals    removals
 	closers     verdict.Watcher
 	announcer   announcer
 	// fileLookedUp is when a LOOKUP last found a regular file.

@@ -58,6 +58,7 @@ func (f *fileSystem) losing(by vfile.Caller, t *target, why versions.Reason, ste
 		return err
 	}
 	f.Versions.Adopt(kept)
+	f.noteRemoval(by, t, kept)
 	return nil
 }
 

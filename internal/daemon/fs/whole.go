@@ -166,8 +166,7 @@ func (f *fileSystem) createWhole(w *wholeWrite, create func() (int, error)) (fd 
 	if w == nil {
 		return create()
 	}
-	w.hidden.Store(true)
-	w.journal, err = f.Writes.Create(f.nodes.name(w.at), w.by, w.fence, func() (_ int, err error) {
+	w.journal, err = f.beginByCreating(w, func() (_ int, err error) {
 		fd, err = create()
 		return fd, err
 	})
