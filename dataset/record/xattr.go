@@ -29,6 +29,11 @@ func FormatOf(path string) (Format, error) {
 	return readFormat(func(attr string, value []byte) (int, error) { return unix.Getxattr(path, attr, value) })
 }
 
+// FormatOfEntry is FormatOf, but does not follow a final symbolic link.
+func FormatOfEntry(path string) (Format, error) {
+	return readFormat(func(attr string, value []byte) (int, error) { return unix.Lgetxattr(path, attr, value) })
+}
+
 // FormatOfFile is FormatOf for an open file.
 func FormatOfFile(file *os.File) (Format, error) {
 	fd := int(file.Fd())

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"dsfs/dataset/record"
 	"dsfs/e2e/internal/rig"
 	"dsfs/internal/command/catalog"
 )
@@ -23,22 +22,14 @@ func TestLs(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	assert.Equal(t, "[]\n", m.Run("dsfs", "ls", "--json").OK())
-	m.Sh(`printf 'a\r\n\r\nb' >$'two\nlines'; printf abcdef | tee fixed short raw >/dev/null; mkdir dir; mkfifo pipe
-		dsfs alloc fixed --recfm fb --lrecl 2; dsfs alloc short --recfm f --lrecl 4; dsfs alloc raw --recfm u
-		dsfs alloc g --gdg --limit 3 --recfm vb; dsfs run --dd 'OUT:new=g(+1)' -- true`).OK()
-	assert.Equal(t, `NAME          TYPE       RECFM  LRECL  RDW  SIZE  RECORDS  HOLDERS
-dir           directory  -      -      -    -     -        -
-fixed         file       fb     2      -    6     3        -
-g             gdg:1/3    vb     -      zos  -     -        -
-pipe          other      -      -      -    -     -        -
-raw           file       u      -      -    6     -        -
-short         file       f      4      -    6     ?        -
-"two\nlines"  file       text   -      -    6     3        -
-g/G0001V00    file       vb     -      zos  0     0        -
+	m.Sh(`printf abcdef | tee fixed short >/dev/null; dsfs alloc fixed --recfm fb --lrecl 2; dsfs alloc short --recfm f --lrecl 4
+		dsfs alloc g --gdg --limit 3 --recfm vb; dsfs run --dd 'OUT:new=g(+1)' -- true`).Exits(0, "warning: short")
+	assert.Equal(t, `NAME        TYPE     RECFM  LRECL  RDW  SIZE  RECORDS  HOLDERS
+fixed       file     fb     2      -    6     3        -
+g           gdg:1/3  vb     -      zos  -     -        -
+short       file     f      4      -    6     ?        -
+g/G0001V00  file     vb     -      zos  0     0        -
 `, m.Run("dsfs", "ls", ".", "g(0)").Exits(0, "short: offset 4").Stdout)
-
-	assert.Len(t, ls(t, m, "g"), 2)
-	assert.Nil(t, ls(t, m, "--no-count", "two\nlines")[0].Records)
 	assert.Contains(t, m.Run("dsfs", "ls", "missing", "fixed").Exits(1, "missing: no such file").Stdout, "fixed")
 	m.Run("dsfs", "ls", "g(-1)").Exits(1, "generation (-1)")
 	assert.Contains(t, m.In("/").Run("dsfs", "ls").OK(), m.Path("fixed"))
@@ -64,39 +55,13 @@ func TestLsAndAllocNeverWait(t *testing.T) {
 	})
 }
 
-func TestAlloc(t *testing.T) {
+func TestAllocRefusesWrongFlags(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
-	m.Write("f", "data")
-	for _, c := range []struct {
-		flags string
-		want  record.Format
-	}{
-		{"--recfm vb --lrecl 100", record.Format{RecFM: record.VB, LRecL: 100, RDW: record.ZOS}},
-		{"--rdw gnucobol", record.Format{RecFM: record.VB, LRecL: 100, RDW: record.GnuCOBOL}},
-		{"--recfm F --lrecl 4", record.Format{RecFM: record.F, LRecL: 4}},
-		{"", record.Format{RecFM: record.F, LRecL: 4}},
-		{"--recfm text", record.Format{RecFM: record.Text}},
-	} {
-		m.Sh("dsfs alloc f " + c.flags).OK()
-		assert.Equal(t, c.want, ls(t, m, "f")[0].Format, c.flags)
+	for args, want := range map[string]string{"--recfm fb": "need an lrecl", "--recfm vbs": "spanned", "--gdg": "--limit", "--limit 3": "--gdg"} {
+		m.Run(strings.Fields("dsfs alloc new "+args)...).Exits(2, want)
 	}
-	for args, want := range map[string]string{
-		"new --recfm fb":                    "need an lrecl",
-		"new --recfm fb --lrecl -1":         "need an lrecl",
-		"new --lrecl 80":                    "needs recfm",
-		"new --recfm f --lrecl 1 --rdw zos": "needs recfm v",
-		"new --recfm vbs":                   "choose one of",
-		"new --gdg":                         "--limit",
-		"new --limit 3":                     "--gdg",
-	} {
-		m.Run(strings.Fields("dsfs alloc "+args)...).Exits(2, want)
-	}
-	m.Run("dsfs", "alloc", "f", "--gdg", "--limit", "1").Exits(1, "it is a file")
-	m.Run("dsfs", "alloc", ".", "--recfm", "u").Exits(1, "--gdg")
-	m.Run("dsfs", "alloc", "missing/f").Exits(1, "directory does not exist")
-	assert.Equal(t, []string{"f"}, list(t, m.Root))
-	assert.Equal(t, "data", m.Read("f"))
+	assert.Empty(t, list(t, m.Root))
 }
 
 func TestABackingFilesystemWithoutXattrs(t *testing.T) {

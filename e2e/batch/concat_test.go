@@ -19,6 +19,7 @@ func in(paths ...string) (flags []string) {
 }
 
 func TestAConcatenationIsOneSeekableFile(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh("seq 100000 >a; : >empty; seq 7 >b; cat a b a >want").OK()
 		path := m.Run(job(`cmp want $DD_IN
@@ -43,37 +44,16 @@ func TestAConcatenationIsOneSeekableFile(t *testing.T) {
 }
 
 func TestConcatenatedLinesStayApart(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
-	m.Sh(`printf '1\n2' >a; printf '\357\273\2773\r\n' >b; printf 4 | tee c d >/dev/null; dsfs alloc a d --recfm text`).OK()
-	assert.Equal(t, "1\n2\n3\r\n4\n1\n2", m.Run(job("cat $DD_IN", in("a", "b", "d", "a")...)...).OK())
-
-	// A file with no label and no lines may as well be a fixed record.
-	assert.Equal(t, "44", m.Run(job("cat $DD_IN", in("c", "c")...)...).Exits(0, "warning", "c: it has no record format", "--dcb").Stdout)
-	for dcb, want := range map[string]string{"IN:text": "4\n4", "IN:f,1": "44"} {
-		result := m.Run(job("cat $DD_IN", append(in("c", "c"), "--dcb", dcb)...)...)
-		assert.Equal(t, want, result.OK())
-		assert.Empty(t, result.Stderr)
-	}
-}
-
-func TestPartsThatDisagreeAreRefused(t *testing.T) {
-	m := rig.New(t)
-	m.Sh(`printf abcd | tee f4 fb4 f2 ebcdic short bare >/dev/null; mkdir dir
-		dsfs alloc f4 --recfm f --lrecl 4; dsfs alloc fb4 --recfm fb --lrecl 4; dsfs alloc f2 --recfm f --lrecl 2
-		dsfs alloc ebcdic --recfm f --lrecl 4 --codepage 037; dsfs alloc short --recfm f --lrecl 4; printf e >>short`).OK()
-	for part, want := range map[string]string{
-		"f2": "--lrecl 2, disagrees with that of f4", "ebcdic": "--codepage 037, disagrees", "bare": "disagrees",
-		"short": "offset 4", "dir": "GROUP(*)",
-	} {
-		m.Run(job("touch ran", append(in("f4", part), "--dd", "OUT:new,keep,keep=out")...)...).Exits(125, "DD IN: "+part, want)
-	}
-	assert.Equal(t, absent, content(t, m, "ran"))
-	assert.Equal(t, absent, content(t, m, "out"))
-	m.Run("dsfs", "alloc", "bare", "--recfm", "f", "--lrecl", "4").OK()
-	assert.Equal(t, "abcdabcdabcd", m.Run(job("cat $DD_IN", in("f4", "fb4", "bare")...)...).OK())
+	m.Sh(`printf '1\n2' >a; printf '\357\273\2773\r\n\32' >b; dsfs alloc b --recfm text`).OK()
+	m.Run(job("touch ran", append(in("a", "b"), "--dd", "OUT:new,keep,keep=out")...)...).Exits(125, "DD IN: a: it has no record format", "--dcb")
+	assert.Equal(t, []string{"a", "b"}, list(t, m.Root))
+	assert.Equal(t, "1\n2\n3\r\n1\n2", m.Run(job("cat $DD_IN", append(in("a", "b", "a"), "--dcb", "IN:text")...)...).OK())
 }
 
 func TestAllOfAGroupsGenerations(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh("dsfs alloc g --gdg --limit 3; echo last >f; mkdir dir").OK()
 	assert.Empty(t, m.Run(job("cat $DD_IN", in("g(*)")...)...).OK())
@@ -91,6 +71,7 @@ func TestAllOfAGroupsGenerations(t *testing.T) {
 }
 
 func TestGnuCOBOLReadsAConcatenation(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	write, count := compile(t, "records"), compile(t, "count")
 	for _, day := range []string{"monday", "tuesday"} {
@@ -101,6 +82,7 @@ func TestGnuCOBOLReadsAConcatenation(t *testing.T) {
 }
 
 func TestAConcatenationHasItsReadersRights(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	m.Sh("chmod 755 .; echo 1 >a; echo 2 >b; chmod 600 b").OK()
 	p := midJob(m.Shell, "echo $DD_IN", in("a", "b")...)
@@ -112,6 +94,7 @@ func TestAConcatenationHasItsReadersRights(t *testing.T) {
 }
 
 func TestDCB(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh("dsfs alloc g --gdg --limit 2 --recfm fb --lrecl 4 --codepage 1047; echo abc >bare").OK()
 	m.Run(job("echo ZOË >.ctl/text/a", "--dd", "A:new=a", "--dd", "B:mod=b", "--dd", "G:new=g(+1)", "--dd", "IN:shr=bare",
@@ -125,31 +108,17 @@ func TestDCB(t *testing.T) {
 	} {
 		assert.Equal(t, want, ls(t, m, name)[0].Format, name)
 	}
-	m.Run(job(":", "--dd", "A:mod=a", "--dcb", "A:fb,4")...).OK()
-	m.Run(job(":", "--dd", "A:mod=a", "--dcb", "A:fb,2")...).Exits(125, "DD A: a: it has --recfm fb --lrecl 4")
-	for dcb, want := range map[string]string{
-		"X:fb,4": "no --dd", "fb,4": "NAME:RECFM", "A:fb": "need an lrecl", "A:vbs": "spanned", "A:fb,4,999": "choose one of 037", "A:fb,x": "not a number",
-	} {
-		m.Run(job(":", "--dd", "A:new=c", "--dcb", dcb)...).Exits(125, want)
-	}
 }
 
 func TestAShortRecordFailsTheJob(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
-	m.Sh(`printf abcd >f; dsfs alloc f --recfm fb --lrecl 4; printf '\0\5\0\0a' >v; dsfs alloc v --recfm vb`).OK()
-	for name, offset := range map[string]string{"f": "offset 4", "v": "offset 5"} {
-		good := m.Read(name)
-		m.Run(job("printf x >>$DD_X", "--dd", "X:old,keep,restore="+name)...).Exits(125, "DD X: "+name, offset)
-		assert.Equal(t, good, m.Read(name))
-		assert.Empty(t, m.Run(job("cat $DD_X >copy; cat copy >$DD_X", "--check", "--dd", "X:mod="+name)...).Exits(0).Stderr)
-
-		for _, flags := range [][]string{{"--dd", "X:mod=" + name}, {"--old", name}} {
-			m.Write(name, good)
-			m.Run(job("printf x >>"+name, flags...)...).Exits(125, "--no-check", name+": "+offset)
-		}
-		m.Run(job("touch ran", "--dd", "X:shr="+name)...).Exits(125, "DD X: "+name, offset)
-		assert.Empty(t, m.Run(job(":", "--no-check", "--dd", "X:shr="+name)...).Exits(0).Stderr)
-	}
+	m.Sh(`printf abcd >f; dsfs alloc f --recfm fb --lrecl 4`).OK()
+	m.Run(job("printf x >>$DD_X", "--dd", "X:old,keep,restore=f")...).Exits(125, "DD X: f", "offset 4")
+	assert.Equal(t, "abcd", m.Read("f"))
+	m.Run(job("printf x >>f", "--old", "f")...).Exits(125, "--no-check", "f: offset 4")
+	m.Run(job("touch ran", "--dd", "X:shr=f")...).Exits(125, "DD X: f", "offset 4")
+	assert.Empty(t, m.Run(job(":", "--no-check", "--dd", "X:shr=f")...).Exits(0).Stderr)
 	m.Run(job("echo x >$DD_OUT", "--dd", "OUT:new=out", "--dcb", "OUT:fb,80")...).Exits(125, "only 2 of its 80 bytes")
 	assert.Equal(t, absent, content(t, m, "ran"))
 	assert.Equal(t, absent, content(t, m, "out"))

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -25,16 +26,27 @@ func example(script string) string { return rig.Source("examples/nightly/" + scr
 // nightly returns what the example's datasets must hold after a number of nights.
 func nightly(night int) (master, report, csv string) {
 	var m, r, c strings.Builder
+	c.WriteString("ACCOUNT,OPENING,CLOSING\n")
 	for i := 1; i <= accounts; i++ {
 		amount := i - 1
 		if i%2 == 1 {
 			amount = -i
 		}
 		fmt.Fprintf(&m, "%08d%06d%+012d%-54s", i, night, night*amount, fmt.Sprint("CUSTOMER ", i))
-		fmt.Fprintf(&r, "%08d%+012d%+012d", i, (night-1)*amount, night*amount)
+		fmt.Fprintf(&r, "%08d%s%s", i, packed((night-1)*amount), packed(night*amount))
 		fmt.Fprintf(&c, "%d,%d,%d\n", i, (night-1)*amount, night*amount)
 	}
 	return m.String(), r.String(), c.String()
+}
+
+// packed returns a number as PIC S9(11) COMP-3.
+func packed(n int) []byte {
+	digits := fmt.Sprintf("%011dc", n)
+	if n < 0 {
+		digits = fmt.Sprintf("%011dd", -n)
+	}
+	data, _ := hex.DecodeString(digits)
+	return data
 }
 
 // same spares the reader a diff of two long files.
@@ -147,7 +159,7 @@ func TestTheBatchKilledAtRandomPoints(t *testing.T) {
 			newest := slices.Max(list(t, m.Path("reports")))
 			require.Equal(t, fmt.Sprintf("G%04dV00", night), newest, what)
 			same(t, report, m.Read(filepath.Join("reports", newest)), what)
-			require.Equal(t, accounts, strings.Count(m.Read("balances.csv"), "\n"), what)
+			require.Equal(t, 1+accounts, strings.Count(m.Read("balances.csv"), "\n"), what)
 			require.Empty(t, journal(t, m), what)
 		}
 		stopReader()

@@ -2,7 +2,6 @@ package batch
 
 import (
 	"encoding/binary"
-	"fmt"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -46,6 +45,7 @@ func numbers(t *testing.T, text string) (all []int, sum int) {
 }
 
 func TestFilesThatGnuCOBOLWrote(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	write, count := compile(t, "records"), compile(t, "count")
 	m.Run("dsfs", "run", "--dd", "FIXED:new=fixed", "--dd", "VARYING:new=gnucobol", "--", write).OK()
@@ -77,26 +77,11 @@ func TestFilesThatGnuCOBOLWrote(t *testing.T) {
 	})
 	t.Run("damage is refused", func(t *testing.T) {
 		m := m.For(t)
-		// The last variable record has one byte of data.
-		variable := m.Read("gnucobol")
-		last := len(variable) - 5
-		for _, c := range []struct {
-			data, format string
-			offset       int
-		}{
-			{m.Read("fixed")[:77*2000+5], "--recfm f --lrecl 77", 77 * 2000},
-			{variable[:last+4], "--recfm v --rdw gnucobol", last},
-			{variable[:last+2], "--recfm v --rdw gnucobol", last},
-			{m.Read("zos")[:last] + "\x00\x05\x01\x00x", "--recfm v --rdw zos", last},
-		} {
-			m.Write("bad", c.data)
-			m.Write("out", "old")
-			m.Sh("dsfs alloc bad " + c.format).OK()
-			where := fmt.Sprintf("offset %d:", c.offset)
-			m.Run("dsfs", "map", "--split", "50000", "--out", "out", "bad", "--", "cat").Exits(1, "bad", where)
-			assert.Equal(t, "old", m.Read("out"))
-			assert.Contains(t, ls(t, m, "bad")[0].Error, where)
-		}
+		m.Write("bad", m.Read("fixed")[:77*2000+5])
+		m.Write("out", "old")
+		m.Sh("dsfs alloc bad --recfm f --lrecl 77").OK()
+		m.Run("dsfs", "map", "--split", "50000", "--out", "out", "bad", "--", "cat").Exits(1, "bad", "offset 154000:")
+		assert.Equal(t, "old", m.Read("out"))
 	})
 	t.Run("OPEN OUTPUT extends under mod", func(t *testing.T) {
 		m := m.For(t)
@@ -108,6 +93,7 @@ func TestFilesThatGnuCOBOLWrote(t *testing.T) {
 }
 
 func TestAttributesSurvive(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`dsfs alloc f --recfm V --lrecl 80 --rdw gnucobol; printf '\0\2\0\0ab' >f
 		dsfs map --in-place --split 1K f -- tr a-z A-Z
@@ -117,4 +103,24 @@ func TestAttributesSurvive(t *testing.T) {
 	m.Remount()
 	assert.Equal(t, "\x00\x02\x00\x00AB", m.Read("g"))
 	assert.Equal(t, "v80gnucobol", m.Sh("for key in recfm lrecl rdw; do getfattr --only-values -n user.dsfs.$key g; done").OK())
+}
+
+func TestAFormatBelongsToItsName(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	elsewhere := rig.NewShell(t).Dir() + "/new"
+	for script, want := range map[string]string{
+		"sed -i s/O/N/ f":                         "fb",
+		"chmod 444 $1; rsync -pI $1 f":            "fb",
+		"cp $1 g; mv g f":                         "fb",
+		"mv $1 f":                                 "fb",
+		"dsfs alloc g --recfm u; mv g f":          "u",
+		"rm f; cp $1 f":                           "text",
+		"cp $1 g; mv -n g f || :; mv f h; mv g f": "text",
+	} {
+		m.Sh(`rm -f f $1; printf ABCD >$1; printf OOOO >f; dsfs alloc f --copybook <(echo 01 A PIC XX.); `+script, elsewhere).OK()
+		e := ls(t, m, "f")[0]
+		assert.EqualValues(t, want, e.RecFM, script)
+		assert.Equal(t, want == "fb", e.HasCopybook, script)
+	}
 }

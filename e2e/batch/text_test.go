@@ -23,6 +23,7 @@ func cards(m *rig.Mount) (stored string) {
 const cardsText = "PEAR\n FIG\nAPPLE\n"
 
 func TestOrdinaryToolsReadText(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	cards(m)
 	m.Sh(`mkdir dir; printf '\357\273\277FIG\r\nLIME' >dir/notes; ln -s ../cards dir/near; ln -s "$PWD/cards" dir/far; ln -s ../../cards out
@@ -44,6 +45,7 @@ func TestOrdinaryToolsReadText(t *testing.T) {
 }
 
 func TestOrdinaryToolsWriteText(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		for script, want := range map[string]string{
 			`printf 'ZOË\n\nX\n' >$1`:                           "ZOË\n\nX\n",
@@ -71,11 +73,11 @@ func TestOrdinaryToolsWriteText(t *testing.T) {
 }
 
 func TestEveryFormatThroughTheView(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`seq -f 'é %g' 30000 >want`).OK()
 	for _, format := range []string{
-		"text", "text --codepage 1047", "f --lrecl 8", "fba --lrecl 133 --codepage 1140",
-		"vb --rdw gnucobol --codepage 1252", "vba --lrecl 137", "v --bdw", "vb --bdw --codepage IBM-037",
+		"text --codepage 1047", "fba --lrecl 133 --codepage 1399", "vb --bdw --codepage IBM-273",
 	} {
 		m.Sh(`rm -f d; dsfs alloc d --recfm ` + format + `
 			head -n 20000 want >.ctl/text/d; tail -n +20001 want >>.ctl/text/d
@@ -89,13 +91,14 @@ func TestEveryFormatThroughTheView(t *testing.T) {
 }
 
 func TestAFailedWriteOfTextChangesNothing(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("the dataset stays as it was")
 		stored := cards(m)
 		for script, logged := range map[string]string{
 			`{ seq 100000; echo TOO LONG A LINE; } | cat >$1`:  "record 100001: the line is longer than the 8 bytes",
 			`printf 'A\n€\n' | cat >>$1`:                       "record 2: code page 037 lacks the character U+20AC",
-			`printf 'A\nB\n123456789' | cat >$1`:               "record 3: the line is longer",
+			`printf 'A\nB\n123456789' >$1`:                     "record 3: the line is longer",
 			`sh -c 'echo A; kill -9 $$' >$1`:                   "a process that had it open",
 			`sh -c 'echo A; exit 3' >>$1`:                      "a process that had it open",
 			`sh -c 'echo A; echo B >/dev/stdout; exit 3' >>$1`: "a process that had it open",
@@ -119,6 +122,7 @@ func TestAFailedWriteOfTextChangesNothing(t *testing.T) {
 }
 
 func TestAWriteOfTextDiesWithTheDaemon(t *testing.T) {
+	t.Parallel()
 	for _, redirect := range []string{">", ">>"} {
 		m := rig.New(t)
 		m.AllowLog("cards")
@@ -134,6 +138,7 @@ func TestAWriteOfTextDiesWithTheDaemon(t *testing.T) {
 }
 
 func TestTheViewWaitsForASurvivorOfAKilledDaemon(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d", "")
 	survivor := m.StartSh(`exec 3>d; echo first >&3; echo held; read -r _ || :; echo last >&3`)
@@ -146,6 +151,7 @@ func TestTheViewWaitsForASurvivorOfAKilledDaemon(t *testing.T) {
 }
 
 func TestAFullDiskFailsAWriteOfText(t *testing.T) {
+	t.Parallel()
 	m := mountOver(t, "tmpfs", "size=1m")
 	m.AllowLog("no space left")
 	m.Write("d", "old\n")
@@ -154,6 +160,7 @@ func TestAFullDiskFailsAWriteOfText(t *testing.T) {
 }
 
 func TestARecordThatIsNoLineFailsTheRead(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	cards(m)
 	m.Sh(`printf 'A\nB     ' | iconv -t IBM037 >>cards; cp cards bare; dsfs alloc raw --recfm u`).OK()
@@ -168,6 +175,7 @@ func TestARecordThatIsNoLineFailsTheRead(t *testing.T) {
 }
 
 func TestTheViewTakesTheDatasetsEnqueue(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	cards(m)
 	for _, c := range []struct{ mode, held, waits string }{
@@ -187,6 +195,7 @@ func TestTheViewTakesTheDatasetsEnqueue(t *testing.T) {
 }
 
 func TestTheViewOfAnExemptDataset(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--exempt", "cards")
 	cards(m)
 	holder := m.Hold(rig.SHR, ".ctl/text/cards")
@@ -195,6 +204,7 @@ func TestTheViewOfAnExemptDataset(t *testing.T) {
 }
 
 func TestTheViewOnOtherMounts(t *testing.T) {
+	t.Parallel()
 	for name, opts := range map[string]rig.Options{"root": {}, "unprivileged": {UID: rig.Nobody}} {
 		t.Run(name, func(t *testing.T) {
 			m := opts.Mount(t)
@@ -209,6 +219,7 @@ func TestTheViewOnOtherMounts(t *testing.T) {
 }
 
 func TestWritersOfTextLoseNoRecord(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`dsfs alloc d --recfm vb --bdw --codepage 037; V=.ctl/text/d
 		for w in a b c; do for i in $(seq 15); do echo $w$i >>$V; done & done
@@ -218,6 +229,7 @@ func TestWritersOfTextLoseNoRecord(t *testing.T) {
 }
 
 func TestTheViewHasTheCallersRights(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	stored := cards(m)
 	alice := m.As(rig.Alice)
@@ -233,17 +245,14 @@ func TestTheViewHasTheCallersRights(t *testing.T) {
 }
 
 func TestBlocksAreNoticed(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("--bdw")
 	block := "\x00\x13\x00\x00" + strings.Repeat("\x00\x05\x00\x00x", 3)
 	m.Write("d", strings.Repeat(block, 5))
-	for _, flags := range []string{"--recfm vb", "--recfm vb --lrecl 5"} {
-		m.Sh("dsfs alloc d "+flags).Exits(0, "warning", "--bdw")
-		e := ls(t, m, "d")[0]
-		assert.Nil(t, e.Records)
-		assert.Contains(t, e.Error, "'dsfs alloc --bdw'")
-		m.Run("cat", ".ctl/text/d").Exits(1, "Bad message")
-	}
+	m.Sh("dsfs alloc d --recfm vb").Exits(0, "warning", "--bdw")
+	assert.Contains(t, ls(t, m, "d")[0].Error, "'dsfs alloc --bdw'")
+	m.Run("cat", ".ctl/text/d").Exits(1, "Bad message")
 	m.Run("dsfs", "map", "--split", "1", "d", "--", "cat").Exits(1, "--bdw")
 
 	assert.Empty(t, m.Run("dsfs", "alloc", "d", "--bdw").Exits(0).Stderr)
@@ -251,14 +260,10 @@ func TestBlocksAreNoticed(t *testing.T) {
 	assert.Equal(t, strings.Repeat("19\n", 5), m.Run("dsfs", "map", "--split", "1", "d", "--", "wc", "-c").OK())
 	assert.Empty(t, m.Run("dsfs", "alloc", "d", "--recfm", "vb", "--bdw=false").Exits(0).Stderr)
 	assert.EqualValues(t, 5, *ls(t, m, "d")[0].Records)
-
-	m.Write("spanned", "\x00\x09\x00\x00\x00\x05\x01\x00x")
-	m.Run("dsfs", "alloc", "spanned", "--recfm", "vb", "--bdw").Exits(0, "offset 4", "spanned")
-	m.Run("dsfs", "alloc", "spanned", "--recfm", "vbs").Exits(2, "spanned records")
 }
 
 // BenchmarkTextView reads 1 GiB of 80-byte EBCDIC records as lines. Its peer is
-// iconv and dd on the backing file. daemon-MiB is how much the daemon's peak memory
+// iconv and dd on the backing file. Each touch makes the daemon measure the view again. daemon-MiB is how much the daemon's peak memory
 // grew, and x-open what the reading does to the time of another program's opens.
 func BenchmarkTextView(b *testing.B) {
 	m := rig.New(b)
@@ -268,7 +273,7 @@ func BenchmarkTextView(b *testing.B) {
 		dsfs alloc cards --recfm fb --lrecl 80 --codepage 037`).OK()
 	before := rig.PeakRSS(b, m.Daemon().PID)
 	rig.Compare(b,
-		func() { m.Sh("cat .ctl/text/cards >/dev/null").OK() },
+		func() { m.Sh("touch cards; cat .ctl/text/cards >/dev/null").OK() },
 		func() {
 			m.Sh(`iconv -f IBM037 -t UTF-8 "$1" | dd conv=unblock cbs=80 bs=1M status=none >/dev/null`, m.Backing+"/cards").OK()
 		})

@@ -4,11 +4,13 @@
 # Usage: setup.sh [ACCOUNTS]
 set -eu
 accounts=${1:-2000}
+example=$(dirname "$0")
 
-cobc -x -o post "$(dirname "$0")/post.cob"
+cobc -x -I "$example" -o post "$example/post.cob"
 dsfs alloc master --recfm fb --lrecl 80
 dsfs alloc monday tuesday collected --recfm fb --lrecl 20 --codepage 037
-dsfs alloc reports --gdg --limit 3
+dsfs alloc balances.csv --recfm text
+dsfs alloc reports --gdg --limit 3 --copybook "$example/report.cpy"
 
 awk -v n="$accounts" 'BEGIN {
 	for (i = 1; i <= n; i++) printf "%08d%06d%+012d%-54s", i, 0, 0, "CUSTOMER " i

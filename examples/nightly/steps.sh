@@ -18,9 +18,10 @@ dsfs run --name SORT --shr collected --shr transactions --old sorted -- sh -ec '
 dsfs run --name POST \
 	--dd MASTER:old,keep,restore=master \
 	--dd TRANS:shr=sorted \
-	--dd 'REPORT:new,catlg,delete=reports(+1)' --dcb REPORT:fb,32 \
+	--dd 'REPORT:new,catlg,delete=reports(+1)' \
 	-- ./post
 
-# The report is cut at its 32-byte records, and converted in parallel.
-dsfs run --name EXPORT --dd 'REPORT:shr=reports(+1)' --old balances.csv \
-	-- sh -c 'dsfs map --split 16K --out balances.csv "$DD_REPORT" -- "$0"' "$(dirname "$0")/tocsv.sh"
+# The report's balances are packed. It has its group's copybook, so .ctl/csv/ shows
+# them as numbers.
+dsfs run --name EXPORT --dd 'REPORT:shr=reports(+1)' --dd CSV:old,keep,restore=balances.csv \
+	-- sh -c 'cat ".ctl/csv/reports/${DD_REPORT##*/}" >"$DD_CSV"'

@@ -73,20 +73,21 @@ func (s *Step) parts(datasets []held) ([]ctl.Part, error) {
 		} else if !info.Mode().IsRegular() {
 			return nil, h.wrap(errors.New("only regular files can be concatenated; for all of a group's generations, write 'GROUP(*)'"))
 		}
+		follows := first != ""
 		f, err := s.format(h)
 		switch {
 		case err != nil:
 			return nil, h.wrap(err)
 		case f.RecFM == "" && info.Size() == 0:
 			continue
-		case first == "":
+		case !follows:
 			first, common = h.name, f
 		case !f.Agrees(common):
 			return nil, h.wrap(fmt.Errorf("its format, %s, disagrees with that of %s, %s; if a label is wrong or missing, correct it with 'dsfs alloc'",
 				f.Flags(), ctl.Quote(first), common.Flags()))
 		}
 		err = peek(s.mount, h.name, func(file *os.File, size int64) error {
-			return s.join(&parts[i], h, io.NewSectionReader(file, 0, size), f, h.name != first, i < len(datasets)-1)
+			return s.join(&parts[i], h, io.NewSectionReader(file, 0, size), f, follows, i < len(datasets)-1)
 		})
 		if err != nil {
 			return nil, h.wrap(err)

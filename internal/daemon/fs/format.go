@@ -1,6 +1,11 @@
 package fs
 
 import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset/record"
@@ -14,10 +19,10 @@ import (
 // keepingFormat runs a rename of one target over another. The new file is labelled
 // first, so that no reader, and no crash, finds the name without its format.
 func (f *fileSystem) keepingFormat(by vfile.Caller, fromDir int, from *target, toDir int, to *target, rename func() error) error {
-	if !from.is(unix.S_IFREG) {
+	if !from.is(unix.S_IFREG) || !to.is(unix.S_IFREG) {
 		return rename()
 	}
-	format := formatAt(toDir, to)
+	format := formatAt(toDir, to.base)
 	if format.RecFM == "" {
 		return rename()
 	}
@@ -34,15 +39,19 @@ func (f *fileSystem) keepingFormat(by vfile.Caller, fromDir int, from *target, t
 	return err
 }
 
-// formatAt returns the format of a target whose directory is open, if it has one that can be read.
-func formatAt(dir int, t *target) (format record.Format) {
-	if !t.is(unix.S_IFREG) {
-		return format
-	}
-	fd, err := unix.Openat(dir, t.base, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err == nil {
-		format, _ = record.FormatOf(store.FDPath(fd))
-		_ = unix.Close(fd)
+// formatAt returns the format of a file in an open directory, if it has one that can be read.
+func formatAt(dir int, base string) record.Format {
+	format, _ := record.FormatOfEntry(store.FDPath(dir) + "/" + base)
+	return format
+}
+
+// formatIn is formatAt for a directory that the kernel names.
+func (f *fileSystem) formatIn(dir uint64, base string) (format record.Format) {
+	if at, err := f.place(dir, base); err == nil {
+		_ = f.usingPlace(at, func(dir int) error { // the call that follows will meet any error
+			format = formatAt(dir, base)
+			return nil
+		})
 	}
 	return format
 }
@@ -67,4 +76,59 @@ func (f *fileSystem) inheritFormat(by vfile.Caller, fd int, name string, format 
 			"dataset", name, "format", format.Flags(), "error", err)
 	}
 	return err == nil
+}
+
+// formatHeirs follows the other way to replace a file, which mv takes from another
+// filesystem, as install and tar do: a thread removes it, and at once creates it
+// with O_EXCL. The new file is labelled when it is closed, since by then it may
+// have been given a format of its own.
+type formatHeirs struct {
+	mu sync.Mutex
+	// byThread has the last labelled file that each thread removed, and byHandle
+	// those that have been created again.
+	byThread map[uint32]bequest
+	byHandle map[uint64]bequest
+}
+
+type bequest struct {
+	by      vfile.Caller
+	dir     uint64
+	base    string
+	format  record.Format
+	removed time.Time
+}
+
+func (b bequest) expired() bool { return time.Since(b.removed) > 10*time.Second }
+
+func (h *formatHeirs) removed(in *fuse.InHeader, base string, format record.Format) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byThread == nil {
+		h.byThread, h.byHandle = map[uint32]bequest{}, map[uint64]bequest{}
+	}
+	maps.DeleteFunc(h.byThread, func(_ uint32, b bequest) bool { return b.expired() })
+	if in.Pid != 0 { // which stands for any thread in another pid namespace
+		h.byThread[in.Pid] = bequest{callerOf(in), in.NodeId, base, format, time.Now()}
+	}
+}
+
+func (h *formatHeirs) created(in *fuse.CreateIn, base string, fh uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	b, found := h.byThread[in.Pid]
+	delete(h.byThread, in.Pid)
+	if found && in.Flags&unix.O_EXCL != 0 && b.dir == in.NodeId && b.base == base && !b.expired() {
+		h.byHandle[fh] = b
+	}
+}
+
+// labelHeir is for an open file that is about to be released.
+func (r *router) labelHeir(fh uint64) {
+	r.heirs.mu.Lock()
+	b, found := r.heirs.byHandle[fh]
+	delete(r.heirs.byHandle, fh)
+	r.heirs.mu.Unlock()
+	if found {
+		r.inheritFormat(b.by, r.handles.get(fh).fd, b.base, b.format)
+	}
 }

@@ -14,6 +14,7 @@ import (
 type router struct {
 	*fileSystem
 	control *controlFS
+	heirs   formatHeirs
 }
 
 // controlCall begins a call that may wait without end. Whatever was kept for the
@@ -43,7 +44,11 @@ func (r *router) Lookup(interrupted <-chan struct{}, in *fuse.InHeader, base str
 func (r *router) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base string, out *fuse.CreateOut) fuse.Status {
 	if r.announcer.madeBy(in.Pid) == nil {
 		r.movedOn(callerOf(&in.InHeader))
-		return r.fileSystem.Create(interrupted, in, base, out)
+		status := r.fileSystem.Create(interrupted, in, base, out)
+		if status.Ok() {
+			r.heirs.created(in, base, out.Fh)
+		}
+		return status
 	}
 	r.control.enterDummy(&in.InHeader, &out.EntryOut)
 	out.Fh, out.OpenFlags = r.control.files.add(&controlFile{file: vfile.Snapshot(nil)}), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
@@ -54,7 +59,12 @@ func (r *router) Unlink(interrupted <-chan struct{}, in *fuse.InHeader, base str
 	if r.announcer.madeBy(in.Pid) != nil {
 		return fuse.OK
 	}
-	return r.fileSystem.Unlink(interrupted, in, base)
+	format := r.formatIn(in.NodeId, base)
+	status := r.fileSystem.Unlink(interrupted, in, base)
+	if status.Ok() && format.RecFM != "" {
+		r.heirs.removed(in, base, format)
+	}
+	return status
 }
 
 func (r *router) Forget(id, lookups uint64) {
@@ -199,6 +209,7 @@ func (r *router) Release(interrupted <-chan struct{}, in *fuse.ReleaseIn) {
 	if isControl(in.NodeId) {
 		r.control.release(in)
 	} else {
+		r.labelHeir(in.Fh)
 		r.fileSystem.Release(interrupted, in)
 	}
 }

@@ -1,0 +1,71 @@
+      *> Prints SALES as CSV or, with the argument "write", makes 1 MiB of them.
+       IDENTIFICATION DIVISION.
+       PROGRAM-ID. SALES.
+       ENVIRONMENT DIVISION.
+       INPUT-OUTPUT SECTION.
+       FILE-CONTROL.
+           SELECT SALE-FILE ASSIGN TO "SALES" ORGANIZATION SEQUENTIAL.
+           SELECT CSV-FILE ASSIGN TO "CSV" ORGANIZATION LINE SEQUENTIAL.
+       DATA DIVISION.
+       FILE SECTION.
+       FD  SALE-FILE.
+       COPY "sale.cpy".
+       FD  CSV-FILE RECORD VARYING 1 TO 400 DEPENDING ON ROW-LENGTH.
+       01  CSV-ROW             PIC X(400).
+       WORKING-STORAGE SECTION.
+       01  ACTION              PIC X(5).
+       01  N                   PIC 9(9) COMP-5.
+       01  ROW-LENGTH          PIC 9(9) COMP-5.
+       01  WHOLE               PIC -(12)9 OCCURS 3.
+       01  MONEY               PIC -(9)9.99 OCCURS 5.
+       PROCEDURE DIVISION.
+           ACCEPT ACTION FROM COMMAND-LINE
+           IF ACTION = "write"
+               OPEN OUTPUT SALE-FILE
+               PERFORM WRITE-SALE VARYING N FROM 1 BY 1 UNTIL N > 3496
+           ELSE
+               OPEN INPUT SALE-FILE OUTPUT CSV-FILE
+               PERFORM FOREVER
+                   READ SALE-FILE AT END EXIT PERFORM END-READ
+                   PERFORM PRINT-SALE
+               END-PERFORM
+               CLOSE CSV-FILE
+           END-IF
+           CLOSE SALE-FILE
+           STOP RUN.
+
+       WRITE-SALE.
+           MOVE SPACES TO SALE
+           MOVE N TO SALE-ID QUANTITY
+           MOVE "4000123412341234" TO CARD
+           MOVE "2026-03-31 23:59:59.000000" TO SOLD-AT
+           MOVE "MARGARET HAMILTON" TO CUSTOMER
+           MOVE "1600 MAIN STREET" TO STREET
+           MOVE "POUGHKEEPSIE" TO CITY
+           MOVE "PUNCHED CARDS IN BOXES OF 2000" TO GOODS
+           COMPUTE SHOP = N * 7919
+           COMPUTE PRICE = N * 13.37 - 9000
+           COMPUTE TAX = PRICE / 5
+           COMPUTE PAYMENT(1) PAYMENT(2) PAYMENT(3) = PRICE / 3
+           WRITE SALE.
+
+       PRINT-SALE.
+           MOVE SALE-ID TO WHOLE(1)
+           MOVE QUANTITY TO WHOLE(2)
+           MOVE SHOP TO WHOLE(3)
+           MOVE PRICE TO MONEY(1)
+           MOVE TAX TO MONEY(2)
+           MOVE PAYMENT(1) TO MONEY(3)
+           MOVE PAYMENT(2) TO MONEY(4)
+           MOVE PAYMENT(3) TO MONEY(5)
+           MOVE 1 TO ROW-LENGTH
+           STRING FUNCTION TRIM(WHOLE(1)) "," CARD "," SOLD-AT ","
+               FUNCTION TRIM(CUSTOMER) "," FUNCTION TRIM(STREET) ","
+               FUNCTION TRIM(CITY) "," FUNCTION TRIM(GOODS) ","
+               FUNCTION TRIM(WHOLE(2)) "," FUNCTION TRIM(WHOLE(3)) ","
+               FUNCTION TRIM(MONEY(1)) "," FUNCTION TRIM(MONEY(2)) ","
+               FUNCTION TRIM(MONEY(3)) "," FUNCTION TRIM(MONEY(4)) ","
+               FUNCTION TRIM(MONEY(5))
+               DELIMITED BY SIZE INTO CSV-ROW WITH POINTER ROW-LENGTH
+           SUBTRACT 1 FROM ROW-LENGTH
+           WRITE CSV-ROW.
