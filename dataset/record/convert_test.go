@@ -354,6 +354,8 @@ func TestLineEndsAfterFixedRecordsAreNoticed(t *testing.T) {
 		for _, data := range []string{lines, lines + "\x1a", lines + "12345678", lines + end} {
 			require.ErrorContains(t, notice(data, f), "followed by a line end")
 			require.ErrorIs(t, Verify(strings.NewReader(data), int64(len(data)), f), syscall.EBADMSG)
+			_, err := NewSplitter(strings.NewReader(data), int64(len(data)), f)
+			require.ErrorContains(t, err, "followed by a line end")
 			require.NoError(t, notice(data, Format{RecFM: Text}))
 		}
 		require.NoError(t, notice(lines, Format{RecFM: FB, LRecL: 8 + len(end)}))

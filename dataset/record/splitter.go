@@ -23,7 +23,7 @@ type layout interface {
 }
 
 // A Splitter cuts an input into consecutive ranges, from its start. It reads
-// only what it must: nothing for fixed records, and for lines only around each
+// only what it must: a few bytes of fixed records, and for lines only around each
 // cut. It is not safe for concurrent use.
 type Splitter struct {
 	in     *window
@@ -47,6 +47,9 @@ func NewSplitter(r io.ReaderAt, size int64, f Format) (*Splitter, error) {
 // they plainly do not have the format, as when the last fixed record is short.
 // A dataset with a record format ends at its DataSize.
 func (x Syntax) NewSplitter(r io.ReaderAt, size int64) (*Splitter, error) {
+	if err := noticeLineEnds(r, size, x.Format); err != nil {
+		return nil, err
+	}
 	if x.RecFM != "" {
 		size = DataSize(r, size, x.Format)
 	}

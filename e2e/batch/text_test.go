@@ -253,7 +253,7 @@ func TestBlocksAreNoticed(t *testing.T) {
 	m.Sh("dsfs alloc d --recfm vb").Exits(0, "warning", "--bdw")
 	assert.Contains(t, ls(t, m, "d")[0].Error, "'dsfs alloc --bdw'")
 	m.Run("cat", ".ctl/text/d").Exits(1, "Bad message")
-	m.Run("dsfs", "map", "--split", "1", "d", "--", "cat").Exits(1, "--bdw")
+	m.Run("dsfs", "map", "--split", "1", "--header", "1", "d", "--", "cat").Exits(1, "--bdw")
 
 	assert.Empty(t, m.Run("dsfs", "alloc", "d", "--bdw").Exits(0).Stderr)
 	assert.EqualValues(t, 15, *ls(t, m, "d")[0].Records)
