@@ -32,9 +32,13 @@ type bed struct {
 	recovered []Recovered
 }
 
-func newBed(t *testing.T) *bed { return openBed(t, t.TempDir(), store.Options{}) }
+func newBed(t *testing.T) *bed {
+	t.Helper()
+	return openBed(t, t.TempDir(), store.Options{})
+}
 
 func openBed(t *testing.T, dir string, opts store.Options) *bed {
+	t.Helper()
 	b := &bed{t: t, dir: dir, opts: opts}
 	b.open()
 	t.Cleanup(func() { b.Store.Close() })

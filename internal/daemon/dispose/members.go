@@ -8,7 +8,7 @@ import (
 	"dsfs/internal/daemon/store"
 )
 
-// MembersFile, in a transaction's directory, lists processes of the job. It is
+// MembersFile lists processes of a job, in its transaction's directory. It is
 // not flushed, since they do not outlive a power cut either.
 const MembersFile = "members"
 

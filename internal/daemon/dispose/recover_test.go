@@ -87,6 +87,7 @@ func TestAnEndThatCannotBeJournalledCanBeTriedAgain(t *testing.T) {
 }
 
 func sysplex(t *testing.T) (a, b, c *bed) {
+	t.Helper()
 	dir := t.TempDir()
 	join := func(system string) *bed { return openBed(t, dir, store.Options{System: system, Sysplex: "east"}) }
 	return join("a"), join("b"), join("c/..")

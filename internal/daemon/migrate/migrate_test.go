@@ -33,6 +33,7 @@ type old struct {
 }
 
 func unpack(t *testing.T) *old {
+	t.Helper()
 	o := &old{t: t, dir: t.TempDir()}
 	output, err := exec.CommandContext(t.Context(), "tar", "-C", o.dir, "-xpf", "testdata/busy1.tar.gz").CombinedOutput()
 	require.NoError(t, err, "%s", output)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -146,7 +147,10 @@ func (a *Attrs) applyMode(fd int) error {
 }
 
 func (a *Attrs) applyTimes(fd int) error {
-	times := []unix.Timespec{{Sec: a.Accessed[0], Nsec: a.Accessed[1]}, {Sec: a.Modified[0], Nsec: a.Modified[1]}}
+	times := make([]unix.Timespec, 2)
+	for i, t := range [][2]int64{a.Accessed, a.Modified} {
+		times[i], _ = unix.TimeToTimespec(time.Unix(t[0], t[1])) // it came from a Timespec
+	}
 	if err := unix.UtimesNano(store.FDPath(fd), times); !allowed(err) {
 		return err
 	}

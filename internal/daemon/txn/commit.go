@@ -170,7 +170,7 @@ func (t *shared) flushName(name string) (bool, error) {
 	}
 	fd, err := t.journal.store.OpenAt(name, unix.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return false, nil //nolint:nilerr // the caller has another way
+		return false, nil
 	}
 	defer unix.Close(fd)
 	if err := unix.Fsync(fd); err != unix.EINVAL { // EINVAL: the filesystem has no fsync

@@ -62,8 +62,10 @@ func (t *shared) emptySlot(index int, suffix string) (v versions.Version, err er
 		return v, err
 	}
 	note := t.noteFor(r, suffix)
-	// A file that a rollback took away is not lost if it has another name.
-	worthless := suffix == newSuffix && (st.Size == 0 || st.Nlink > 1 || t.keepsNothing)
+	// To take away a new name loses nothing if its file has another. A file that was replaced
+	// may seem to have one, since NFS gives it a hidden name while it is open.
+	hasOther := st.Nlink > 1 && (r.Op == Created || r.Op == Renamed)
+	worthless := suffix == newSuffix && (st.Size == 0 || hasOther || t.keepsNothing)
 	if note.Why == "" || worthless || !isRegular(st) && !isSymlink(st) {
 		return v, slot.remove()
 	}
@@ -90,6 +92,7 @@ func (t *shared) noteFor(r *Record, suffix string) versions.Note {
 		note.Why = versions.Failed
 	case r.done: // the rollback did not put it back
 		note.Why = versions.Disposed
+	case r.Snapshot != nil: // whoever changed the file has kept what a rule asks for
 	case !h.Keep && (h.Keeps == nil || !h.Keeps(note.Name)):
 	case h.Why != "":
 		note.Why = h.Why
@@ -118,8 +121,8 @@ func (t *Txn) End() error {
 		return nil
 	}
 	t.over = true
-	if t.state.phase == undoing && t.pending() {
-		return fmt.Errorf("%w, because its rollback is not complete", ErrUnfinished)
+	if t.state.phase == closing || t.state.phase == undoing && t.pending() {
+		return fmt.Errorf("%w, because it is neither committed nor rolled back", ErrUnfinished)
 	}
 	complete := t.handOver(0)
 	if err := t.leaveJournal(complete); err != nil {
@@ -136,6 +139,10 @@ func (t *Txn) End() error {
 // leaveJournal makes sure that recovery will do nothing more to the names.
 func (t *shared) leaveJournal(complete bool) (err error) {
 	t.journal.crashPoint()
+	if t.log.fd >= 0 { // NFS would keep an open log under a hidden name
+		_ = unix.Close(t.log.fd)
+		t.log, t.doomed = logFile{fd: -1}, errTornLog
+	}
 	if complete {
 		err = unix.Unlinkat(t.dir, t.state.fileName(), 0)
 	} else {

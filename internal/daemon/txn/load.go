@@ -137,7 +137,8 @@ func (t *shared) admit(r *Record, undoneSteps map[int]bool) error {
 	}
 	if r.Op == stepUndone {
 		undoneSteps[r.Step] = true
-	} else if r.Op == spared {
+	}
+	if r.Op == spared {
 		t.spared[r.Name] = true
 	}
 	t.records = append(t.records, *r)

@@ -209,6 +209,7 @@ type script struct {
 }
 
 func newScript(t *testing.T, seed uint64) *script {
+	t.Helper()
 	r := rand.New(rand.NewPCG(seed, 1))
 	s := &script{keepsStep: seed%3 == 0, commits: seed%2 == 0, failed: map[*change]bool{}}
 	model := actor{root: filepath.Join(scratchDir(t), "model")}
@@ -244,6 +245,7 @@ func newScript(t *testing.T, seed uint64) *script {
 }
 
 func plant(t *testing.T, a actor) {
+	t.Helper()
 	for _, dir := range []string{"d", "e", "d/e"} {
 		require.NoError(t, a.mkdir(dir))
 	}
@@ -266,6 +268,7 @@ func (s *script) String() string {
 }
 
 func (s *script) play(t *testing.T, a actor, changes []change) {
+	t.Helper()
 	for i := range changes {
 		err := changes[i].run(a)
 		require.Equal(t, s.failed[&changes[i]], err != nil, "%s: %v\n%s", changes[i].text, err, s)
@@ -274,6 +277,7 @@ func (s *script) play(t *testing.T, a actor, changes []change) {
 
 // run plays the script, and sets *decided just before it asks for a commit.
 func (s *script) run(t *testing.T, w *world, decided *bool) {
+	t.Helper()
 	tx := w.begin(Options{Tree: true, Keep: true})
 	s.play(t, actor{w.root, tx}, s.before)
 	step, err := tx.Step()
@@ -287,6 +291,7 @@ func (s *script) run(t *testing.T, w *world, decided *bool) {
 }
 
 func (s *script) end(t *testing.T, tx *Txn, commit bool) {
+	t.Helper()
 	end := tx.Commit
 	if !commit {
 		end = func() (Result, error) { return tx.Rollback(nil) }
@@ -298,6 +303,7 @@ func (s *script) end(t *testing.T, tx *Txn, commit bool) {
 
 // crashAt plays a script that crashes at its nth step, and reports whether it has so many.
 func (s *script) crashAt(t *testing.T, n int) bool {
+	t.Helper()
 	w := newWorld(t)
 	defer w.close()
 	plant(t, actor{root: w.root})

@@ -71,13 +71,7 @@ func (t *Txn) create(to *target, create func() error) error {
 // directory cannot: to undo what was done inside it may need it.
 func (t *Txn) owns(st *unix.Stat_t) bool { return !isDir(st) && t.files[IDOf(st)].own }
 
-// lost notes that an own file has lost a name. Another may now get its number.
-func (t *Txn) lost(st *unix.Stat_t) {
-	if st.Nlink == 1 {
-		t.forget(st)
-	}
-}
-
+// forget drops what is known of a file that has gone, since another may get its number.
 func (t *Txn) forget(st *unix.Stat_t) {
 	for level := t; level != nil; level = level.parent {
 		delete(level.files, IDOf(st))
@@ -101,16 +95,17 @@ func (t *Txn) Remove(name string) error {
 		if t.owns(victim.st) {
 			return t.overwriteOwn(victim, victim.remove)
 		}
-		return t.saving(Removed, victim, func(slot place) error {
+		return t.saving(Record{Op: Removed}, victim, func(slot place) error {
 			return t.withRoom(func() error { return t.move(victim.place, slot, victim.st) })
 		})
 	})
 }
 
+// overwriteOwn runs a step that takes a name from a file that the transaction owns.
 func (t *Txn) overwriteOwn(victim *target, step func() error) error {
 	err := step()
-	if err == nil {
-		t.lost(victim.st)
+	if err == nil && victim.st.Nlink == 1 {
+		t.forget(victim.st)
 	}
 	return err
 }
@@ -131,11 +126,7 @@ func (victim *target) checkEmpty() error {
 }
 
 // saving journals and runs a step that moves a file into a slot of the journal.
-func (t *Txn) saving(op Op, victim *target, step func(slot place) error) error {
-	return t.savingAs(Record{Op: op}, victim, step)
-}
-
-func (t *Txn) savingAs(r Record, victim *target, step func(slot place) error) error {
+func (t *Txn) saving(r Record, victim *target, step func(slot place) error) error {
 	r.Name, r.Dir, r.Reach = victim.name, isDir(victim.st), t.reachOf(victim.name)
 	if r.Dir { // it will be no version, so 'dsfs undo --job' has to make it again
 		if fd, err := victim.open(unix.O_PATH); err == nil {
@@ -205,7 +196,7 @@ func (t *Txn) rename(fromName, toName string, mayReplace bool) error {
 			case t.owns(to.st):
 				return t.overwriteOwn(to, rename)
 			}
-			return t.saving(Removed, to, func(slot place) error { return t.displace(to.place, slot, to.st, rename) })
+			return t.saving(Record{Op: Removed}, to, func(slot place) error { return t.displace(to.place, slot, to.st, rename) })
 		})
 	})
 }
@@ -297,7 +288,7 @@ func (t *Txn) replace(r Record, to *target, stage place) error {
 	if err == nil && t.owns(to.st) {
 		err = t.overwriteOwn(to, rename)
 	} else if err == nil {
-		err = t.savingAs(r, to, func(slot place) error { return t.displace(to.place, slot, to.st, rename) })
+		err = t.saving(r, to, func(slot place) error { return t.displace(to.place, slot, to.st, rename) })
 	}
 	if err != nil {
 		_ = stage.remove() // or else End will

@@ -97,6 +97,14 @@ func (p *pulse) beat() {
 	}
 }
 
+// Beat tells the journal that the daemon is about to change a file. A daemon that is short
+// of processor time may not have said lately that it is alive. j may be nil.
+func (j *Journal) Beat() {
+	if j != nil && j.pulse.members.Load() > 0 {
+		j.pulse.beat()
+	}
+}
+
 // touch sets a file's times by its filesystem's own clock.
 func touch(fd int) error { return unix.UtimesNano(store.FDPath(fd), nil) }
 

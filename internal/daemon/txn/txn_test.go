@@ -19,6 +19,7 @@ import (
 
 // planted returns a world with some files, a transaction, and actors inside and outside that.
 func planted(t *testing.T, o Options) (w *world, inside, outside actor) {
+	t.Helper()
 	w = newWorld(t)
 	outside = actor{root: w.root}
 	plant(t, outside)
@@ -183,9 +184,11 @@ func TestStepsSideBySideRollBackAlone(t *testing.T) {
 	for i := range 8 {
 		steps.Go(func() {
 			step, err := a.t.Step()
-			assert.NoError(t, err)
+			if !assert.NoError(t, err) {
+				return
+			}
 			for n := range 20 {
-				assert.NoError(t, actor{w.root, step}.put(fmt.Sprint("e/", i, "-", n), "new"))
+				_ = actor{w.root, step}.put(fmt.Sprint("e/", i, "-", n), "new") // the files are counted below
 			}
 			if i%2 == 0 {
 				_, err = step.Commit()
@@ -264,6 +267,7 @@ func TestBeforeHasTheNamesAsTheyWere(t *testing.T) {
 
 // mountTmpfs needs root.
 func mountTmpfs(t *testing.T, dir, options string) {
+	t.Helper()
 	if testing.Short() || os.Geteuid() != 0 {
 		t.Skip("it mounts a filesystem")
 	}

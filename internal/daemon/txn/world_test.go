@@ -19,14 +19,15 @@ import (
 )
 
 // scratchDir is in memory where that has extended attributes, since flushes would take most of the time.
-func scratchDir(t testing.TB) string {
+func scratchDir(tb testing.TB) string {
+	tb.Helper()
 	dir, err := os.MkdirTemp("/dev/shm", "dsfs-txn-")
 	if err != nil {
-		return t.TempDir()
+		return tb.TempDir()
 	}
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	tb.Cleanup(func() { _ = os.RemoveAll(dir) })
 	if unix.Setxattr(dir, "user.probe", nil, 0) != nil {
-		return t.TempDir()
+		return tb.TempDir()
 	}
 	return dir
 }
@@ -41,15 +42,17 @@ type world struct {
 	logged bytes.Buffer
 }
 
-func newWorld(t testing.TB) *world {
-	return openWorld(t, filepath.Join(scratchDir(t), "backing"), store.Options{})
+func newWorld(tb testing.TB) *world {
+	tb.Helper()
+	return openWorld(tb, filepath.Join(scratchDir(tb), "backing"), store.Options{})
 }
 
-func openWorld(t testing.TB, root string, options store.Options) *world {
-	require.NoError(t, os.MkdirAll(root, 0o755))
-	w := &world{t: t, root: root, options: options}
+func openWorld(tb testing.TB, root string, options store.Options) *world {
+	tb.Helper()
+	require.NoError(tb, os.MkdirAll(root, 0o755))
+	w := &world{t: tb, root: root, options: options}
 	w.open()
-	t.Cleanup(w.close)
+	tb.Cleanup(w.close)
 	return w
 }
 
@@ -162,16 +165,17 @@ func (w *world) requireEmptyJournal() {
 }
 
 // describeTree returns all that a user can see of each file.
-func describeTree(t testing.TB, root string, withTimes bool) map[string]string {
+func describeTree(tb testing.TB, root string, withTimes bool) map[string]string {
+	tb.Helper()
 	tree, firstNames := map[string]string{}, map[uint64]string{}
-	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+	require.NoError(tb, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		name, _ := filepath.Rel(root, path)
 		if name == dataset.StateDir {
 			return fs.SkipDir
 		}
 		var st unix.Stat_t
-		require.NoError(t, err)
-		require.NoError(t, unix.Lstat(path, &st))
+		require.NoError(tb, err)
+		require.NoError(tb, unix.Lstat(path, &st))
 		if firstNames[st.Ino] == "" {
 			firstNames[st.Ino] = name
 		}
