@@ -24,14 +24,20 @@ func runCommand() *cli.Command {
 	return &cli.Command{
 		Name:    "run",
 		Usage:   []string{"[FLAGS] -- COMMAND..."},
-		Summary: "Hold datasets for as long as a command runs",
+		Summary: "Run a command as a transaction, or hold datasets while it runs",
 		Wrapper: true,
 		Description: `
-Queues for all the datasets in one step, so jobs cannot deadlock with each other
-if they declare all their datasets, and declare old each one that they write. A
-name need not exist yet, and a directory covers everything beneath it. The
-command and all its descendants are inside the holds, and still take turns among
-themselves. $DSFS_TOKEN is the job's token.
+--atomic makes the command a transaction, with nothing declared. It keeps each
+file that it reads or changes until it ends, and an abnormal end undoes all that
+it changed on the mount. Files that match --keep, exempt files and the outputs of
+'dsfs run' itself are left as they are. A deadlock rolls one job back, with
+status 75, and --retries then runs it again.
+
+The datasets that a job declares are queued for in one step, so jobs cannot
+deadlock with each other if they declare all their datasets, and declare old each
+one that they write. A name need not exist yet, and a directory covers everything
+beneath it. The command and all its descendants are inside the holds, and still
+take turns among themselves. $DSFS_TOKEN is the job's token.
 
 --dd NAME:STATUS[,NORMAL[,ABNORMAL]]=PATH holds PATH and sets $DD_NAME to it.
 STATUS is shr or old (it must exist), new (it must not), or mod (every write
@@ -58,6 +64,7 @@ The exit status is the command's (128+N for signal N), or 124 after
 --time-limit, 75 if the job was busy, and 125 if dsfs refused or failed it. If
 this process or the daemon is killed, so is the command.`,
 		Examples: []cli.Example{
+			{Comment: "Post the feeds, all or none, and keep the log either way", Line: "dsfs run --atomic --name POST --keep '*.log' -- ./post.sh"},
 			{Comment: "Add one to a counter, and lose no update", Line: "dsfs run --old n -- sh -c 'echo $(($(cat n)+1)) >n'"},
 			{Comment: "Back up a tree while nothing in it changes", Line: "dsfs run --shr accounts -- tar cf /tmp/accounts.tar accounts"},
 			{Comment: "Skip this run if the last is still going", Line: "dsfs run --nowait --name NIGHTLY --old ledger -- ./post.sh"},
@@ -76,13 +83,14 @@ this process or the daemon is killed, so is the command.`,
 			cli.DurationVar(flags, &opts.TimeLimit, "time-limit", 0, "end the job abnormally once its command has run this long")
 			checkRestart := restartFlags(flags, &spec)
 			checkWait := waitFlags(flags, &spec)
+			checkAtomic := atomicFlags(flags, &spec, &opts)
 			mount := ctl.MountFlag(flags)
 			return func(ctx context.Context, args cli.Args) error {
 				if len(args.Command) == 0 || len(args.Operands) > 0 {
 					return cli.Usagef("put the command after --")
 				}
 				spec.Restartable = *name != ""
-				if err := cmp.Or(checkRestart(), checkEnding(), checkWait()); err != nil {
+				if err := cmp.Or(checkRestart(), checkEnding(), checkWait(), checkAtomic()); err != nil {
 					return err
 				}
 				datasets, names, err := splitDDs(*dds, &opts.Records)

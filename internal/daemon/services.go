@@ -131,12 +131,12 @@ func (d *daemon) mount() error {
 	}
 	d.store.OnChange(d.server.Change)
 	d.undo = &undo.Service{
-		Store: d.store, Versions: d.versions, Journal: d.journal, Locks: d.locks, Files: d.server, Around: d.journal.ThroughMount, Log: d.log,
+		Store: d.store, Versions: d.versions, Journal: d.journal, Locks: d.locks, Files: d.server, Around: d.server.Undoing, Log: d.log,
 	}
 	d.journal.SetHolder(d.holdUnrecovered, d.stopping)
 	d.jobs = &job.Manager{
 		Locks: d.locks, Store: d.store, Dispose: d.dispose, Versions: d.versions, Files: d.server,
-		Log: d.log, History: d.history, Activity: d.activity,
+		Log: d.log, History: d.history, Activity: d.activity, RecordRun: d.undo.RecordRun,
 	}
 	return nil
 }

@@ -68,7 +68,7 @@ func NewIndex(identify func(name string) ctl.Identity) *Index {
 
 // Add takes in an entry of the history, which must come oldest first.
 func (x *Index) Add(e history.Entry) {
-	if e.Job == nil || len(e.Wrote) == 0 {
+	if e.Job == nil || len(e.Wrote) == 0 || e.RolledBack {
 		return
 	}
 	undone := map[string]bool{}

@@ -71,7 +71,8 @@ func (r run) finish(status syscall.WaitStatus, timedOut bool) error {
 		end.Abnormal, end.Why = true, ctl.Text(failure.Error())
 	}
 	// Nothing may go on writing to a dataset that is restored or deleted.
-	if !killed && end.Abnormal && slices.ContainsFunc(r.spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != dataset.Keep }) {
+	undoes := r.spec.Atomic != nil || slices.ContainsFunc(r.spec.DDs, func(dd ctl.DD) bool { return dd.Abnormal != dataset.Keep })
+	if !killed && end.Abnormal && undoes {
 		r.strangers.killOthers()
 	}
 	err := r.job.EndWith(end)
@@ -80,6 +81,8 @@ func (r run) finish(status syscall.WaitStatus, timedOut bool) error {
 		say("%s", hint)
 	}
 	switch {
+	case r.job.Wants != nil:
+		return &lostConflict{err, *r.job.Wants}
 	case err != nil:
 		return cli.Exit(cli.StatusRefused, err)
 	// After Ctrl-C, a shell stops its script only if the wrapper too dies of it.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -38,12 +39,14 @@ type Options struct {
 	Normal Statuses
 	// TimeLimit is how long the command may run, unless it is 0.
 	TimeLimit time.Duration
+	// Retries is how many more times an atomic job runs if it loses a deadlock.
+	Retries int
 	// Records has the job's DCBs, and whether to check its datasets.
 	Records catalog.Records
 }
 
-// Run runs argv as a job. The error carries the command's status, unless that is 0.
-func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opts Options) error {
+// attempt is Run without retries. In-stream DDs are read from in.
+func attempt(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opts Options, in io.Reader) error {
 	signals, strangers := newRelay(), findStrangers()
 	spec.HasChildren = len(strangers) > 0
 	var err error
@@ -52,7 +55,7 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 		return err
 	}
 	// In-stream data is read now, so that a slow source prolongs no hold.
-	devices, err := opts.Records.OpenDevices(os.Stdin, output{})
+	devices, err := opts.Records.OpenDevices(in, output{})
 	if err != nil {
 		return err
 	}
@@ -74,7 +77,11 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 	}
 	announce(job, spec)
 	unstarted := func(err error) error {
-		return errors.Join(err, job.EndWith(ctl.End{Unstarted: true, Why: ctl.Text(err.Error())}))
+		ended := job.EndWith(ctl.End{Unstarted: true, Why: ctl.Text(err.Error())})
+		if job.Wants != nil { // its own open of the program, or of an input, has lost
+			return &lostConflict{ended, *job.Wants}
+		}
+		return errors.Join(err, ended)
 	}
 	step, err := opts.Records.Prepare(m, spec, job.Datasets, func(err error) { say("warning: %v", err) })
 	if err != nil {

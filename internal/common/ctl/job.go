@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,8 @@ type Job struct {
 	// Notes and Undone gather those of the daemon's replies.
 	Notes  []string
 	Undone []Undone
+	// Wants is set once a deadlock has rolled an atomic job back.
+	Wants *Wants
 
 	file    *os.File
 	replies *bufio.Reader
@@ -172,6 +175,7 @@ func (j *Job) receive() (reply Reply, err error) {
 		j.ahead, reply, err = nil, ahead.reply, ahead.err
 	}
 	j.Notes, j.Undone = append(j.Notes, reply.Notes...), append(j.Undone, reply.Undone...)
+	j.Wants = cmp.Or(reply.Wants, j.Wants)
 	return reply, err
 }
 

@@ -58,6 +58,8 @@ type JobSpec struct {
 	OLD     []Text `json:"old,omitempty"`
 	Enqueue *Named `json:"enqueue,omitempty"`
 	DDs     []DD   `json:"dds,omitempty"`
+	// Atomic, if set, makes all that the job's members change a transaction.
+	Atomic *Atomic `json:"atomic,omitempty"`
 	// Umask applies to the datasets that DDs create.
 	Umask uint32 `json:"umask,omitempty"`
 	// Locate only asks what datasets the DDs mean now. The answer is Done or Failed.
@@ -162,6 +164,8 @@ type Reply struct {
 	Exit int `json:"exit,omitempty"`
 	// Notes are sentences for the job's user.
 	Notes []string `json:"notes,omitempty"`
+	// Wants is set, with an Error, if a deadlock has rolled an atomic job back.
+	Wants *Wants `json:"wants,omitempty"`
 	// Undone has what an abnormal end did.
 	Undone []Undone `json:"undone,omitempty"`
 }

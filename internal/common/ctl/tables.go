@@ -46,6 +46,10 @@ type Lock struct {
 	Append bool `json:"append,omitempty"`
 	// Declared is set if a job asked for the resource, so that no rule applies.
 	Declared bool `json:"declared,omitempty"`
+	// Atomic is set for a hold of an atomic job, on this system.
+	Atomic bool `json:"atomic,omitempty"`
+	// Provisional is set if the job has changed the dataset, and may yet undo that.
+	Provisional bool `json:"provisional,omitempty"`
 }
 
 // IsDataset reports whether the row's resource is a dataset.

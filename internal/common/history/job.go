@@ -44,6 +44,8 @@ type Job struct {
 	// Append sets each of these if a name in its list is not UTF-8. Decode puts it back.
 	ReadEncoded  []ctl.Text `json:"read_encoded,omitempty"`
 	WroteEncoded []ctl.Text `json:"wrote_encoded,omitempty"`
+	// RolledBack is set for an atomic job whose changes were undone.
+	RolledBack bool `json:"rolled_back,omitempty"`
 	// Skipped is set for a step that a restart left out. Exit is its earlier status.
 	Skipped bool `json:"skipped,omitempty"`
 	// Items and FailedItems count those of a map or queue.

@@ -116,6 +116,9 @@ func changeNote(e history.Entry) string {
 		return ""
 	}
 	var clauses []string
+	if e.RolledBack {
+		clauses = append(clauses, "rolled back")
+	}
 	for _, change := range [][2]string{{"delete", "deleted"}, {"restore", "restored"}, {"set-aside", "set aside"}, {"failed", "could not dispose of"}} {
 		var names []string
 		for _, d := range e.Datasets {

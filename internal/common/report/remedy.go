@@ -7,6 +7,7 @@ import (
 
 	"dsfs/internal/common/advice"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/rules"
 )
 
 // remedies lists what would end a wait, the gentlest first.
@@ -21,6 +22,8 @@ func (s site) remedies(w Wait, now time.Time) []string {
 			return remedies
 		}
 	case root == nil || a.Cause == advice.OwnHold:
+	case root.Atomic || root.Provisional:
+		remedies = append(remedies, s.awaitVerdict(*root)...)
 	case a.Cause == advice.Viewer && s.sees(*root):
 		remedies = append(remedies, fmt.Sprint("To end the viewer now: kill ", root.PID))
 	case !a.Endless() || s.stopped(*root):
@@ -78,4 +81,19 @@ func (s site) endHold(hold ctl.Lock) string {
 		}
 	}
 	return fmt.Sprintf("Let pid %d finish. To end it now%s: kill %[1]d", hold.PID, where)
+}
+
+// awaitVerdict explains a wait for a job that may yet be rolled back.
+func (s site) awaitVerdict(hold ctl.Lock) []string {
+	job := "Job " + ctl.Quote(hold.Job)
+	lines := []string{job + " is atomic, so it keeps each file that it has used until it ends, even one that it has closed."}
+	if !hold.IsDataset() {
+		lines[0] = job + " is atomic, and its runs take turns."
+	} else if hold.Provisional {
+		lines[0] = job + " has changed " + hold.Resource() + " and may yet undo that, so an open or a stat of it waits until the job ends."
+	}
+	if hold.Atomic && hold.IsDataset() && hold.RName != ctl.HiddenName {
+		lines = append(lines, "If no rollback need undo it, as with a log, run the job with --keep "+ctl.ShellWord(rules.Literal(hold.Name())))
+	}
+	return append(lines, s.endHold(hold))
 }

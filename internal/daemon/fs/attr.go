@@ -28,6 +28,9 @@ func (f *fileSystem) getAttr(c call, id uint64, out *fuse.AttrOut) fuse.Status {
 	if err != nil {
 		return f.status(err)
 	}
+	if served, err := f.statAfterVerdict(c, n, out); served {
+		return f.status(err)
+	}
 	if served, err := f.statAfterWrite(c, n, out); served {
 		return f.status(err)
 	}
@@ -81,12 +84,14 @@ func toStatx(a *fuse.AttrOut, out *fuse.StatxOut) {
 }
 
 func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if size, ok := in.GetSize(); ok {
-		if err := f.truncate(f.call(interrupted, &in.InHeader), in, int64(size)); err != nil {
+	c := f.call(interrupted, &in.InHeader)
+	size, resizes := in.GetSize()
+	if resizes {
+		if err := f.truncate(c, in, int64(size)); err != nil {
 			return f.status(err)
 		}
 	}
-	err := f.withNode(in.NodeId, func(n *node, fd int) error {
+	change := func(n *node, fd int) error {
 		if isEmpty(in) && !mayDropPrivileges(in.InHeader.Uid, n, fd) {
 			return unix.EPERM
 		}
@@ -103,7 +108,13 @@ func (f *fileSystem) SetAttr(interrupted <-chan struct{}, in *fuse.SetAttrIn, ou
 		out.Attr = f.nodes.describe(n, &st)
 		out.SetTimeout(f.nodeAttrLife(n))
 		return nil
-	})
+	}
+	var err error
+	if resizes || isEmpty(in) { // the rest follows from a change of content
+		err = f.withNode(in.NodeId, change)
+	} else {
+		err = f.changeAttrs(c, in.NodeId, change)
+	}
 	if err != unix.ENOENT {
 		return f.status(err)
 	}

@@ -52,9 +52,11 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		err := f.inDirectory(op.at, func(dir int) (err error) {
 			mode := store.ApplyUmask(dir, in.Mode&0o7777, in.Umask)
 			h.fd, err = f.createWhole(h.write, func() (fd int, err error) {
-				err = user.Do(func() (err error) {
-					fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
-					return err
+				err = f.create(op.call, op.at, func() error {
+					return user.Do(func() (err error) {
+						fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+						return err
+					})
 				})
 				return fd, err
 			})
@@ -65,6 +67,7 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		} else if err != nil {
 			return done, err
 		}
+		h.job = f.jobOfNew(op, flags)
 		result, err := f.adoptNew(op, h, keep, out)
 		if w := h.write; w != nil && (result != done || err != nil) {
 			_, failed := w.journal.Undo(false)
@@ -107,7 +110,8 @@ func (f *fileSystem) adoptNew(op *operation, h *handle, claims []enq.Claim, out 
 // makeAt creates something as the caller, and tells the kernel of it. dir has the
 // place's directory open.
 func (f *fileSystem) makeAt(c call, dir int, at place, out *fuse.EntryOut, create func(dir int) error) error {
-	if err := c.user().Do(func() error { return create(dir) }); err != nil {
+	asCaller := func() error { return c.user().Do(func() error { return create(dir) }) }
+	if err := f.create(c, at, asCaller); err != nil {
 		return err
 	}
 	return f.lookUp(dir, at, c.caller.TID, out)
@@ -151,16 +155,17 @@ func (f *fileSystem) Symlink(interrupted <-chan struct{}, in *fuse.InHeader, tar
 	return f.makeHeld(f.call(interrupted, in), in.NodeId, base, true, out, func(dir int) error { return unix.Symlinkat(target, dir, base) })
 }
 
-// Mkdir takes no enqueue. One on the new name would wait for every job that
-// holds a name beneath it, though those need the directory made.
+// Mkdir takes no enqueue, unless a transaction needs one. One on the new name would wait
+// for every job that holds a name beneath it, though those need the directory made.
 func (f *fileSystem) Mkdir(interrupted <-chan struct{}, in *fuse.MkdirIn, base string, out *fuse.EntryOut) fuse.Status {
 	at, err := f.place(in.NodeId, base)
 	if err != nil {
 		return f.status(err)
 	}
-	return f.status(f.usingPlace(at, func(dir int) error {
-		return f.makeAt(f.call(interrupted, &in.InHeader), dir, at, out, func(dir int) error {
-			return unix.Mkdirat(dir, base, store.ApplyUmask(dir, in.Mode, in.Umask))
-		})
-	}))
+	c := f.call(interrupted, &in.InHeader)
+	mkdir := func(dir int) error { return unix.Mkdirat(dir, base, store.ApplyUmask(dir, in.Mode, in.Umask)) }
+	if f.mkdirNeedsHold(c, at) {
+		return f.makeHeld(c, in.NodeId, base, true, out, mkdir)
+	}
+	return f.status(f.usingPlace(at, func(dir int) error { return f.makeAt(c, dir, at, out, mkdir) }))
 }

@@ -20,13 +20,15 @@ type listing struct {
 	// pending has the entries from offset on that have been read but not sent.
 	pending []byte
 	offset  uint64
+	// before, unless it is nil, has all the entries, as listAsBefore returned them.
+	before []fuse.DirEntry
 }
 
-func (f *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+func (f *fileSystem) OpenDir(interrupted <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	if err := f.descriptors.admit(in.Uid); err != nil {
 		return f.status(err)
 	}
-	return f.status(f.withNode(in.NodeId, func(n *node, dir int) error {
+	return f.status(f.afterVerdict(f.call(interrupted, &in.InHeader), in.NodeId, func(n *node, dir int) error {
 		// Open through /proc: opening "." needs search permission, and listing needs only read.
 		fd, err := unix.Open(store.FDPath(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err == nil {
@@ -74,21 +76,36 @@ func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.D
 }
 
 // list passes entries to add until that has no more room.
-func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) bool) error {
+func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) bool) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if in.Offset == 0 {
+		l.before, err = f.listAsBefore(l, int(in.Pid))
+	}
+	if l.before != nil || err != nil {
+		for i := in.Offset; err == nil && i < uint64(len(l.before)) && add(l.before[i]); {
+			i++
+		}
+		return err
+	}
 	if in.Offset != l.offset {
 		if _, err := unix.Seek(l.fd, int64(in.Offset), unix.SEEK_SET); err != nil {
 			return err
 		}
 		l.pending, l.offset = nil, in.Offset
 	}
+	return f.listOn(l, int(in.Pid), false, add)
+}
+
+// listOn is list from the listing's present offset. Unless it is to list all, it keeps an
+// error for the next call if it has added anything.
+func (f *fileSystem) listOn(l *listing, tid int, all bool, add func(fuse.DirEntry) bool) error {
 	for sent := false; ; {
 		if len(l.pending) == 0 {
 			buffer := make([]byte, 8192)
 			n, err := unix.Getdents(l.fd, buffer)
 			if n <= 0 {
-				if sent { // the kernel must hear of the lookups that were counted
+				if sent && !all { // the kernel must hear of the lookups that were counted
 					return nil
 				}
 				return err
@@ -98,7 +115,7 @@ func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) b
 		var e fuse.DirEntry
 		size := e.Parse(l.pending)
 		e.Ino = f.nodes.inode(fileID{l.node.file.dev, e.Ino})
-		if at := (place{l.node, e.Name}); !f.reserved(at) && !f.isNFSLeftover(e.Name) && !f.unlisted(at, int(in.Pid)) {
+		if at := (place{l.node, e.Name}); !f.reserved(at) && !f.isNFSLeftover(e.Name) && !f.unlisted(at, tid) {
 			if !add(e) {
 				return nil
 			}

@@ -9,6 +9,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/daemon/atomicjob"
+
 	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/verdict"
 )
@@ -35,6 +37,8 @@ type handle struct {
 	appendOnly bool
 	// write is the whole write that the open takes part in, or nil.
 	write *wholeWrite
+	// job is the one whose transaction takes the changes, or nil.
+	job *atomicjob.Job
 	// keeper is set if the versions rule alone covers the open.
 	keeper *keeper
 	// unruled watches for a crash, if the open is for writing only and no rule would undo it.

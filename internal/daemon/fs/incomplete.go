@@ -62,7 +62,7 @@ func (f *fileSystem) heedMark(op *operation, h *handle, st *unix.Stat_t) error {
 		h.node.clearMark(h.fd)
 	}
 	const mode = unix.O_ACCMODE | unix.O_APPEND | unix.O_DSYNC
-	if h.flags&mode == unix.O_WRONLY && h.holdsAtOpen && h.mod == nil {
+	if h.flags&mode == unix.O_WRONLY && h.holdsAtOpen && h.mod == nil && h.job == nil {
 		h.unruled = verdict.NewUnruled(f.partyOf(op).Process().PID, h.fd)
 		if created {
 			h.unruled.Emptied(false)

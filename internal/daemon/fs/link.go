@@ -47,7 +47,7 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 			return result, err
 		}
 		return done, f.inDirectory(at, func(dir int) error {
-			if err := f.link(n, dir, base); err != nil {
+			if err := f.linkInJob(op.call, source, at, func() error { return f.link(n, dir, base) }); err != nil {
 				return err
 			}
 			f.noteUse(op, activity.Read, source.place)

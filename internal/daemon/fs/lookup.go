@@ -38,7 +38,7 @@ func (f *fileSystem) reserved(at place) bool {
 	return at.dir == f.nodes.root && (at.base == dataset.StateDir || at.base == ctl.Dir)
 }
 
-func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
+func (f *fileSystem) Lookup(interrupted <-chan struct{}, in *fuse.InHeader, base string, out *fuse.EntryOut) fuse.Status {
 	at, err := f.place(in.NodeId, base)
 	if err != nil {
 		return fuse.ENOENT
@@ -54,6 +54,9 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, base string, o
 		f.hosts.beforeLookup(dir, base)
 		return f.lookUp(dir, at, int(in.Pid), out)
 	})
+	if err == unix.ENOENT {
+		err = f.lookUpRemoved(f.call(interrupted, in), at, out)
+	}
 	if err == unix.ENOENT {
 		f.retries.Missed(int(in.Pid))
 	} else if err == nil && out.IsRegular() {
@@ -96,9 +99,9 @@ func (f *fileSystem) enter(at place, st *unix.Stat_t, tid int, out *fuse.EntryOu
 
 func (f *fileSystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }
 
-func (f *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fuse.Status) {
+func (f *fileSystem) Readlink(interrupted <-chan struct{}, in *fuse.InHeader) ([]byte, fuse.Status) {
 	target := make([]byte, unix.PathMax)
-	err := f.withNode(in.NodeId, func(_ *node, fd int) error {
+	err := f.afterVerdict(f.call(interrupted, in), in.NodeId, func(_ *node, fd int) error {
 		n, err := unix.Readlinkat(fd, "", target)
 		target = target[:max(n, 0)]
 		return err

@@ -163,6 +163,10 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 		if !h.appendOnly { // or else no write to it could be undone
 			h.write = f.newWholeWrite(op, flags, claims)
 		}
+		if err := f.joinJob(op, h, &st); err != nil {
+			_ = unix.Close(fd)
+			return done, err
+		}
 		return f.adopt(op, h, &st, claims, out)
 	}
 	if err := f.run(op); err != nil {

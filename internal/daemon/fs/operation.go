@@ -38,6 +38,8 @@ type operation struct {
 	// waitsAt has the nodes in whose GETATTR the call can wait. If it is empty,
 	// the kernel holds no lock and the call waits where it is.
 	waitsAt []*node
+	// byDescriptor is set if the call may be one such as fchmod(2), which is never retried.
+	byDescriptor bool
 	// willRetry is set once the call is bound to be retried. Its plan is then for
 	// whatever the retry will find at its place, since a retry cannot be retried.
 	willRetry bool
@@ -147,9 +149,9 @@ func (f *fileSystem) obtain(op *operation, r locks.Request) error {
 		return unix.EAGAIN // io_uring then repeats the open in a thread that may wait
 	case len(op.waitsAt) == 0:
 		return f.await(op.call, op)
-	case op.caller.TID == 0 || op.isRetry():
+	case op.caller.TID == 0 || op.isRetry() || op.followsLookup() || op.byDescriptor && proc.ChangesByDescriptor(op.caller.TID):
 		// The kernel retries only once, and only a thread that it names can be known again.
-		return unix.EBUSY
+		return f.refuse(op, r.Claims)
 	}
 	return f.askForRetry(op)
 }
@@ -183,7 +185,7 @@ func (f *fileSystem) claimOccupant(at place, mode enq.Mode) []enq.Claim {
 // claim appends the claims on a dataset, unless it is exempt. links counts the
 // names of the file that is there, if any.
 func (f *fileSystem) claim(claims []enq.Claim, name string, file fileID, links uint64, mode enq.Mode) []enq.Claim {
-	if f.Locks.Exempt(name) {
+	if f.exempt(name) {
 		return claims
 	}
 	held := locks.File{Name: name}

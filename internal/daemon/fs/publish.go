@@ -31,7 +31,7 @@ func (s *Server) Publish(u store.User, inode uint64, name string, inPlace bool, 
 				if err := check(); err != nil {
 					return err
 				}
-				return s.files.publishing(u, name, file, check, step)
+				return s.files.publishInJob(name, file.FD, func() error { return s.files.publishing(u, name, file, check, step) })
 			})
 			return err
 		})

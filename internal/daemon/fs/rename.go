@@ -146,7 +146,8 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 				return err
 			}
 			unlink := func() error { return f.unlinkAt(dir, base, flags) }
-			return f.removing(c.caller, t, func() error { return f.losing(c.caller, t, versions.Removed, unlink) })
+			plain := func() error { return f.losing(c.caller, t, versions.Removed, unlink) }
+			return f.removing(c.caller, t, func() error { return f.alter(c, alteration{verb: removing, of: t}, plain) })
 		})
 		if result == done && err == nil && flags == 0 {
 			f.noteUse(op, activity.Remove, at)
@@ -193,7 +194,7 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 				if result != done || err != nil {
 					return err
 				}
-				return f.move(op.caller, fromDir, from, toDir, to, flags)
+				return f.move(op.call, fromDir, from, toDir, to, flags)
 			})
 		})
 		if result == done && err == nil {
@@ -206,15 +207,16 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 
 // move renames a target, and makes the nodes, the holds and the journal follow it.
 // fromDir and toDir have the targets' directories open.
-func (f *fileSystem) move(by vfile.Caller, fromDir int, from *target, toDir int, to *target, flags uint) error {
-	exchange := flags&unix.RENAME_EXCHANGE != 0
-	rename := func() error {
+func (f *fileSystem) move(c call, fromDir int, from *target, toDir int, to *target, flags uint) error {
+	by, exchange := c.caller, flags&unix.RENAME_EXCHANGE != 0
+	plain := func() error {
 		call := func() error { return unix.Renameat2(fromDir, from.base, toDir, to.base, flags) }
 		if f.Writes == nil || !from.is(unix.S_IFDIR) && !to.is(unix.S_IFDIR) {
 			return f.replacing(by, from, to, flags, call)
 		}
 		return f.Writes.RenameDirectory(nil, from.name, to.name, exchange, call)
 	}
+	rename := func() error { return f.alter(c, alteration{verb: renaming, of: from, to: to, flags: flags}, plain) }
 	if !exchange {
 		replace := func() error { return f.keepingFormat(by, fromDir, from, toDir, to, rename) }
 		if err := f.removing(by, to, replace); err != nil {

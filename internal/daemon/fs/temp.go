@@ -68,6 +68,7 @@ func (f *fileSystem) Tmpfile(interrupted <-chan struct{}, in *fuse.CreateIn, out
 			return err
 		}
 		h := &handle{flags: int(in.Flags), temp: &temp{uid: in.Uid, file: file}}
+		h.job = f.jobOf(op.call)
 		h.fd, err = unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil {
 			_, err = f.adoptNew(op, h, nil, out) // with no claims, it cannot need a second attempt

@@ -51,6 +51,10 @@ func (f *fileSystem) truncate(c call, in *fuse.SetAttrIn, size int64) error {
 			}
 		}
 		h.fd, h.flags = fd, unix.O_WRONLY
+		if err := f.joinJob(op, &h, &st); err != nil {
+			_ = unix.Close(fd)
+			return done, err
+		}
 		h.keeper = f.newKeeper(op, &h, &st)
 		f.noteUse(op, activity.Append, op.at)
 		op.hold.transferTo(&h.hold)
@@ -88,6 +92,8 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 		setAside := f.keepBeforeEmptying
 		if h.write != nil {
 			setAside = f.emptyByReplacing
+		} else if h.job != nil {
+			setAside = f.emptyInJob
 		}
 		if err := setAside(h); err != nil {
 			return err

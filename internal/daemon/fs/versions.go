@@ -106,7 +106,7 @@ type keeper struct {
 
 // newKeeper returns the keeper that an open needs, or nil. st describes its file.
 func (f *fileSystem) newKeeper(op *operation, h *handle, st *unix.Stat_t) *keeper {
-	if !writes(h.flags) || st.Size == 0 || h.write != nil || h.mod != nil || !f.keepsVersions(op.at) {
+	if !writes(h.flags) || st.Size == 0 || h.write != nil || h.job != nil || h.mod != nil || !f.keepsVersions(op.at) {
 		return nil
 	}
 	return &keeper{by: f.noteOf(op.caller), size: st.Size, updates: !f.Locks.Exempt(f.nodes.name(op.at))}
@@ -120,10 +120,11 @@ func (o *opens) shareKeeper(h *handle) {
 	}
 }
 
-// watchesWrites reports whether the daemon must see an open's writes, to keep what they replace.
+// watchesWrites reports whether the daemon must see an open's writes, to keep what they
+// replace. For a job it must also see a full disk.
 func (h *handle) watchesWrites() bool {
 	onlyAppends := h.flags&(unix.O_ACCMODE|unix.O_APPEND) == unix.O_WRONLY|unix.O_APPEND
-	return h.keeper != nil && (h.flags&unix.O_TRUNC != 0 || h.keeper.updates && !onlyAppends)
+	return h.job != nil || h.keeper != nil && (h.flags&unix.O_TRUNC != 0 || h.keeper.updates && !onlyAppends)
 }
 
 // keepBefore makes the version, if a change from an offset on would be the first to need it.

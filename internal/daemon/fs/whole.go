@@ -133,7 +133,7 @@ func (f *fileSystem) isWhole(at place) bool {
 // newWholeWrite returns the write that an open would begin, or nil if it needs
 // none. claims are the open's, so a file that is exempt has none.
 func (f *fileSystem) newWholeWrite(op *operation, flags int, claims []enq.Claim) *wholeWrite {
-	if !writes(flags) || len(claims) == 0 || !f.isWhole(op.at) {
+	if !writes(flags) || len(claims) == 0 || !f.isWhole(op.at) || f.isInJob(op) {
 		return nil
 	}
 	party := f.Locks.Describe(op.caller)
@@ -179,6 +179,9 @@ func (f *fileSystem) createWhole(w *wholeWrite, create func() (int, error)) (fd 
 // changing runs change, which alters a handle's file from an offset on.
 func (f *fileSystem) changing(h *handle, offset int64, change func() error) error {
 	w := h.write
+	if w == nil && h.job != nil {
+		return f.changingInJob(h, offset, change)
+	}
 	if w == nil {
 		if err := f.keepBefore(h, offset); err != nil {
 			return err

@@ -28,7 +28,7 @@ func (f *fileSystem) settleWrite(w *wholeWrite) {
 // nodeAttrLife is attrLife for one node. Each stat of a file that is being
 // written whole must reach the daemon.
 func (f *fileSystem) nodeAttrLife(n *node) time.Duration {
-	if n.write.Load() != nil {
+	if n.write.Load() != nil || f.isProvisional(n) {
 		return 0
 	}
 	return f.attrLife()

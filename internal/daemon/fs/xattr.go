@@ -27,12 +27,21 @@ func (f *fileSystem) withPath(id uint64, use func(path string) error) error {
 // may use a filesystem's own attributes, such as system.nfs4_acl, so those calls are
 // made as the caller.
 func (f *fileSystem) withXAttr(in *fuse.InHeader, key string, use func(path string) error) error {
-	return f.withPath(in.NodeId, func(path string) error {
+	return f.withNode(in.NodeId, onXAttr(in, key, use))
+}
+
+func onXAttr(in *fuse.InHeader, key string, use func(path string) error) func(*node, int) error {
+	return func(_ *node, fd int) error {
 		if strings.HasPrefix(key, "system.") && !strings.HasPrefix(key, "system.posix_acl_") {
-			return callerOf(in).User().Do(func() error { return use(path) })
+			return callerOf(in).User().Do(func() error { return use(store.FDPath(fd)) })
 		}
-		return use(path)
-	})
+		return use(store.FDPath(fd))
+	}
+}
+
+// changeXAttr is withXAttr for a call that changes the attribute.
+func (f *fileSystem) changeXAttr(interrupted <-chan struct{}, in *fuse.InHeader, key string, use func(path string) error) error {
+	return f.changeAttrs(f.call(interrupted, in), in.NodeId, onXAttr(in, key, use))
 }
 
 func (f *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, key string, value []byte) (uint32, fuse.Status) {
@@ -113,11 +122,11 @@ func (f *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, list []byte
 	return uint32(size), fuse.OK
 }
 
-func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
+func (f *fileSystem) SetXAttr(interrupted <-chan struct{}, in *fuse.SetXAttrIn, key string, value []byte) fuse.Status {
 	if isOwnAttr(key) {
 		return fuse.EPERM
 	}
-	return f.status(f.withXAttr(&in.InHeader, key, func(path string) error {
+	return f.status(f.changeXAttr(interrupted, &in.InHeader, key, func(path string) error {
 		set := func() error { return unix.Setxattr(path, key, value, int(in.Flags)) }
 		if key == accessACL { // whether it clears the set-group-id bit depends on who sets it
 			return callerOf(&in.InHeader).User().Do(set)
@@ -126,9 +135,9 @@ func (f *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, key string
 	}))
 }
 
-func (f *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, key string) fuse.Status {
+func (f *fileSystem) RemoveXAttr(interrupted <-chan struct{}, in *fuse.InHeader, key string) fuse.Status {
 	if isOwnAttr(key) {
 		return fuse.EPERM
 	}
-	return f.status(f.withXAttr(in, key, func(path string) error { return unix.Removexattr(path, key) }))
+	return f.status(f.changeXAttr(interrupted, in, key, func(path string) error { return unix.Removexattr(path, key) }))
 }

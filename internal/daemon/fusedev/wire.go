@@ -21,6 +21,7 @@ const headerSize = int(unsafe.Sizeof(Header{}))
 
 // The opcodes that are told apart before a request is decoded.
 const (
+	OpLookup    = 1
 	OpInit      = 26
 	OpRead      = 15
 	OpRelease   = 18

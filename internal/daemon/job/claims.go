@@ -90,6 +90,9 @@ func (j *job) claims() ([]enq.Claim, error) {
 		j.exclusive = append(j.exclusive, string(name))
 	}
 	claims, err := j.m.Claims(j.user, &spec)
+	if err == nil {
+		claims, err = j.withAtomicClaims(claims)
+	}
 	for _, name := range j.takesBack { // the user held these in the failed run, and changes them with their own rights
 		claims = j.m.Locks.Claims(claims, j.m.Files.File(restart.Decode(name)), enq.Exclusive)
 	}

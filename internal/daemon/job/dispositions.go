@@ -40,7 +40,7 @@ func (j *job) allocate() (err error) {
 			return dd.Wrap(fault.New(syscall.EINVAL, ctl.Quote(name)+" is exempt from enqueues, so mod cannot make its writes append; use old, and open it to append"))
 		}
 	}
-	if len(dds) == 0 {
+	if len(dds) == 0 && j.spec.Atomic == nil {
 		return nil
 	}
 	j.hold.AppendOnly(appends)
@@ -50,16 +50,23 @@ func (j *job) allocate() (err error) {
 			return fmt.Errorf("DD %s: %w", dds[i].Name, err)
 		}
 	}
+	if err := j.markProvisional(dds); err != nil {
+		return err
+	}
 	j.allocation, err = j.m.Dispose.Allocate(j.start, j.disposer(owner), dds)
 	if err != nil {
 		return err
 	}
+	j.intercept()
 	return context.Cause(j.start)
 }
 
 // disposer describes the job to package dispose.
 func (j *job) disposer(owner store.Job) dispose.Job {
-	return dispose.Job{Job: owner, Note: j.note(), Undoes: j.joinsWrite, SharedCache: j.hasDBHome()}
+	return dispose.Job{
+		Job: owner, Note: j.note(), Undoes: j.joinsWrite, SharedCache: j.hasDBHome(),
+		Atomic: j.spec.Atomic != nil, Within: j.within.Log(), Covers: j.isEnclosed, Around: j.undoing,
+	}
 }
 
 // joinsWrite reports whether a dataset has just been emptied by a whole write, as in

@@ -42,6 +42,8 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 	if veto := j.veto(); veto != nil {
 		how.outcome, cause = store.Abnormal, errors.Join(cause, veto)
 	}
+	how = j.closeTransaction(how)
+	cause = errors.Join(cause, j.doom())
 	err := j.dispose(how.outcome)
 	done := j.allocation.Ending()
 	done.Outcome = cmp.Or(done.Outcome, how.outcome)
@@ -64,12 +66,15 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 		j.activity.End(e.Job)
 		if j.announced {
 			j.hold.Announce(locks.EventJobEnd, string(e.Outcome), e.Exit)
-			if deadlock := j.hold.Deadlocked(); deadlock != nil { // the command saw only the errno
+			if deadlock := j.hold.Deadlocked(); deadlock != nil && j.doom() == nil { // the command saw only the errno
 				reply.Notes, e.Detail = []string{deadlock.Error()}, cmp.Or(e.Detail, deadlock.Error())
 			}
 		}
+		if j.spec.Atomic == nil {
+			reply.Undone = undone(e)
+		}
+		j.reportAtomic(&reply, &e)
 		j.record(e)
-		reply.Undone = undone(e)
 	}
 	if state == ctl.Lost && j.hold.Check() != nil {
 		err = nil // it only repeats the cause
@@ -142,6 +147,7 @@ func (j *job) skip(earlier *restart.Step) {
 
 func (j *job) release() {
 	j.allocation.Abandon() // if its hold is lost
+	j.endTransaction()
 	j.batch.release()
 	if j.hold != nil {
 		j.hold.Release()

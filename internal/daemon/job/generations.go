@@ -177,7 +177,7 @@ func (j *job) fix() (bool, error) {
 func (j *job) rollOff() (err error) {
 	for _, group := range j.turns() {
 		err = errors.Join(err, j.m.Store.RollOff(j.user, group, func(name string, remove func() error) error {
-			return j.hold.IfFree(j.m.Files.File(name), remove)
+			return j.hold.IfFree(j.m.Files.File(name), j.rollingOff(name, remove))
 		}))
 	}
 	return err

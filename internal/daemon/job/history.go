@@ -143,6 +143,7 @@ func RecordRecovery(log *history.Log) func(dispose.Recovered) {
 			e.Detail += "; " + r.Err.Error()
 		}
 		conclude(&e, r.Ending)
+		e.RolledBack = r.RolledBack
 		log.Append(e)
 		log.Flush()
 	}

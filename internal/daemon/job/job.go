@@ -14,6 +14,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/restart"
@@ -28,6 +29,10 @@ type job struct {
 	// datasets has the name that each DD means, or "" until that is known.
 	datasets   []string
 	allocation *dispose.Allocation
+	// within is the innermost job with a transaction that the client is a member of, and
+	// transaction the job's own. Either may be nil.
+	within      *atomicjob.Job
+	transaction *transaction
 	// failWrites fail the whole writes that stand in for saved copies.
 	failWrites []func(reason string)
 	// exclusive has the datasets that the job holds OLD.
@@ -64,6 +69,7 @@ func (j *job) run() {
 	}()
 	j.submitted = time.Now()
 	j.nest()
+	j.within, _ = j.m.Locks.AtomicOf(j.party).(*atomicjob.Job)
 	earlier, err := j.beginStep()
 	if earlier != nil {
 		j.skip(earlier)
@@ -128,8 +134,8 @@ func (j *job) serve() {
 
 // prepare checks the job's DDs, and finds their datasets as far as it can.
 func (j *job) prepare() (err error) {
-	if len(j.spec.DDs) == 0 {
-		return nil
+	if err := j.checkAtomic(); err != nil || len(j.spec.DDs) == 0 {
+		return err
 	}
 	if err := ctl.CheckDDs(j.spec.DDs); err != nil {
 		return fault.New(syscall.EINVAL, err.Error())
@@ -153,7 +159,7 @@ func (j *job) enqueue(policy locks.Policy) error {
 	}
 	r := locks.Request{Kind: locks.Job, Party: j.party, Claims: claims, Job: string(j.spec.Name), Command: string(j.spec.Command), Policy: policy}
 	// A downgrade would let readers in before the dispositions.
-	r.Writes = slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
+	r.Writes = j.spec.Atomic != nil || slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
 	if j.spec.Deferred {
 		r.Kind = locks.Item
 	}

@@ -21,6 +21,7 @@ import (
 	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
@@ -40,6 +41,10 @@ type Files interface {
 	// FreshWrite returns what makes a whole write fail, if one has emptied or created a
 	// dataset and has written nothing yet. Otherwise it returns nil.
 	FreshWrite(name string) (fail func(reason string))
+	// Unsettle makes each stat of a dataset that has become provisional reach the daemon.
+	Unsettle(name string)
+	// Undoing is the txn.Around that shows each step of a rollback.
+	Undoing(r txn.Record, step func() error) error
 	// Publish names a temporary file, unless check fails at the last moment.
 	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
 }
@@ -54,6 +59,8 @@ type Manager struct {
 	Log     *slog.Logger
 	// Versions keeps what a restart takes back.
 	Versions *versions.Store
+	// RecordRun, which may be nil, is told what a named atomic job has committed.
+	RecordRun func(uid uint32, job string, records []txn.Record)
 	// History and Activity may be nil.
 	History  *history.Log
 	Activity *activity.Tracker

@@ -104,7 +104,7 @@ func (m *Manager) nested(s *session) (inner []*session) {
 	return inner
 }
 
-// endSteps ends steps that have DDs or a record, inside a job that has failed, and waits for them.
+// endSteps ends steps that have DDs, a transaction or a record, inside a job that has failed, and waits for them.
 //
 // A step whose client is dead is always ended, so that a restart finds its
 // dispositions applied. A living one is ended if the job has dispositions too,
@@ -114,7 +114,7 @@ func (m *Manager) endSteps(s *session, living bool) {
 	steps := m.nested(s)
 	m.mu.Unlock()
 	steps = slices.DeleteFunc(steps, func(step *session) bool {
-		return len(step.spec.DDs) == 0 && step.begun.Load() == nil || !living && !step.clientDead()
+		return len(step.spec.DDs) == 0 && step.spec.Atomic == nil && step.begun.Load() == nil || !living && !step.clientDead()
 	})
 	for _, step := range steps {
 		step.abandon(fault.New(syscall.ECANCELED, "the job that encloses it has failed"))

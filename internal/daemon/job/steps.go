@@ -28,8 +28,12 @@ func (j *job) identity() ctl.StepIdentity {
 // restart which skips the step, it returns the step's earlier run.
 func (j *job) beginStep() (skipped *restart.Step, err error) {
 	// An unnamed job that changes nothing is only a part of the script.
-	writes := len(j.spec.OLD) > 0 || slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
+	writes := j.spec.Atomic != nil || len(j.spec.OLD) > 0 || slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
 	if !j.spec.Restartable && !(writes && j.recorded()) {
+		return nil, nil
+	}
+	// A failed atomic job is undone with all its steps, so a restart may skip none.
+	if slices.ContainsFunc(j.outer, func(outer *session) bool { return outer.spec.Atomic != nil }) {
 		return nil, nil
 	}
 	// The items of a queue run in no fixed order, and have --resume instead.
@@ -79,7 +83,7 @@ func (j *job) describeStep(r *restartable) *restart.Step {
 	id := j.identity()
 	s := &restart.Step{
 		Name: string(j.spec.Name), Declared: digest(string(declared)), Command: digest(string(j.spec.Command), j.spec.CommandDigest),
-		Arguments: id.Arguments, Code: id.Code, Variables: maps.Clone(id.Variables), System: store.System(j.m.Store),
+		Arguments: id.Arguments, Code: id.Code, Variables: maps.Clone(id.Variables), System: store.System(j.m.Store), Atomic: j.spec.Atomic != nil,
 	}
 	// What the job inherited differs between cron and a terminal, so only what its script set counts.
 	maps.DeleteFunc(s.Variables, func(name, value string) bool { return r.variables[name] == value })

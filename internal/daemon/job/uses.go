@@ -57,6 +57,9 @@ func (j *job) usesAtStart() map[string]*restart.Use {
 		}
 		uses[name] = &use
 	}
+	if j.spec.Atomic != nil && uses["."] == nil { // it may change any file
+		uses["."] = &restart.Use{}
+	}
 	for _, name := range j.ownNames() {
 		uses[name] = &restart.Use{Before: look(name), How: j.stepOf.held[name].How, Undoable: j.stepOf.undoes(name)}
 	}

@@ -24,6 +24,9 @@ const atomicRemedy = "the atomic job is rolled back; 'dsfs run --retries N' runs
 type Atomic interface {
 	// Outside reports whether a dataset is no part of the job's transaction.
 	Outside(name string) bool
+	// Scoped reports whether the transaction covers only some directories. Such a job
+	// is not ended by a deadlock.
+	Scoped() bool
 	// Doom says why the job cannot end normally, and what it was refused. It
 	// returns once no member can act on that refusal.
 	Doom(cause error, wanted []enq.Claim)
@@ -43,6 +46,7 @@ type retainers struct {
 
 	mu      sync.Mutex
 	anchors proc.Anchors[retainer]
+	byToken map[enq.Token]Atomic
 }
 
 // Retain makes a granted job atomic for a process and its descendants, until
@@ -53,11 +57,16 @@ func (h *Hold) Retain(anchor proc.ID, job Atomic) (stop func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.anchors.Add(anchor, r)
+	if t.byToken == nil {
+		t.byToken = map[enq.Token]Atomic{}
+	}
+	t.byToken[h.Token()] = job
 	t.count.Add(1)
 	return sync.OnceFunc(func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.anchors.Remove(anchor, r)
+		delete(t.byToken, h.Token())
 		t.count.Add(-1)
 	})
 }
@@ -69,6 +78,23 @@ func (s *Service) AnyAtomic() bool { return s.retainers.count.Load() > 0 }
 func (s *Service) AtomicOf(p Party) Atomic {
 	if around := s.retainersOf(p); len(around) > 0 {
 		return around[0].job
+	}
+	return nil
+}
+
+// AtomicHolding returns the innermost atomic job of this host that holds a dataset OLD, or nil.
+func (s *Service) AtomicHolding(name string) Atomic {
+	if !s.AnyAtomic() {
+		return nil
+	}
+	t := &s.retainers
+	writers := s.table.Manager().Writers(s.dataset(name), false)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range slices.Backward(writers) {
+		if job := t.byToken[e.Token()]; job != nil {
+			return job
+		}
 	}
 	return nil
 }
@@ -128,10 +154,12 @@ func (h *Hold) grow(claims []enq.Claim) error {
 // outermost returns the atomic job that a deadlock of the request must end, or nil.
 // Ending an inner one would free nothing, since those around it retain its holds.
 func (h *Hold) outermost() *retainer {
-	if len(h.retainers) == 0 {
-		return nil
+	for i, r := range slices.Backward(h.retainers) {
+		if !r.job.Scoped() {
+			return &h.retainers[i]
+		}
 	}
-	return &h.retainers[len(h.retainers)-1]
+	return nil
 }
 
 // atomicVictim returns the waiter of the youngest atomic job in a cycle, or else

@@ -76,7 +76,9 @@ func (h *Hold) IfFree(f File, step func() error) error {
 	defer extra.Release()
 	file := s.dataset(f.Name)
 	for _, e := range s.table.Manager().Holders(0, file) {
-		if e != h.entry && e != extra.entry && slices.Contains(waitgraph.Resources(e.Claims()), file) {
+		// An atomic job holds the file only to be able to undo the step.
+		retains := slices.ContainsFunc(extra.retainers, func(r retainer) bool { return r.hold.entry == e })
+		if e != h.entry && e != extra.entry && !retains && slices.Contains(waitgraph.Resources(e.Claims()), file) {
 			return nil
 		}
 	}

@@ -98,7 +98,7 @@ func (h *Hold) isCall() bool {
 }
 
 func (h *Hold) observed() bool {
-	return h.isCall() && h.s.Settings().OnContention == rules.ContentionObserve
+	return h.isCall() && len(h.retainers) == 0 && h.s.Settings().OnContention == rules.ContentionObserve
 }
 
 // policy returns the first that is set of the request's own, its jobs' from
@@ -129,14 +129,15 @@ func (h *Hold) observe() {
 }
 
 // pass takes a request past all waiters, and past the holds on the names that
-// are free. It does not pass a survivor, since fs would only ask again.
+// are free. It does not pass a survivor, since fs would only ask again, nor an
+// atomic job that is running already, whose rollback would erase what the request wrote.
 func (h *Hold) pass(free func(name string) bool) {
 	passable := slices.DeleteFunc(slices.Clone(h.request.Claims), func(c enq.Claim) bool { return !free(nameOf(c)) })
 	// Another hold may be granted between the look and the change.
 	for !h.entry.Held() {
 		more := []enq.Token{enq.Ahead(h.Token())}
 		for _, e := range h.s.table.Manager().Holders(0, waitgraph.Resources(passable)...) {
-			if other := h.s.find(e.Token()); other == nil || !other.request.imposed {
+			if other := h.s.find(e.Token()); other == nil || !other.request.imposed && !other.graphState().Grows {
 				more = append(more, e.Token())
 			}
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // DeclareRemedy prevents a deadlock between programs.
-const DeclareRemedy = "declare the datasets together, with 'dsfs run --shr A --old B -- COMMAND'"
+const DeclareRemedy = "run each under 'dsfs run --atomic --retries 3 -- COMMAND', or declare the datasets together, with 'dsfs run --shr A --old B -- COMMAND'"
 
 const (
 	cancelRemedy  = "if it does not clear, end the wait with 'dsfs cancel %s'; to prevent it, "

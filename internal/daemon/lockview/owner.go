@@ -14,8 +14,8 @@ import (
 type Owner struct {
 	enq.Owner
 	// commandLine is for the owner's user and for root. Others see Command.
-	commandLine       string
-	appends, declared bool
+	commandLine               string
+	appends, declared, atomic bool
 }
 
 // process is what a View has learned of one.
@@ -37,6 +37,7 @@ func (v *View) Owner(token enq.Token, recorded enq.Owner) Owner {
 		o.PID, o.Command = thread.Process.PID, cmp.Or(o.Command, thread.Name)
 	}
 	o.appends, o.declared = state.Appends, r.Kind.IsJob() || r.Named
+	o.atomic = state.Grows
 	if o.PID == 0 {
 		return o
 	}

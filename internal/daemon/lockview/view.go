@@ -108,7 +108,10 @@ func foldInodes(rows []enq.Row) []enq.Row {
 			}
 			continue
 		}
-		row.QName, row.RName = enq.DatasetQName, row.Label+" (deleted)"
+		row.QName, row.RName, row.Label = enq.DatasetQName, row.Label, ""
+		if row.Owner.Job == "" { // an atomic job holds a directory's attributes so
+			row.RName += " (deleted)"
+		}
 		folded = append(folded, row)
 	}
 	return folded
@@ -130,7 +133,7 @@ func (v *View) lockOf(row enq.Row, o Owner) ctl.Lock {
 		Token: string(row.Token), Scope: row.Scope.String(), QName: row.QName, RName: row.RName, RNameEncoded: ctl.Exact(row.RName),
 		Mode: row.Mode.String(), State: ctl.StateWait, Since: row.Since, BlockedBy: texts(row.BlockedBy),
 		System: o.System, Job: o.Job, PID: o.PID, TID: o.TID, UID: o.UID, Command: o.Command,
-		Append: o.appends, Declared: o.declared,
+		Append: o.appends, Declared: o.declared, Atomic: o.atomic, Provisional: row.QName == enq.DatasetQName && row.Label != "",
 	}
 	if row.Held {
 		l.State = ctl.StateOwn

@@ -58,6 +58,8 @@ type Step struct {
 	// Groups has what relative generations meant in the whole job, once it had ended.
 	Groups map[string]dataset.Fixed `json:"groups,omitempty"`
 	Uses   map[string]*Use          `json:"uses,omitempty"`
+	// Atomic is set if it is undone unless it ends normally.
+	Atomic bool `json:"atomic,omitempty"`
 	// Nested is set if it had steps of its own.
 	Nested bool `json:"nested,omitempty"`
 	// Ended is its place among the steps that ended normally, from 1, or else 0.

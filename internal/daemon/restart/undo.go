@@ -38,6 +38,9 @@ func (r *Run) usersOf() map[string][]*Step {
 	// A failed step that has steps is itself restarted, unless what came before it is redone.
 	delegate := len(ended(doomed)) == 0
 	for _, s := range doomed {
+		if s.Atomic && s.Ended == 0 {
+			continue
+		}
 		for name, u := range s.Uses {
 			if !u.Delegated || !delegate || s == r.from {
 				users[name] = append(users[name], s)

@@ -34,6 +34,11 @@ func (t *target) begin(hold *locks.Hold) error {
 	if hold != nil { // its claim has followed any rename
 		name = hold.Claims()[0].RName
 	}
+	within, err := t.Files.JoinJob(name)
+	if err != nil {
+		return err
+	}
+	t.writer.Within = within
 	// Change keeps the name from moving until the journal has it.
 	return t.Files.Change(name, func() error {
 		st, err := t.stat()

@@ -19,6 +19,7 @@ import (
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/whole"
 )
@@ -29,6 +30,8 @@ type Files interface {
 	File(name string) locks.File
 	// Change runs a step that changes a dataset, and makes the mount show the result.
 	Change(name string, step func() error) error
+	// JoinJob returns the transaction that a change of a dataset is to be a step of, or nil.
+	JoinJob(name string) (*txn.Txn, error)
 	// QueueSurvivor reports whether a process that an earlier daemon let in still
 	// has a dataset. The caller must then give up its hold, and queue afresh.
 	QueueSurvivor(name string, mode enq.Mode) (bool, error)

@@ -1,0 +1,238 @@
+// Package atomicjob joins a job's hold to its transaction. It decides which changes
+// by the job's processes belong to the transaction, keeps those apart from the
+// verdict, and remembers why a job cannot end normally.
+//
+// Lock order: a lock of package namelock, then Job.gate from the innermost job
+// outwards, then Job.mu.
+package atomicjob
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"dsfs/enq"
+	"dsfs/internal/common/fault"
+	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/txn"
+)
+
+// maxExempt is how many changed exempt files a job remembers.
+const maxExempt = 1000
+
+// A Hold is the job's enqueue. It is a *locks.Hold, except in tests.
+type Hold interface {
+	IsProvisional(name string) bool
+	MarkProvisional(name string, before locks.Before) error
+}
+
+// Options describe a job.
+type Options struct {
+	Hold Hold
+	Log  *txn.Txn
+	// Parent is the job that this one is a step of, or nil.
+	Parent *Job
+	// Keep has the globs of the files that are outside the transaction.
+	Keep []string
+	// Logs has the names of more such files.
+	Logs []string
+	// Scope, unless it is nil, has the only directories that are inside it.
+	Scope []string
+	// Strike kills the job's processes. It does not wait for them to die.
+	Strike func()
+}
+
+type state uint8
+
+const (
+	running state = iota
+	committed
+	rolledBack
+)
+
+// A Job is a transaction over all that a job's processes change. The nil Job is
+// that of a process in none.
+type Job struct {
+	opts Options
+	keep *rules.Set
+
+	// gate is held shared during each change, and exclusively to change state.
+	gate  sync.RWMutex
+	state state
+
+	strike sync.Once
+
+	mu     sync.Mutex
+	doom   *Doom
+	exempt map[string]struct{}
+}
+
+// A Doom is why a job cannot end normally.
+type Doom struct {
+	Cause error
+	// Wanted is what the job was refused, if it lost a conflict with another.
+	Wanted []enq.Claim
+}
+
+// New returns a running job. A step also keeps what the jobs around it keep.
+func New(opts Options) *Job {
+	var kept []rules.Rule
+	for _, glob := range opts.Keep {
+		kept = append(kept, rules.Rule{Kind: rules.Exempt, Glob: glob})
+	}
+	if opts.Parent != nil && opts.Scope == nil {
+		kept = append(kept, opts.Parent.keep.Rules()...)
+		opts.Logs = slices.Concat(opts.Logs, opts.Parent.opts.Logs)
+	}
+	return &Job{opts: opts, keep: rules.NewSet(kept...), exempt: map[string]struct{}{}}
+}
+
+// Log returns the job's transaction, for a step to join. It is nil if the job is.
+func (j *Job) Log() *txn.Txn {
+	if j == nil {
+		return nil
+	}
+	return j.opts.Log
+}
+
+// Outside implements locks.Atomic.
+func (j *Job) Outside(name string) bool {
+	inScope := func(dir string) bool { return dir == "." || name == dir || strings.HasPrefix(name, dir+"/") }
+	kept := j.keep.Match(rules.Exempt, name) || slices.Contains(j.opts.Logs, name)
+	return kept || j.Scoped() && !slices.ContainsFunc(j.opts.Scope, inScope)
+}
+
+// Scoped implements locks.Atomic.
+func (j *Job) Scoped() bool { return j.opts.Scope != nil }
+
+// For returns the innermost of j and the jobs around it that has a name in its
+// transaction, or nil.
+func (j *Job) For(name string) *Job {
+	for j != nil && j.Outside(name) {
+		j = j.opts.Parent
+	}
+	return j
+}
+
+// Mark makes a name provisional for the job and those around it, before it is
+// changed. It reports whether the name was not provisional yet.
+func (j *Job) Mark(name string, before locks.Before) (first bool, err error) {
+	for job := j.For(name); job != nil; job = job.opts.Parent.For(name) {
+		if job.opts.Hold.IsProvisional(name) {
+			continue
+		}
+		first = true
+		err := job.whileRunning(func() error { return job.opts.Hold.MarkProvisional(name, before) })
+		if err != nil && err != errCommitted {
+			job.Doom(err, nil)
+			return first, err
+		}
+	}
+	return first, nil
+}
+
+// HasMarked reports whether a name is provisional for the job, which so holds it OLD.
+func (j *Job) HasMarked(name string) bool { return j != nil && j.opts.Hold.IsProvisional(name) }
+
+// Made reports whether the job's transaction has created a file.
+func (j *Job) Made(file txn.FileID) bool { return j.opts.Log.Made(file) }
+
+var errCommitted = errors.New("the job has ended normally")
+
+func (j *Job) whileRunning(step func() error) error {
+	j.gate.RLock()
+	defer j.gate.RUnlock()
+	switch j.state {
+	case committed:
+		return errCommitted
+	case rolledBack:
+		return syscall.EIO
+	}
+	return step()
+}
+
+// Do makes one change, which is then wholly before the job's verdict. A process may
+// outlive its job. After a commit its changes go to the enclosing job, or else are
+// made by plain. After a rollback they fail.
+func (j *Job) Do(logged func(*txn.Txn) error, plain func() error) error {
+	for job := j; job != nil; job = job.opts.Parent {
+		err := job.whileRunning(func() error { return logged(job.opts.Log) })
+		if err == errCommitted {
+			continue
+		}
+		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+			// A script may ignore the error, and its end would then pass half a file off as whole.
+			errno, _ := errors.AsType[syscall.Errno](err)
+			job.Doom(fault.New(errno, fmt.Sprintf("a write failed: %v; make room, and run the job again", errno)), nil)
+		}
+		return err
+	}
+	return plain()
+}
+
+// Doom implements locks.Atomic. Only the first cause is kept.
+func (j *Job) Doom(cause error, wanted []enq.Claim) {
+	j.mu.Lock()
+	if j.doom == nil {
+		j.doom = &Doom{cause, wanted}
+	}
+	j.mu.Unlock()
+	j.strike.Do(j.opts.Strike)
+}
+
+// Lose dooms the outermost atomic job, since only its end frees what j holds. It
+// reports false if there is none.
+func (j *Job) Lose(cause error, wanted []enq.Claim) bool {
+	var outermost *Job
+	for ; j != nil; j = j.opts.Parent {
+		if !j.Scoped() {
+			outermost = j
+		}
+	}
+	if outermost != nil {
+		outermost.Doom(cause, wanted)
+	}
+	return outermost != nil
+}
+
+// Doomed returns why the job cannot end normally, or nil.
+func (j *Job) Doomed() *Doom {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.doom
+}
+
+// Close waits for the changes in progress, and takes no more. It reports whether
+// the job is to commit, which it is if it ended normally and is not doomed.
+func (j *Job) Close(normal bool) (commit bool) {
+	j.gate.Lock()
+	defer j.gate.Unlock()
+	j.state = rolledBack
+	if normal && j.Doomed() == nil {
+		j.state = committed
+	}
+	return j.state == committed
+}
+
+// NoteExempt records a change to an exempt file, which no rollback will undo.
+func (j *Job) NoteExempt(name string) {
+	for job := j.For(name); job != nil; job = job.opts.Parent.For(name) {
+		job.mu.Lock()
+		if len(job.exempt) < maxExempt {
+			job.exempt[name] = struct{}{}
+		}
+		job.mu.Unlock()
+	}
+}
+
+// Exempt returns the first exempt files that the job changed, sorted.
+func (j *Job) Exempt() []string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Sorted(maps.Keys(j.exempt))
+}
