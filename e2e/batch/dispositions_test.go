@@ -325,6 +325,7 @@ func TestStepsNest(t *testing.T) {
 func TestAFullDisk(t *testing.T) {
 	t.Parallel()
 	m := mountOver(t, "tmpfs", "size=1m")
+	m.AllowLog("the history is losing entries")
 	old := strings.Repeat("x", 300<<10)
 	m.Write("f", old)
 	m.Run(job("cat /dev/zero >f", "--dd", "F:old,keep,restore=f")...).Exits(1, "No space")

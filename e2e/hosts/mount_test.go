@@ -163,7 +163,7 @@ func TestMountSaysWhatItCouldNotRestore(t *testing.T) {
 	m := rig.New(t)
 	crashInAJob(m)
 	outside := m.In("/")
-	outside.Sh(`find "$1/.dsfs" -path '*saved*' -type f -exec truncate -s 1 {} +`, m.Backing).OK()
+	outside.Sh(`find "$1/.dsfs" -name '*.old' -type f -exec truncate -s 1 {} +`, m.Backing).OK()
 	outside.Run("dsfs", "mount", m.Backing, m.Root).Exits(0, "ERROR", "ledger")
 	outside.Run("dsfs", "unmount", m.Root).OK()
 }
