@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -341,4 +342,19 @@ func TestAKilledJobReturnsOnlyOnceItsStepIsUndone(t *testing.T) {
 	assert.EqualValues(t, 16<<20+len("loaded\n"), info.Size())
 	m.Write("ready", "")
 	m.Run(job(steps, "--name", "NIGHT", "--restart")...).Exits(0, "step LOAD is skipped")
+}
+
+func TestARunThatTheLastReleaseRecordedIsRestarted(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`mkdir in; echo 100 | tee in/a extract; printf 'opening\n100\nposted\n' >ledger; touch -d @1600000000 in/a extract mended
+		install -D -m 600 "$1" "$2"/.dsfs/restart/0/ff7671d4e347971477d14225838df851`, rig.Source("e2e/batch/testdata/old-restart.json"), m.Backing).OK()
+	run := func(flags ...string) rig.Result {
+		return m.Run(slices.Concat([]string{"dsfs", "run", "--name", "NIGHT"}, flags, []string{"--", "sh", rig.Source("e2e/batch/testdata/old-restart.sh")})...)
+	}
+	// That record does not show whether anyone else has appended since.
+	run("--restart").Exits(125, "step EXTRACT is skipped", "step LOAD is skipped", "POST appended to ledger from byte 12 on", "--restart-at POST")
+	m.Run("truncate", "-s", "12", "ledger").OK()
+	run("--restart-at", "POST").Exits(0, "step LOAD is skipped")
+	assert.Equal(t, "opening\n100\nposted\n", m.Read("ledger"))
 }

@@ -56,7 +56,7 @@ func (r *Run) lastName() string {
 	if len(r.Steps) == 0 {
 		return "STEP"
 	}
-	return ctl.Quote(r.Steps[len(r.Steps)-1].Name)
+	return r.quoted(r.Steps[len(r.Steps)-1])
 }
 
 // override marks the steps that the user wants skipped. A failed step is among them
