@@ -108,21 +108,29 @@ this process or the daemon is killed, so is the command.`,
 					return cli.Usagef("%w", err)
 				}
 				spec.Name = ctl.Text(cmp.Or(*name, filepath.Base(args.Command[0])))
-				warnOfUnmappedNames(names)
+				if err := checkMapped(names, args.Command); err != nil {
+					return err
+				}
 				return supervise.Run(ctx, m, spec, args.Command, opts)
 			}
 		},
 	}
 }
 
-// warnOfUnmappedNames tells of the DDs for which GnuCOBOL would silently use a
-// file of that name in the working directory.
-func warnOfUnmappedNames(names []string) {
+// checkMapped looks for DDs for which GnuCOBOL would silently use a file of that name in
+// the working directory. If the command is not known to be COBOL, it only warns.
+func checkMapped(names, argv []string) error {
 	for _, name := range names {
-		if strings.IndexAny(name, "0123456789-$") == 0 {
-			fmt.Fprintf(os.Stderr, "dsfs: warning: DD %s: GnuCOBOL does not map a name that starts with a digit, - or $; start it with a letter\n", name)
+		if strings.IndexAny(name, "0123456789-$") != 0 {
+			continue
 		}
+		err := fmt.Errorf("DD %s: GnuCOBOL does not map a name that starts with a digit, - or $; start it with a letter", name)
+		if supervise.RunsCOBOL(argv) {
+			return err
+		}
+		fmt.Fprintln(os.Stderr, "dsfs: warning:", err)
 	}
+	return nil
 }
 
 // endingFlags declares the flags that say what a normal end is, and returns their check.

@@ -22,6 +22,8 @@ func TestAStepThatIsWrittenInCOBOL(t *testing.T) {
 		dsfs run --dd CARDS:dummy --dd PRINTER:dummy -- $STEP print`).OK()
 	assert.Equal(t, "ONE\nTWO\nTHREE\n", m.Read("job.log"))
 
+	m.Sh(`dsfs run --dd 1ST:dummy -- $STEP print`).Exits(125, "start it with a letter")
+
 	m.Write("report", "good")
 	for flag, status := range map[string]int{"--ok-rc=0,4": 1, "--max-rc=4": 125} {
 		m.Sh(`echo CARD | dsfs run $1 --dd CARDS:instream --dd PRINTER:old,keep,restore=report -- $STEP die`, flag).Exits(status, "report was restored")

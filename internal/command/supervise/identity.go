@@ -40,7 +40,11 @@ func identify(m *ctl.Mount, argv []string, cards string, named bool) *ctl.StepId
 // are not opened, since the job has yet to ask for its holds, and may not want to wait.
 func code(m *ctl.Mount, argv []string) string {
 	var parts []string
+	self, _ := os.Executable() // at worst an upgrade of dsfs counts as a change
 	for _, path := range launch.Code(argv, "", os.Environ()) {
+		if target, _ := filepath.EvalSymlinks(path); target == self {
+			continue
+		}
 		if _, err := m.Resolve(path); err != nil {
 			parts = append(parts, launch.Digest([]string{path}))
 		} else if s, err := stamp.At(path); err == nil {

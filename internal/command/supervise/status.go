@@ -72,8 +72,12 @@ func (s Statuses) hint(status int) string {
 // hidesCOBOLError reports whether --max-rc, which was given for a higher status,
 // would let a run-time error of the command pass as a warning.
 func (s Statuses) hidesCOBOLError(status int, argv []string) bool {
-	return status == statusCOBOLError && s.List == nil && s.Max > status &&
-		slices.ContainsFunc(launch.Code(argv, "", os.Environ()), isCOBOL)
+	return status == statusCOBOLError && s.List == nil && s.Max > status && RunsCOBOL(argv)
+}
+
+// RunsCOBOL reports whether a command line names a program that GnuCOBOL has compiled.
+func RunsCOBOL(argv []string) bool {
+	return slices.ContainsFunc(launch.Code(argv, "", os.Environ()), isCOBOL)
 }
 
 func isCOBOL(path string) bool {

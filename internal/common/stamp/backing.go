@@ -25,7 +25,7 @@ const (
 	maxBlocks = 1024
 	// maxTick is more than the longest tick of the clock that gives files their times.
 	maxTick = 20 * time.Millisecond
-	// maxRemembered is how many digests of large files are kept in memory.
+	// maxRemembered is how many digests are kept in memory.
 	maxRemembered = 200_000
 )
 
@@ -39,7 +39,7 @@ func Backing(fd int) (Stamp, error) {
 	}
 	s := Stamp{Size: st.Size, Modified: st.Mtim.Nano()}
 	if st.Size <= blockSize {
-		s.Token, err = digest(fd, st.Size)
+		s.Token, err = digests.of(fd, &st)
 		return s, err
 	}
 	s.Token, err = storedToken(fd)
@@ -132,7 +132,7 @@ func digest(fd int, size int64) (uint64, error) {
 	return binary.BigEndian.Uint64(sum.Sum(nil)), nil
 }
 
-// A digestCache saves reading a large file again while its change time stands.
+// A digestCache saves reading a file again while its change time stands.
 type digestCache struct {
 	mu    sync.Mutex
 	known map[fileState]uint64
@@ -154,10 +154,12 @@ func (c *digestCache) of(fd int, st *unix.Stat_t) (uint64, error) {
 	if ok {
 		return token, nil
 	}
-	awaitTick(st.Ctim.Nano())
+	// A write in the same tick as the last would leave the change time as it is.
+	// A second allows for filesystems with coarse times, and for a server's clock.
+	settled := time.Since(time.Unix(st.Ctim.Unix())) > time.Second+maxTick
 	token, err := digest(fd, st.Size)
-	if err != nil {
-		return 0, err
+	if err != nil || !settled {
+		return token, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

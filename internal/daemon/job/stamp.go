@@ -27,6 +27,9 @@ func newLook(s *store.Store) restart.Look {
 			s.Refresh(restart.Decode(name))
 			budget := maxStamped
 			seen[name] = stateOf(s, restart.Decode(name), &budget)
+			if budget <= 0 {
+				seen[name] = seen[name].Uncounted()
+			}
 		}
 		return seen[name]
 	}

@@ -52,7 +52,7 @@ func (j *job) usesAtStart() map[string]*restart.Use {
 	uses, look := map[string]*restart.Use{}, newLook(j.m.Store)
 	for name, use := range j.stepOf.held {
 		// A whole tree takes long to read, and the step may use little of it.
-		if st, err := j.m.Store.Stat(restart.Decode(name)); err != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
+		if !j.isDirectory(name) {
 			use.Before = look(name)
 		}
 		uses[name] = &use
@@ -61,7 +61,12 @@ func (j *job) usesAtStart() map[string]*restart.Use {
 		uses["."] = &restart.Use{}
 	}
 	for _, name := range j.ownNames() {
-		uses[name] = &restart.Use{Before: look(name), How: j.stepOf.held[name].How, Undoable: j.stepOf.undoes(name)}
+		uses[name] = &restart.Use{How: j.stepOf.held[name].How, Undoable: j.stepOf.undoes(name)}
+		if j.isDirectory(name) && !slices.Contains(j.exclusive, restart.Decode(name)) {
+			uses[name].How = restart.Read
+		} else {
+			uses[name].Before = look(name)
+		}
 	}
 	for i, dd := range j.spec.DDs {
 		if dd.Status == dataset.Mod {
@@ -69,6 +74,11 @@ func (j *job) usesAtStart() map[string]*restart.Use {
 		}
 	}
 	return uses
+}
+
+func (j *job) isDirectory(name string) bool {
+	st, err := j.m.Store.Stat(restart.Decode(name))
+	return err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR
 }
 
 // undoes reports whether the job's own abnormal end restores or deletes a dataset.
@@ -105,6 +115,7 @@ func (j *job) finishUses(look restart.Look) {
 		}
 		switch {
 		case !complete && !used:
+			u.How = restart.Updated
 		case u.Before == restart.Unknown || u.After.IsTree():
 			u.How = restart.Read
 			if !u.Before.Same(u.After) {

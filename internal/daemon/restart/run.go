@@ -226,6 +226,9 @@ func (r *Run) standing(look Look) (done []*Step, why string) {
 			break
 		}
 		done, why = done[:len(done)-1], ctl.Quote(Decode(changed))+" has changed or been undone since the failed run"
+		if look(changed).isUncounted() {
+			why = ctl.Quote(Decode(changed)) + " has too many files to tell whether they have changed"
+		}
 	}
 	return done, why
 }

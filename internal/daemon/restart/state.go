@@ -34,6 +34,17 @@ func Tree(descriptions, contents []byte) State {
 	return State(fmt.Sprintf("tree %.16x = %.16x", descriptions, contents))
 }
 
+// uncounted is the content of a tree that was too large to read.
+const uncounted = "uncounted"
+
+// Uncounted returns the state of a tree of which s covers only a part. It is the Same as no other.
+func (s State) Uncounted() State {
+	description, _ := s.Parts()
+	return State(description + " = " + uncounted)
+}
+
+func (s State) isUncounted() bool { return strings.HasSuffix(string(s), uncounted) }
+
 // Parts returns the state's two halves. The second may be empty.
 func (s State) Parts() (description, content string) {
 	description, content, _ = strings.Cut(string(s), " = ")
@@ -45,7 +56,7 @@ func (s State) Same(other State) bool {
 	description, content := s.Parts()
 	otherDescription, otherContent := other.Parts()
 	if content != "" && otherContent != "" {
-		return content == otherContent
+		return content == otherContent && content != uncounted
 	}
 	return s != Unknown && description == otherDescription
 }
