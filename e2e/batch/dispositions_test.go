@@ -101,21 +101,6 @@ func TestEachStatusWithEachDisposition(t *testing.T) {
 	})
 }
 
-func TestMaxRC(t *testing.T) {
-	t.Parallel()
-	m := rig.New(t)
-	for _, c := range []struct {
-		maxRC, end string
-		status     int
-		want       string
-	}{{"4", "exit 4", 4, "new"}, {"4", "exit 5", 5, "old"}, {"4095", "exit 143", 143, "new"}, {"255", "kill $$", 143, "old"}} {
-		m.Write("f", "old")
-		m.Run(job("printf new >f; "+c.end, "--max-rc", c.maxRC, "--dd", "F:old,keep,restore=f")...).Exits(c.status)
-		assert.Equal(t, c.want, m.Read("f"), "%+v", c)
-	}
-	m.Run(job(":", "--max-rc", "-1")...).Exits(125, "--max-rc")
-}
-
 func TestNoWaiterSeesTheDamage(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {

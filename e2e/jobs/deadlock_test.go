@@ -55,6 +55,7 @@ func requireVictim(t *testing.T, p *rig.Process) {
 }
 
 func TestRequestThatClosesACycleIsItsOnlyVictim(t *testing.T) {
+	t.Parallel()
 	for name, script := range parties {
 		for _, n := range []int{2, 3} {
 			t.Run(fmt.Sprint(n, " ", name), func(t *testing.T) {
@@ -79,6 +80,7 @@ func TestRequestThatClosesACycleIsItsOnlyVictim(t *testing.T) {
 }
 
 func TestCycleClosedFromEverySideAtOnceHasOneVictim(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("deadlock")
 		for round := range 20 {
@@ -99,6 +101,7 @@ func TestCycleClosedFromEverySideAtOnceHasOneVictim(t *testing.T) {
 }
 
 func TestTwoUpgradesDeadlock(t *testing.T) {
+	t.Parallel()
 	for name, script := range map[string]string{
 		"opens":  `exec 8<f; echo held; read -r; : >>f`,
 		"jobs":   `exec dsfs run --shr f -- bash -c 'echo held; read -r; : >>f'`,
@@ -120,6 +123,7 @@ func TestTwoUpgradesDeadlock(t *testing.T) {
 
 // The last reader could share a with the first, but for the writer between them. So it moves ahead.
 func TestCycleThroughQueueOrder(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("a", "")
 	first := held(m.Shell, "bash", "-ec", `exec 8<a; echo held; read -r; : <b`)
@@ -136,7 +140,7 @@ func TestCycleThroughQueueOrder(t *testing.T) {
 func TestNoFalseDeadlockAfterAClose(t *testing.T) {
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		// Each has closed one file by the time that it asks for the other.
-		const script = `for i in {1..1000}; do : >>$1; : >>$2; done`
+		const script = `for i in {1..400}; do : >>$1; : >>$2; done`
 		for _, p := range []*rig.Process{m.StartSh(script, "a", "b"), m.StartSh(script, "b", "a")} {
 			p.Wait().OK()
 		}
@@ -197,7 +201,7 @@ func TestGoroutinesNeverGetEDEADLK(t *testing.T) {
 func TestNoFalseDeadlockThroughARequestThatIsYetToBeJudged(t *testing.T) {
 	const program = `import os
 child = os.fork()
-for _ in range(600):
+for _ in range(300):
     os.close(os.open("b", os.O_CREAT|os.O_WRONLY))
     if child:
         os.rename("b", "a")

@@ -37,6 +37,7 @@ func awaitCensus(t *testing.T, m *rig.Mount, pid int, orphaned bool) {
 }
 
 func TestMembersThatLoseTheMarkAreKilled(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		prefix []string
 		script string
@@ -79,6 +80,7 @@ func TestMembersThatLoseTheMarkAreKilled(t *testing.T) {
 }
 
 func TestOrphanIsMarkedThoughFileLocksAreLimited(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	p := m.Start(slices.Concat([]string{"prlimit", "--locks=100:100"},
 		job("--old f", `setsid -f sh -c "echo \$\$ held; kill -9 $PPID; exec sleep 600"; read -r`))...)
@@ -90,6 +92,7 @@ func TestOrphanIsMarkedThoughFileLocksAreLimited(t *testing.T) {
 
 // A shell that becomes dsfs run hands it its children, as bash does for 2> >(tee log).
 func TestChildrenFromBeforeTheJobAreSpared(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`dsfs run --dd F:new=f -- sh -c 'exit 4' 2> >(cat)`).Exits(4)
 	for name, end := range map[string]func(*rig.Process){

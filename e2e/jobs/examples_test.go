@@ -10,6 +10,7 @@ import (
 )
 
 func TestShellExample(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	script := rig.Source("examples/enqueue/in-turn.sh")
 	first := held(m.Shell, script, "backup", "sh", "-c", "echo held; cat")
@@ -21,6 +22,7 @@ func TestShellExample(t *testing.T) {
 }
 
 func TestJavaExample(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, ".ctl/enq/step/TICKETS/next") // another process, so another step
 	out := m.Within(2*time.Minute).Run("java", rig.Source("examples/enqueue/Tickets.java")).OK()
@@ -28,6 +30,7 @@ func TestJavaExample(t *testing.T) {
 }
 
 func TestGoExample(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	program := rig.TempDir(t) + "/enqueue"
 	m.In(rig.Source(".")).Within(2*time.Minute).Run("go", "build", "-buildvcs=false", "-o", program, "./examples/enqueue").OK()

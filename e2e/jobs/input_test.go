@@ -15,6 +15,7 @@ import (
 )
 
 func TestBadCommandLinesNameTheCauseAndRunNothing(t *testing.T) {
+	t.Parallel()
 	m, other := rig.New(t), rig.New(t)
 	m.Write("f", "")
 	for _, c := range []struct {
@@ -49,6 +50,7 @@ func TestBadCommandLinesNameTheCauseAndRunNothing(t *testing.T) {
 }
 
 func TestBadEnqueueNames(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for name, want := range map[string]error{
 		"galaxy/Q/r":                           unix.ENOENT,
@@ -65,6 +67,7 @@ func TestBadEnqueueNames(t *testing.T) {
 }
 
 func TestBadCommandsChangeNothing(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, "f")
 	waiter := m.AwaitWaiting(m.Queue("cat", "f")).Token
@@ -88,6 +91,7 @@ func TestBadCommandsChangeNothing(t *testing.T) {
 }
 
 func TestCommandTakesALineAsPeopleWriteIt(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, "f")
 	for _, format := range []string{`cancel %s`, `cancel %s\r\n`, `  cancel\t%s \n`} {
@@ -98,6 +102,7 @@ func TestCommandTakesALineAsPeopleWriteIt(t *testing.T) {
 }
 
 func TestGarbageInTheJobFileIsRefused(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, text := range []string{"garbage\n", "{}\n", `{"start":7}` + "\n", strings.Repeat("x", ctl.MaxMessage+1) + "\n"} {
 		f, err := os.OpenFile(m.Ctl.Control(ctl.JobFile), os.O_RDWR, 0)

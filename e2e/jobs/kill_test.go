@@ -13,6 +13,7 @@ import (
 // The next job must find the dataset still, though the killed one had writers
 // that had left its process group, its session and its family.
 func TestKillingTheWrapperLeavesNoUnprotectedWriter(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		p := held(m.Shell, job("--old f", `
 			loop='echo $$ >>pids; while :; do echo x >>f; sleep 0.01; done'
@@ -26,6 +27,7 @@ func TestKillingTheWrapperLeavesNoUnprotectedWriter(t *testing.T) {
 }
 
 func TestKillingTheCommandEndsTheJob(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		p := held(m.Shell, job("--old f", `exec 9>f; echo part >&9; echo $$ held; read -r`)...)
 		next := m.Queue("cat", "f")
@@ -37,6 +39,7 @@ func TestKillingTheCommandEndsTheJob(t *testing.T) {
 }
 
 func TestOpenThatOutlivesTheJobStaysProtected(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Run("mkfifo", "go").OK()
 		m.Run(job("--old f", `exec 9>f; { read -r <go; echo late >&9; } &`)...).OK()
@@ -47,6 +50,7 @@ func TestOpenThatOutlivesTheJobStaysProtected(t *testing.T) {
 }
 
 func TestKillingAWaiterLetsThoseBehindItGo(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, "a")
 	waiter, behind := m.Queue(job("--old a --old b", ": >ran")...), m.Queue(job("--old b", ":")...)
@@ -57,6 +61,7 @@ func TestKillingAWaiterLetsThoseBehindItGo(t *testing.T) {
 }
 
 func TestKillingANestedWrapperSparesTheOuterJob(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	outer := held(m.Shell, job("--old f", `dsfs run --old g -- sh -c 'echo $PPID held; exec cat' || echo "inner $?"; read -r`)...)
 	require.NoError(t, unix.Kill(printedPID(t, outer), unix.SIGKILL))
@@ -68,6 +73,7 @@ func TestKillingANestedWrapperSparesTheOuterJob(t *testing.T) {
 }
 
 func TestKillingTheOuterWrapperEndsNestedJobs(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	outer := held(m.Shell, job("--old f", `dsfs run --old g -- sh -c '(setsid sh -c "echo \$\$ held; exec sleep 600" &); sleep 600'; :`)...)
 	outer.Kill()

@@ -21,6 +21,7 @@ import (
 )
 
 func TestJobsWithRandomDatasetsNeitherDeadlockNorLoseUpdates(t *testing.T) {
+	t.Parallel()
 	const jobs, runs, datasets = 16, 320, 5
 	m := rig.Options{Deadline: 10 * time.Minute}.Mount(t)
 	random := rand.New(rand.NewPCG(1, 2))
@@ -115,6 +116,7 @@ func writeInHalves(path, content string) error {
 }
 
 func TestReadsWritesAndRenamesAreLinearizable(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		histories, start := make([][]porcupine.Operation, 6), time.Now()
 		rig.Together(t, len(histories), func(client int) error {

@@ -57,6 +57,7 @@ func TestNamedEnqueueThroughItsFile(t *testing.T) {
 }
 
 func TestScopes(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	obtain(t, m, "step/Q/r", os.O_RDWR)
 	require.ErrorIs(t, try(m, "step/Q/r", os.O_RDONLY), unix.EAGAIN)
@@ -70,6 +71,7 @@ func TestScopes(t *testing.T) {
 }
 
 func TestEnqTestsWithoutHolding(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run(dsfs("enq --test PAY rates")...).OK()
 	holder := held(m.Shell, dsfs("enq --shared PAY rates -- sh -c", "echo held; cat")...)
@@ -81,6 +83,7 @@ func TestEnqTestsWithoutHolding(t *testing.T) {
 }
 
 func TestLongestNames(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, rname := range []string{strings.Repeat("r", 255), strings.Repeat("/", 255)} {
 		obtain(t, m, "system/EIGHTCHR/"+strings.ReplaceAll(rname, "/", "%2F"), os.O_RDWR)
@@ -89,6 +92,7 @@ func TestLongestNames(t *testing.T) {
 }
 
 func TestSYSDSNIsTheDataset(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d/f", "data")
 	enqueue, _ := obtain(t, m, "system/SYSDSN/d%2Ff", os.O_RDWR)
@@ -99,6 +103,7 @@ func TestSYSDSNIsTheDataset(t *testing.T) {
 }
 
 func TestChange(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	_, token := obtain(t, m, "system/Q/r", os.O_RDONLY)
 	other := m.Hold(rig.SHR, ".ctl/enq/system/Q/r")
@@ -120,6 +125,7 @@ func TestChange(t *testing.T) {
 }
 
 func TestFileOpenForWritingCannotBeDowngraded(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, "f")
 	require.ErrorIs(t, m.Ctl.Command("change "+m.AwaitHolders("f", 1)[0].Token+" shr"), unix.EINVAL)
@@ -127,6 +133,7 @@ func TestFileOpenForWritingCannotBeDowngraded(t *testing.T) {
 }
 
 func TestCancelEndsAnyKindOfWait(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		m.Hold(rig.SHR, "f")

@@ -40,6 +40,7 @@ func subscribe(t *testing.T, m *rig.Mount) (next func() event) {
 }
 
 func TestEvents(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.AllowLog("deadlock")
 	start := time.Now().Truncate(time.Second)
@@ -95,6 +96,7 @@ func TestSlowReaderOfEventsIsToldWhatItMissed(t *testing.T) {
 }
 
 func TestReaderOfEventsCanBeInterrupted(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	reader := held(m.Shell, "bash", "-ec", `exec <.ctl/events; echo held; exec cat`)
 	m.Write("f", "")
@@ -122,6 +124,7 @@ func metrics(t *testing.T, m *rig.Mount) map[string]float64 {
 }
 
 func TestMetrics(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder, waiter := m.Hold(rig.OLD, "f"), m.Queue("cat", "f")
 	time.Sleep(20 * time.Millisecond)
@@ -137,6 +140,7 @@ func TestMetrics(t *testing.T) {
 }
 
 func TestPeekFollowsAFileBeingWritten(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Run("mkdir", "d").OK()
 		writer := held(m.Shell, "bash", "-ec", `exec 9>d/log; echo first >&9; echo held; read -r; echo second >&9; cat`)
@@ -152,6 +156,7 @@ func TestPeekFollowsAFileBeingWritten(t *testing.T) {
 }
 
 func TestPeekIsReadOnly(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "data")
 	const survey = `stat -c '%n %s %a %z' *`

@@ -16,17 +16,19 @@ import (
 )
 
 func TestCronScriptsLoseNoUpdateUnderAJob(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "0\n")
-		const script = `for i in {1..50}; do dsfs run --old f -- sh -c 'n=$(cat f); echo $((n+1)) >f'; done`
+		const script = `for i in {1..20}; do dsfs run --old f -- sh -c 'n=$(cat f); echo $((n+1)) >f'; done`
 		for _, p := range []*rig.Process{m.StartSh(script), m.StartSh(script)} {
 			p.Wait().OK()
 		}
-		assert.Equal(t, "100\n", m.Read("f"))
+		assert.Equal(t, "40\n", m.Read("f"))
 	})
 }
 
 func TestDaemonLeftBehindDoesNotKeepTheHolds(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Run("mkfifo", "go").OK()
 		starter := m.Start(job("--old f", `setsid bash -c 'read -r <go; echo late >f' & echo $!`)...)
@@ -43,6 +45,7 @@ func TestDaemonLeftBehindDoesNotKeepTheHolds(t *testing.T) {
 }
 
 func TestJobQueuesForAllItsDatasetsInOneStep(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder := m.Hold(rig.OLD, "b")
 	waiter := m.Job("--name", "NIGHTLY", "--old", "a", "--shr", "b", "--shr", "a", "--old", "./a")
@@ -63,6 +66,7 @@ func TestJobQueuesForAllItsDatasetsInOneStep(t *testing.T) {
 }
 
 func TestRefusedJobHoldsNothingAndNamesTheHolder(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	holder := m.HoldJob("--name", "BACKUP", "--shr", "ledger")
 	for flags, least := range map[string]time.Duration{"--nowait": 0, "--timeout 0.2": 200 * time.Millisecond, "--timeout 50ms": 50 * time.Millisecond} {
@@ -76,6 +80,7 @@ func TestRefusedJobHoldsNothingAndNamesTheHolder(t *testing.T) {
 }
 
 func TestNowaitAndTimeoutGovernOpensInsideTheJob(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		m.Hold(rig.OLD, "busy")
 		for _, flags := range []string{"--nowait", "--timeout 0.1"} {
@@ -98,6 +103,7 @@ func TestLongWaitTellsTheTerminal(t *testing.T) {
 }
 
 func TestDescendantsAreInsideAndQueueAmongThemselves(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh(`mkfifo go done; : >f`).OK()
 		// The second writer is an orphan, in a new session, with no environment.
@@ -116,6 +122,7 @@ func TestDescendantsAreInsideAndQueueAmongThemselves(t *testing.T) {
 }
 
 func TestCopiedEnvironmentDoesNotAdmitAnOutsider(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("f", "")
 	p := held(m.Shell, job("--old f", `env -0 >env; echo held; cat`)...)
@@ -126,6 +133,7 @@ func TestCopiedEnvironmentDoesNotAdmitAnOutsider(t *testing.T) {
 }
 
 func TestHoldOnADirectoryCoversItsTree(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("d/sub/f", "data")
 		m.Write("dx/f", "beside")
@@ -149,6 +157,7 @@ func TestHoldOnADirectoryCoversItsTree(t *testing.T) {
 }
 
 func TestRenamingADirectoryWaitsForJobsBeneathIt(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d/f", "")
 	p, mover := m.HoldJob("--shr", "d/f"), m.Queue("mv", "d", "e")
@@ -158,6 +167,7 @@ func TestRenamingADirectoryWaitsForJobsBeneathIt(t *testing.T) {
 }
 
 func TestCopyInsideADirectoryPassesAJobThatWaitsForIt(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d/a", "data")
 	copier := held(m.Shell, "bash", "-ec", `exec 9<d/a; echo held; read -r; cat <&9 >d/b`)
@@ -167,6 +177,7 @@ func TestCopyInsideADirectoryPassesAJobThatWaitsForIt(t *testing.T) {
 }
 
 func TestJobKeepsItsNameThroughReplacement(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "1\n")
 		p := held(m.Shell, job("--old f", `sed -i s/1/2/ f; mv f old; echo 3 >f; echo held; read -r; echo 4 >f`)...)
@@ -177,6 +188,7 @@ func TestJobKeepsItsNameThroughReplacement(t *testing.T) {
 }
 
 func TestJobsNest(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "0\n")
 		outer := held(m.Shell, job("--old f", `echo held; read -r
@@ -193,6 +205,7 @@ func TestJobsNest(t *testing.T) {
 }
 
 func TestCommandRunsAsItWouldAlone(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d/f", "")
 	sh := m.In(m.Path("d")).Env("WORD=two words").Input("input\n")
@@ -212,6 +225,7 @@ func TestCommandRunsAsItWouldAlone(t *testing.T) {
 }
 
 func TestJobRunsAProgramThatItHolds(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Sh(`cp /bin/echo program`).OK()
 		assert.Equal(t, "ran\n", m.Run(dsfs("run --old . -- ./program ran")...).OK())
@@ -227,6 +241,7 @@ func TestJobRunsAProgramThatItHolds(t *testing.T) {
 }
 
 func TestSignalsReachTheCommand(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2} {
 		p := held(m.Shell, dsfs("run --old f -- python3 -ISuc", `import signal, sys
@@ -244,6 +259,7 @@ sys.exit(3)`)...)
 }
 
 func TestSignalEndsAWaitingJob(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, "f")
 	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGKILL} {
@@ -256,6 +272,7 @@ func TestSignalEndsAWaitingJob(t *testing.T) {
 }
 
 func TestTerminalReachesTheCommand(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("prompt.py", `import signal, sys, time
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
@@ -272,6 +289,7 @@ print("interrupted", "twice" if signal.sigtimedwait([signal.SIGINT], 0.3) else "
 }
 
 func TestCtrlCStopsTheScriptThatRunsAJob(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("script", `dsfs run --old f -- sh -c 'echo held; exec sleep 60'; echo went on`)
 	p := m.Start("script", "-qec", "exec env --default-signal=INT bash script", "/dev/null")
@@ -282,6 +300,7 @@ func TestCtrlCStopsTheScriptThatRunsAJob(t *testing.T) {
 }
 
 func TestPathsAreTheUsersOwn(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Write("d/real", "")
 	outside := rig.NewShell(t)

@@ -20,6 +20,7 @@ func twoUsers(t *testing.T) (m *rig.Mount, alice, bob rig.Shell) {
 }
 
 func TestUserHoldsOnlyWhatTheyCouldOpen(t *testing.T) {
+	t.Parallel()
 	m, alice, bob := twoUsers(t)
 	for _, flags := range []string{"--shr public", "--old tmp/new", "--old tmp/new/deeper"} {
 		bob.Run(job(flags, ":")...).OK()
@@ -38,6 +39,7 @@ func TestUserHoldsOnlyWhatTheyCouldOpen(t *testing.T) {
 }
 
 func TestRefusedOpenDoesNotWaitFirst(t *testing.T) {
+	t.Parallel()
 	_, alice, bob := twoUsers(t)
 	alice.HoldJob("--old", "mine", "--old", "public")
 	for _, script := range []string{`cat mine`, `: >public`, `rm -f public`, `mv public tmp`} {
@@ -46,6 +48,7 @@ func TestRefusedOpenDoesNotWaitFirst(t *testing.T) {
 }
 
 func TestUserSteersOnlyTheirOwnRequests(t *testing.T) {
+	t.Parallel()
 	m, alice, bob := twoUsers(t)
 	alice.Hold(rig.OLD, ".ctl/enq/system/Q/r")
 	hold := m.AwaitHolders("r", 1)[0]
@@ -63,6 +66,7 @@ func TestUserSteersOnlyTheirOwnRequests(t *testing.T) {
 }
 
 func TestTablesHideWhatAUserCouldNotSeeAnyway(t *testing.T) {
+	t.Parallel()
 	m, alice, bob := twoUsers(t)
 	m.Run("dsfs", "set", "--self-wait", "wait").OK()
 	events := held(bob, "bash", "-ec", `exec <.ctl/events; echo held; exec cat`)
@@ -84,6 +88,7 @@ func TestTablesHideWhatAUserCouldNotSeeAnyway(t *testing.T) {
 }
 
 func TestPeekChecksPermissions(t *testing.T) {
+	t.Parallel()
 	_, alice, bob := twoUsers(t)
 	for _, name := range []string{"mine", "private/layoffs"} {
 		assert.Equal(t, "data\n", alice.Run("cat", ".ctl/peek/"+name).OK())
@@ -94,6 +99,7 @@ func TestPeekChecksPermissions(t *testing.T) {
 }
 
 func TestJobAdmitsADescendantThatChangesUser(t *testing.T) {
+	t.Parallel()
 	m, _, _ := twoUsers(t)
 	script := "setpriv --clear-groups --regid 0 --reuid " + strconv.Itoa(rig.Bob) + " cat public"
 	assert.Equal(t, "data\n", m.Run(job("--old public", script)...).OK())

@@ -17,8 +17,10 @@ import (
 	"dsfs/internal/common/jsonl"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
@@ -26,10 +28,13 @@ import (
 // noMount stands for a mount that no program uses. Its other methods are never called.
 type noMount struct{ Files }
 
-func (noMount) File(name string) locks.File { return locks.File{Name: name} }
-func (noMount) SettleFiles([]uint64)        {}
-func (noMount) AwaitWrites([]string)        {}
-func (noMount) CheckComplete(string) error  { return nil }
+func (noMount) File(name string) locks.File    { return locks.File{Name: name} }
+func (noMount) SettleFiles([]uint64)           {}
+func (noMount) Device() uint64                 { return 0 }
+func (noMount) Settle()                        {}
+func (noMount) AwaitWrites([]string)           {}
+func (noMount) FreshWrite(string) func(string) { return nil }
+func (noMount) CheckComplete(string) error     { return nil }
 
 func seesAll(vfile.Caller) func(string) bool { return func(string) bool { return true } }
 
@@ -44,7 +49,7 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Helper()
-	x, log := &fixture{t: t, dir: t.TempDir()}, slog.New(slog.DiscardHandler)
+	x, log := &fixture{t: t, dir: t.TempDir()}, slog.New(slog.NewTextHandler(t.Output(), nil))
 	files, err := store.Open(x.dir, store.Options{})
 	require.NoError(t, err)
 	t.Cleanup(files.Close)
@@ -54,8 +59,9 @@ func newFixture(t *testing.T) *fixture {
 	t.Cleanup(past.Close)
 	x.Manager = &Manager{
 		Locks: locks.New(locks.Options{Log: log, MaySee: seesAll}), Store: files, Files: noMount{}, Log: log,
-		Versions: kept, History: past, Activity: activity.New(past, "/nowhere"),
+		Dispose: &dispose.Manager{Store: files, Journal: txn.Open(files, kept, log), Versions: kept, Log: log}, Versions: kept, History: past, Activity: activity.New(past, "/nowhere"),
 	}
+	x.Locks.Attach(noMount{})
 	t.Cleanup(x.Activity.Close)
 	t.Cleanup(x.Stop)
 
