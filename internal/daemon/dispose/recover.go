@@ -88,6 +88,11 @@ func (m *Manager) finish(t *txn.Txn, system string, result txn.Result) error {
 	} else if result.Committed {
 		a.outcome = store.Normal
 	}
+	if a.job.Atomic && result.Committed {
+		// The daemon died before it could record this run, and 'dsfs undo --job' must not
+		// take an earlier one for the last.
+		_ = m.Versions.DropRun(a.job.User.UID, a.job.Name) // that undo would still check each file
+	}
 	err = a.sparingRepairs(t)
 	if fenced := a.job.Fenced(); fenced != nil {
 		return fenced

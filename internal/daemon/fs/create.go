@@ -167,5 +167,10 @@ func (f *fileSystem) Mkdir(interrupted <-chan struct{}, in *fuse.MkdirIn, base s
 	if f.mkdirNeedsHold(c, at) {
 		return f.makeHeld(c, in.NodeId, base, true, out, mkdir)
 	}
-	return f.status(f.usingPlace(at, func(dir int) error { return f.makeAt(c, dir, at, out, mkdir) }))
+	for {
+		err := f.usingPlace(at, func(dir int) error { return f.makeAt(c, dir, at, out, mkdir) })
+		if !f.madeRoom(err, c.caller.UID, 0) {
+			return f.status(err)
+		}
+	}
 }

@@ -10,7 +10,6 @@ import (
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
-	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -146,7 +145,7 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 				return err
 			}
 			unlink := func() error { return f.unlinkAt(dir, base, flags) }
-			plain := func() error { return f.losing(c.caller, t, versions.Removed, unlink) }
+			plain := func() error { return f.unlinking(c.caller, dir, t, unlink) }
 			return f.removing(c.caller, t, func() error { return f.alter(c, alteration{verb: removing, of: t}, plain) })
 		})
 		if result == done && err == nil && flags == 0 {

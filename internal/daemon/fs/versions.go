@@ -34,31 +34,55 @@ func (f *fileSystem) noteOf(c vfile.Caller) versions.Note {
 	return versions.Note{UID: c.UID, Program: by.Program, Job: f.Activity.JobOf(by.Process)}
 }
 
-// losing runs a step that takes the name from whatever is at a target, and keeps that.
-func (f *fileSystem) losing(by vfile.Caller, t *target, why versions.Reason, step func() error) error {
+// worthKeeping reports whether what is at a target becomes a version if it loses its name.
+func (f *fileSystem) worthKeeping(t *target) bool {
 	if !t.is(unix.S_IFREG) && !t.is(unix.S_IFLNK) || !f.keepsVersions(t.place) {
-		return step()
+		return false
 	}
 	// A program that removes its new file at once means it to be nameless scratch space.
-	if n := f.nodes.find(&t.st); t.st.Size == 0 && n != nil && n.isOpen() {
-		return step()
+	n := f.nodes.find(&t.st)
+	return t.st.Size > 0 || n == nil || !n.isOpen()
+}
+
+// unlinking moves a target, whose directory dir has open, into the store of versions. If
+// it is not to be kept, it calls unlink.
+func (f *fileSystem) unlinking(by vfile.Caller, dir int, t *target, unlink func() error) error {
+	if !f.worthKeeping(t) {
+		return unlink()
 	}
 	f.kernel.Yield() // it may copy the file
 	note := f.noteOf(by)
-	note.Name, note.Why = t.name, why
+	note.Name, note.Why = t.name, versions.Removed
+	_, err := f.Versions.Move(dir, t.base, note)
+	if err == nil || err == unix.ENOENT {
+		return err
+	}
+	if err := f.notKept(t.name, err); err != nil {
+		return err
+	}
+	return unlink()
+}
+
+// replacing runs a rename, and keeps the file that it replaces. The name is never missing.
+func (f *fileSystem) replacing(by vfile.Caller, from, to *target, flags uint, rename func() error) error {
+	if flags != 0 || idOf(&from.st) == idOf(&to.st) || !f.worthKeeping(to) {
+		return rename()
+	}
+	f.kernel.Yield() // it may copy the file
+	note := f.noteOf(by)
+	note.Name, note.Why = to.name, versions.Replaced
 	kept, err := f.linkVersion(note)
 	if err != nil {
-		if err := f.notKept(t.name, err); err != nil {
+		if err := f.notKept(to.name, err); err != nil {
 			return err
 		}
-		return step()
+		return rename()
 	}
-	if err := step(); err != nil {
+	if err := rename(); err != nil {
 		_ = f.Versions.Drop(kept) // or else thinning will
 		return err
 	}
 	f.Versions.Adopt(kept)
-	f.noteRemoval(by, t, kept)
 	return nil
 }
 
@@ -71,20 +95,15 @@ func (f *fileSystem) linkVersion(note versions.Note) (versions.Version, error) {
 	return f.Versions.Link(fd, note)
 }
 
-// replacing is losing for a rename, which may replace nothing.
-func (f *fileSystem) replacing(by vfile.Caller, from, to *target, flags uint, rename func() error) error {
-	if flags != 0 || idOf(&from.st) == idOf(&to.st) {
-		return rename()
-	}
-	return f.losing(by, to, versions.Replaced, rename)
-}
-
 // notKept decides whether a change may go on though its old content could not be kept.
 // It may for lack of room, or a full disk could not even be emptied.
 func (f *fileSystem) notKept(name string, cause error) error {
 	if versions.Full(cause) {
 		f.Log.Warn("there is no room for a version, so a file is changed without one", "dataset", name)
 		return nil
+	}
+	if cause == unix.EPERM || cause == unix.EROFS { // the file is immutable, or the like
+		return cause
 	}
 	// This wraps no errno, so it is logged and becomes EIO.
 	return fmt.Errorf("%s was not changed, because its old content cannot be kept as a version: %v", ctl.Quote(name), cause)

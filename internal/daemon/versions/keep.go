@@ -33,7 +33,11 @@ func (s *Store) Move(dir int, base string, n Note) (Version, error) {
 	if err := s.Sync(v); err != nil {
 		return v, err
 	}
-	return v, unix.Unlinkat(dir, base, 0)
+	err = unix.Unlinkat(dir, base, 0)
+	if err != nil && !gone(err) {
+		_ = s.Drop(v) // the path still has the content
+	}
+	return v, err
 }
 
 // Link keeps a file that is about to lose its name, without a copy if that is its only
