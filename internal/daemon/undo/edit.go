@@ -201,13 +201,14 @@ func (e *edit) copy(to, from *os.File, offset int64) error {
 	if err != nil {
 		return err
 	}
-	return e.Versions.WithRoomFor(e.user.UID, info.Size(), func() error {
+	write := func() error {
 		if offset == 0 {
 			return store.CopyContent(to, from, e.ctx.Err)
 		}
 		_, err := io.Copy(io.NewOffsetWriter(to, offset), io.NewSectionReader(from, 0, info.Size()))
 		return err
-	})
+	}
+	return e.Versions.WithRoomFor(e.user.UID, info.Size(), func() error { return store.Spend(e.user.UID, write) })
 }
 
 // overwrite changes a file in place, from an offset on.
