@@ -60,9 +60,9 @@ func TestNewcomerToAFileThatTheJobNamesKeepsItsPlace(t *testing.T) {
 
 func TestSecondReadPassesAWriterEvenIfItMayNotWait(t *testing.T) {
 	f := newFixture(t, nil)
-	f.open(f.ownRequest("f", shr))
+	f.open(f.ownRequest(shr))
 	defer f.queue(f.request("f", old)).Release()
-	assert.False(t, f.busy(f.ownRequest("f", shr)))
+	assert.False(t, f.busy(f.ownRequest(shr)))
 	assert.True(t, f.busy(f.request("f", shr)), "a stranger")
 }
 

@@ -68,9 +68,9 @@ func (f *fixture) request(name string, mode enq.Mode) Request {
 	return Request{Claims: f.Claims(nil, File{Name: name}, mode), Writes: mode == old}
 }
 
-// ownRequest is an open by the test's own process.
-func (f *fixture) ownRequest(name string, mode enq.Mode) Request {
-	r := f.request(name, mode)
+// ownRequest is an open of f by the test's own process.
+func (f *fixture) ownRequest(mode enq.Mode) Request {
+	r := f.request("f", mode)
 	r.Party = f.Describe(vfile.Caller{TID: os.Getpid()})
 	return r
 }
@@ -241,10 +241,10 @@ func TestWhoEntersAPrivateFile(t *testing.T) {
 		"if set to wait": {func(f *fixture, _ *Hold) { f.SetSettings(rules.Settings{SelfWait: rules.SelfWaitWait}) }, true},
 	} {
 		f := newFixture(t, nil)
-		create := f.ownRequest("f", old)
+		create := f.ownRequest(old)
 		create.Private = true
 		c.change(f, f.open(create))
-		assert.Equal(t, c.waits, f.busy(f.ownRequest("f", shr)), name)
+		assert.Equal(t, c.waits, f.busy(f.ownRequest(shr)), name)
 		assert.True(t, f.busy(f.request("f", shr)), "a stranger")
 	}
 }
