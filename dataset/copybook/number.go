@@ -23,7 +23,7 @@ type decoder struct {
 }
 
 func newDecoder(page record.CodePage) decoder {
-	d := decoder{mainframe: page.EBCDIC()}
+	d := decoder{mainframe: page.EBCDIC(), digits: make([]byte, 0, 2*maxNumeric)}
 	for b := range d.ascii {
 		d.ascii[b] = byte(min(b, utf8.RuneSelf))
 	}
@@ -47,16 +47,27 @@ func (d *decoder) appendNumber(text []byte, it *item, data []byte) (_ []byte, va
 	if d.negative && len(digits) > 0 {
 		text = append(text, '-')
 	}
-	whole := max(len(digits)-max(scale, 0), 0)
-	if whole == 0 {
-		text = append(text, '0')
-	} else {
-		text = appendZeros(append(text, digits[:whole]...), -scale)
+	switch whole := len(digits) - scale; {
+	case scale <= 0 && len(digits) == 0:
+		return append(text, '0'), true
+	case scale <= 0:
+		return appendZeros(appendFew(text, digits), -scale), true
+	case whole > 0:
+		return appendFew(append(appendFew(text, digits[:whole]), '.'), digits[whole:]), true
+	default:
+		return appendFew(appendZeros(append(text, '0', '.'), -whole), digits), true
 	}
-	if scale > 0 {
-		text = append(appendZeros(append(text, '.'), scale-len(digits)), digits[whole:]...)
+}
+
+// appendFew is append for so few bytes that its call would cost more than copying them.
+func appendFew(text, digits []byte) []byte {
+	const few = 16
+	n := len(text)
+	if len(digits) > few || cap(digits) < few || cap(text)-n < few {
+		return append(text, digits...)
 	}
-	return text, true
+	*(*[few]byte)(text[n : n+few]) = [few]byte(digits[:few])
+	return text[:n+len(digits)]
 }
 
 func appendZeros(text []byte, n int) []byte {
@@ -85,34 +96,35 @@ func (d *decoder) decimal(it *item, data []byte) bool {
 
 // zoned takes a nil sign for a number that has none.
 func (d *decoder) zoned(s *sign, data []byte) bool {
-	signAt := -1
-	if s != nil && s.leading {
-		signAt = 0
-	} else if s != nil {
-		signAt = len(data) - 1
-	}
-	digits := d.digits
+	digits := d.digits[:len(data)]
 	for i, b := range data {
-		char := d.ascii[b]
-		switch {
-		case i == signAt && s.separate:
-			d.negative = char == '-'
-			if char != '+' && char != '-' {
+		digits[i] = d.ascii[b]
+	}
+	if s != nil {
+		at := len(data) - 1
+		if s.leading {
+			at = 0
+		}
+		if s.separate {
+			d.negative = digits[at] == '-'
+			if digits[at] != '+' && digits[at] != '-' {
 				return false
 			}
-		case char-'0' <= 9:
-			digits = append(digits, char)
-		case i == signAt:
-			digit, negative, ok := d.overpunch(b)
-			if !ok {
-				return false
-			}
-			digits, d.negative = append(digits, digit), negative
-		default:
-			return false
+			digits = slices.Delete(digits, at, at+1)
+		} else if digit, negative, ok := d.overpunch(data[at]); ok {
+			digits[at], d.negative = digit, negative
 		}
 	}
 	d.digits = digits
+	return allDigits(digits)
+}
+
+func allDigits(text []byte) bool {
+	for _, char := range text {
+		if char-'0' > 9 {
+			return false
+		}
+	}
 	return true
 }
 
@@ -133,14 +145,16 @@ func (d *decoder) overpunch(b byte) (digit byte, negative, ok bool) {
 }
 
 func (d *decoder) packed(signed bool, data []byte) bool {
-	digits := d.digits
-	for _, b := range data {
-		digits = append(digits, '0'+b>>4, '0'+b&0xF)
+	for len(data) > 1 && data[0] == 0 { // most of an amount is leading zeros
+		data = data[1:]
 	}
-	last := len(digits) - 1
-	sign := digits[last] - '0'
-	d.digits, d.negative = digits[:last], sign == 0xD || sign == 0xB
-	return sign > 9 && (signed || !d.negative) && slices.Max(d.digits) <= '9'
+	digits := d.digits[:2*len(data)]
+	for i, b := range data {
+		digits[2*i], digits[2*i+1] = '0'+b>>4, '0'+b&0xF
+	}
+	sign := data[len(data)-1] & 0xF
+	d.digits, d.negative = digits[:len(digits)-1], sign == 0xD || sign == 0xB
+	return sign > 9 && (signed || !d.negative) && allDigits(d.digits)
 }
 
 // binary gives the whole value, even if the picture has fewer digits.

@@ -2,6 +2,8 @@ package copybook
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math/bits"
 	"strconv"
 	"unicode/utf8"
 
@@ -76,7 +78,11 @@ func (r *Rows) AppendLine(text, data []byte, number int64) ([]byte, error) {
 	r.begin(data, number)
 	for i := range r.book.fields {
 		field := &r.book.fields[i]
-		text = append(text, r.syntax.before[i]...)
+		if before := r.syntax.before[i]; len(before) == 1 { // this spares a call
+			text = append(text, before[0])
+		} else {
+			text = append(text, before...)
+		}
 		stored := r.stored(field.item, r.offsets[i])
 		valid := len(stored) > 0
 		if valid {
@@ -176,8 +182,11 @@ func (r *Rows) appendValue(text []byte, it *item, data []byte) (_ []byte, valid 
 // any double-byte character but the blank.
 func (r *Rows) trim(data []byte) []byte {
 	n, pad := len(data), r.space
-	for eight := [8]byte{pad, pad, pad, pad, pad, pad, pad, pad}; n >= 8 && [8]byte(data[n-8:n]) == eight; {
-		n -= 8
+	for ; n >= 8; n -= 8 {
+		if differs := binary.LittleEndian.Uint64(data[n-8:]) ^ everyByte*uint64(pad); differs != 0 {
+			n -= bits.LeadingZeros64(differs) / 8
+			break
+		}
 	}
 	for n > 0 && (data[n-1] == pad || data[n-1] == 0) {
 		n--

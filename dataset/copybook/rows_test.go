@@ -116,6 +116,20 @@ func TestCSVKeepsTextAsText(t *testing.T) {
 	}
 }
 
+func TestQuotesAreNeededForTheSameBytesAtAnyPlace(t *testing.T) {
+	for length := 1; length <= 17; length++ {
+		for at := range length {
+			for b := range 256 {
+				text := bytes.Repeat([]byte("-"), length)
+				text[at] = byte(b)
+				if want := b <= '\r' || b == ',' || b == '"' || b == ';'; needsQuotes(text) != want {
+					t.Fatalf("needsQuotes(%q) is not %v", text, want)
+				}
+			}
+		}
+	}
+}
+
 func TestTablesThatDependOnACounter(t *testing.T) {
 	book := mustParse(t, `01 R. 05 N PIC 9. 05 T OCCURS 0 TO 2 DEPENDING ON N.
 		10 M PIC 9. 10 C PIC X OCCURS 0 TO 2 DEPENDING ON M. 05 LAST PIC X.`, "")

@@ -2,6 +2,7 @@ package copybook
 
 import (
 	"bytes"
+	"encoding/binary"
 	"regexp"
 	"strings"
 )
@@ -36,17 +37,40 @@ func csvSyntax(fields []Field) syntax {
 	return s
 }
 
-// needsQuotes also has the semicolon and the tab, at which some spreadsheets would
-// start a cell that could be a formula.
-var needsQuotes = [256]bool{',': true, '"': true, '\n': true, '\r': true, ';': true, '\t': true}
+// everyByte times a byte is eight of it.
+const everyByte = 0x0101010101010101
+
+// needsQuotes reports whether text has a comma, a quote, or a control character up
+// to the carriage return. It also takes a semicolon, at which some spreadsheets would
+// start a cell that could be a formula. It looks at eight bytes at a time.
+func needsQuotes(text []byte) bool {
+	var found uint64
+	if len(text) < 8 {
+		word := uint64(everyByte * ' ')
+		for _, b := range text {
+			word = word<<8 | uint64(b)
+		}
+		found = specialBytes(word)
+	} else {
+		found = specialBytes(binary.LittleEndian.Uint64(text[len(text)-8:]))
+		for ; len(text) > 8; text = text[8:] {
+			found |= specialBytes(binary.LittleEndian.Uint64(text))
+		}
+	}
+	return found&(everyByte*0x80) != 0
+}
+
+// specialBytes sets the top bit of some byte if, and only if, one of them needs quotes.
+// Subtracting borrows from that bit just where a byte is less than what is taken away.
+func specialBytes(word uint64) uint64 {
+	comma, quote, semicolon := word^everyByte*',', word^everyByte*'"', word^everyByte*';'
+	return ((comma - everyByte) | (quote - everyByte) | (semicolon - everyByte) | (word - everyByte*('\r'+1))) &^ word
+}
 
 func appendCSV(text, value []byte) []byte {
-	quoted := false
-	for _, b := range value {
-		if needsQuotes[b] {
-			quoted = true
-			break
-		}
+	quoted := needsQuotes(value)
+	if !quoted && (len(value) == 0 || !mayStartFormula[value[0]]) {
+		return append(text, value...)
 	}
 	if quoted {
 		text = append(text, '"')
@@ -61,6 +85,8 @@ func appendCSV(text, value []byte) []byte {
 	}
 	return text
 }
+
+var mayStartFormula = [256]bool{' ': true, '=': true, '@': true, '+': true, '-': true, 0xEF: true}
 
 var signedNumber = regexp.MustCompile(`^[-+][\d.,]*$`)
 
