@@ -44,6 +44,26 @@ func TestSQLiteIsRestoredInEachJournalMode(t *testing.T) {
 	}
 }
 
+func TestADirectoryIsRestored(t *testing.T) {
+	t.Parallel()
+	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
+		m.AllowLog("unfinished job")
+		m.Sh("mkdir -p d/sub; echo a >d/a; echo b >d/sub/b; ln -s a d/link").OK()
+		const describe = `find d -printf '%p %y %m %s %T@\n' | sort; cat d/a d/sub/b`
+		const damage = "echo x >>d/a; mv d/sub d/moved; rm d/link d/moved/b; mkdir d/new; echo y >d/new/f; chmod 700 d; echo ran >>outside"
+		before := m.Sh(describe).OK()
+		m.Run(job(damage+"; false", "--dd", "D:old,keep,restore=d")...).Exits(1, "restored")
+		assert.Equal(t, before, m.Sh(describe).OK())
+
+		p := midJob(m.Shell, damage, "--dd", "D:old,keep,restore=d")
+		m.KillDaemon()
+		p.Wait().Exits(125)
+		m.Remount()
+		assert.Equal(t, before, m.Sh(describe).OK())
+		assert.Equal(t, "ran\nran\n", m.Read("outside"))
+	})
+}
+
 func TestAnIndexedFileIsRestoredPastItsCache(t *testing.T) {
 	t.Parallel()
 	m, home := rig.New(t), rig.TempDir(t)

@@ -128,6 +128,9 @@ func (f *fileSystem) attempt(op *operation) (locks.Request, outcome, error) {
 	if err := op.hold.check(); err != nil {
 		return request, done, err
 	}
+	if request.Writes {
+		f.Journal.Beat()
+	}
 	result, err := op.act()
 	return request, result, err
 }

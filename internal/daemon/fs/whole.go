@@ -25,8 +25,8 @@ const (
 	// start on it, so that little is left to flush at the end.
 	writebackStep = 8 << 20
 	// writeDescriptors is how many a whole write keeps besides its opens: the
-	// directory, the file and the old file.
-	writeDescriptors = 3
+	// transaction's directory and log, the file and the old file.
+	writeDescriptors = 4
 )
 
 // A wholeWrite is the write to a file under a whole or upload rule, from its
@@ -178,6 +178,7 @@ func (f *fileSystem) createWhole(w *wholeWrite, create func() (int, error)) (fd 
 
 // changing runs change, which alters a handle's file from an offset on.
 func (f *fileSystem) changing(h *handle, offset int64, change func() error) error {
+	f.Journal.Beat()
 	w := h.write
 	if w == nil && h.job != nil {
 		return f.changingInJob(h, offset, change)

@@ -31,16 +31,6 @@ func (t *shared) move(from, to place, st *unix.Stat_t) error {
 	return err
 }
 
-// acrossProjects runs a step that renames or links a file into the journal. Under
-// project quotas, a directory that is in a project takes no file from another. So
-// if need be, the transaction's directory leaves its project.
-func (t *shared) acrossProjects(step func() error) error {
-	err := step()
-	if err == unix.EXDEV && store.LeaveProject(t.dir) {
-		return step()
-	}
-	return err
-}
 
 // duplicate makes a copy of a file of any kind, or of an empty directory.
 func (t *shared) duplicate(from, to place, st *unix.Stat_t) error {
@@ -58,6 +48,9 @@ func (t *shared) duplicate(from, to place, st *unix.Stat_t) error {
 	}
 	if err := makeLike(original, to, st); err != nil {
 		return err
+	}
+	if isDir(st) {
+		copyProject(from, to)
 	}
 	made, err := to.open(unix.O_PATH)
 	if err != nil {
