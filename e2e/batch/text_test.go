@@ -99,9 +99,10 @@ func TestAFailedWriteOfTextChangesNothing(t *testing.T) {
 			`{ seq 100000; echo TOO LONG A LINE; } | cat >$1`:  "record 100001: the line is longer than the 8 bytes",
 			`printf 'A\n€\n' | cat >>$1`:                       "record 2: code page 037 lacks the character U+20AC",
 			`printf 'A\nB\n123456789' >$1`:                     "record 3: the line is longer",
-			`sh -c 'echo A; kill -9 $$' >$1`:                   "a process that had it open",
-			`sh -c 'echo A; exit 3' >>$1`:                      "a process that had it open",
-			`sh -c 'echo A; echo B >/dev/stdout; exit 3' >>$1`: "a process that had it open",
+			`sh -c 'echo A; kill -9 $$' >$1`:                   "was killed by SIGKILL",
+			`sh -c 'echo A; exit 3' >>$1`:                      "exited with status 3",
+			`sh -c 'echo A; echo B >/dev/stdout; exit 3' >>$1`: "exited with status 3",
+			`dash -c 'sort missing >$1; exit' - $1`:            "exited with status 2",
 			`echo A | dd of=$1 conv=notrunc`:                   "O_TRUNC or O_APPEND",
 			`truncate -s 3 $1`:                                 "O_TRUNC or O_APPEND",
 		} {

@@ -14,6 +14,9 @@ import (
 
 // This file tells package verdict what the kernel reports about a whole write.
 
+// BeginVerdict starts the verdict on a write through a view.
+func (s *Server) BeginVerdict(opener int) *verdict.Write { return s.files.closers.Begin(opener, false) }
+
 // writtenBy notes that a thread writes data. w may be nil.
 func (w *wholeWrite) writtenBy(tid uint32) {
 	if w != nil {

@@ -11,6 +11,8 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/whole"
 )
@@ -21,6 +23,7 @@ import (
 type draft struct {
 	tree   *textTree
 	format record.Format
+	judge  *verdict.Write
 	// ids has its file, and any that this has replaced. The tree's mu guards it, opens
 	// and replacing, which is set while the name may lead to a file not yet in ids.
 	ids       []fileID
@@ -41,8 +44,7 @@ type draft struct {
 	// is what that flush found wrong with the last line.
 	unflushed bool
 	tailErr   error
-	// died is set if a process that had the file open has failed, and nothing has
-	// been written since.
+	// died is set once the judge has said that the writer failed, until the next write.
 	died error
 	// failed is set once the write has been undone.
 	failed error
@@ -102,7 +104,7 @@ func (t *textTree) newDraft(c vfile.Caller, name string, file *os.File, size int
 		writer.Command = st.Name
 	}
 	d := &draft{tree: t, ids: []fileID{id}, format: format, fresh: *encoder, target: target{Options: t.Options, name: name, file: file, writer: writer}}
-	d.writer.Stop = d.stop
+	d.writer.Stop, d.judge = d.stop, t.Files.BeginVerdict(writer.PID)
 	return d, nil
 }
 
@@ -218,8 +220,10 @@ func (d *draft) put(hold *locks.Hold, records []byte) error {
 	if err := d.change.Protect(d.end); err != nil {
 		return err
 	}
-	_, err := d.file.WriteAt(records, d.end)
-	return err
+	return store.Spend(d.writer.UID, func() error {
+		_, err := d.file.WriteAt(records, d.end)
+		return err
+	})
 }
 
 // ready lets the dataset be changed, and removes the old records if they are to go.
@@ -243,14 +247,12 @@ func (d *draft) ready(hold *locks.Hold) error {
 	return cmp.Or(err, idErr)
 }
 
-// flush notes how the process that closes a descriptor has ended, and stores the
-// text so far as if there were no more.
-func (d *draft) flush(hold *locks.Hold, closer proc.Ending) error {
+// flush stores the text so far as if there were no more, unless its writer has failed.
+func (d *draft) flush(hold *locks.Hold) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if closer.Failed() && (d.emptied || d.encoder != nil) {
-		d.died = fault.New(syscall.EIO, "a process that had it open "+closer.String())
-		return nil // no one is left to tell
+	if d.noteDeath() {
+		return nil // the closer is most likely the one that has died, and a script may yet write more
 	}
 	err := d.verdict(hold)
 	if err != nil {
@@ -301,7 +303,9 @@ func (d *draft) leave(hold *locks.Hold) {
 		return
 	}
 	defer t.unfinished.Add(-1)
+	d.awaitVerdict()
 	d.close(hold, d.try(func() error {
+		d.noteDeath()
 		err := d.verdict(hold)
 		if err == nil && d.emptied { // and no text has come
 			err = d.ready(hold)

@@ -40,6 +40,7 @@ type Files interface {
 	CheckReadable(name string, asked time.Time) error
 	// Settle returns once every close(2) that has returned has been handled.
 	Settle()
+	Verdicts
 }
 
 // Options say what the views show.

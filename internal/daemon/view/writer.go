@@ -1,10 +1,11 @@
 package view
 
 import (
+	"path"
 	"syscall"
 
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
-	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/vfile"
 )
@@ -15,6 +16,8 @@ import (
 type textWriter struct {
 	draft *draft
 	hold  *locks.Hold
+	// inode is the number that the mount shows for the view.
+	inode uint64
 	// onlyAppends is set inside a job that has the dataset with status mod.
 	onlyAppends bool
 	appends     bool
@@ -37,6 +40,7 @@ func (t *textTree) openWriter(c vfile.Caller, name string, hold *locks.Hold, fla
 		return nil, err
 	}
 	w := &textWriter{hold: hold, onlyAppends: hold.Appends(name)}
+	w.inode = vfile.Info{Inode: identity}.Number([]string{path.Join(ctl.TextDir, name)})
 	w.draft, err = t.joinDraft(c, name, file, size)
 	if err != nil {
 		return nil, err
@@ -75,6 +79,7 @@ func (w *textWriter) empty(c vfile.Caller) error {
 }
 
 func (w *textWriter) WriteAt(call vfile.Call, p []byte, off int64) error {
+	w.draft.judge.Wrote(call.Caller().TID)
 	return w.draft.try(func() error {
 		if !w.appends && off != w.next {
 			return errOutOfOrder
@@ -99,7 +104,8 @@ func (w *textWriter) Truncate(call vfile.Call, size int64) error {
 // one before its command has written anything. So it makes the text so far
 // durable, and reports what would go wrong if this close were the last.
 func (w *textWriter) Flush(call vfile.Call) error {
-	return w.draft.flush(w.hold, proc.ReadEnding(call.Caller().TID))
+	w.draft.closedBy(call.Caller().TID, w.inode)
+	return w.draft.flush(w.hold)
 }
 
 // Read lets a program read the text before it rewrites it.
@@ -107,7 +113,7 @@ func (w *textWriter) Read(call vfile.Call, p []byte, off int64) (n int, err erro
 	d := w.draft
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.emptied || d.encoder != nil {
+	if d.changed() {
 		err = errReadBack
 	} else if w.old == nil {
 		w.old, err = d.tree.newReader(d.name, d.file, w.hold)
