@@ -59,7 +59,7 @@ func ReadCloser(tid int) Closer {
 	// execs has no code yet.
 	const size, code = 0, 3
 	var buf [128]byte
-	data, err := read(tid, "statm", buf[:0])
+	data, err := readStatm(tid, buf[:])
 	pages := bytes.Fields(data)
 	if err != nil || len(pages) <= code {
 		return unreadCloser(tid, err)
@@ -72,6 +72,29 @@ func ReadCloser(tid int) Closer {
 		return unreadCloser(tid, err)
 	}
 	return parseCloser(tid, stat)
+}
+
+// statms keeps the statm files of the latest closers open, as Threads does their stat files.
+var statms [8]threadSlot
+
+// readStatm costs one system call for a thread that closes file after file.
+func readStatm(tid int, buf []byte) ([]byte, error) {
+	slot := &statms[tid%len(statms)]
+	if !slot.mu.TryLock() {
+		return read(tid, "statm", buf[:0])
+	}
+	defer slot.mu.Unlock()
+	if slot.tid != tid {
+		slot.open(tid, path(tid, "statm"))
+		slot.expireSoon()
+	}
+	if slot.tid != 0 {
+		if n, err := unix.Pread(slot.fd, buf, 0); err == nil {
+			return buf[:n], nil
+		}
+	}
+	slot.close() // its thread has gone, and another may have the id
+	return read(tid, "statm", buf[:0])
 }
 
 func unreadCloser(tid int, err error) Closer {

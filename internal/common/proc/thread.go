@@ -66,15 +66,15 @@ func (c *Threads) Describe(tid int) Thread {
 }
 
 func (s *threadSlot) describe(tid int) Thread {
-	s.open(tid)
+	s.open(tid, statPath(tid))
 	t, _ := s.read()
 	t.TID = tid
 	return t
 }
 
-func (s *threadSlot) open(tid int) {
+func (s *threadSlot) open(tid int, file string) {
 	s.close()
-	fd, err := unix.Open(statPath(tid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return
 	}

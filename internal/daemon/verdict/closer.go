@@ -93,6 +93,13 @@ func (s *sightings) last(pid, parent int, file proc.Inode) streams {
 	return streams{stdout: proc.Descriptor(parent, 1) == file, stderr: proc.Descriptor(parent, 2) == file}
 }
 
+func (s *sightings) knows(pid int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, known := s.byPID[pid]
+	return known
+}
+
 func (s *sightings) note(pid int, seen streams, opener int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

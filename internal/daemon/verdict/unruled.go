@@ -12,7 +12,7 @@ import (
 )
 
 // An Unruled gathers the evidence on one open, for writing only, of a file with no rule.
-// Nearly every file is written so, and an ordinary close costs two looks at /proc.
+// Nearly every file is written so, and an ordinary close costs one read of /proc.
 type Unruled struct {
 	opener int
 	// fd has the backing file open.
@@ -63,14 +63,26 @@ func (u *Unruled) Closed(tid int, file proc.Inode) {
 	case (closer{Ending: thread.Ending}).crashed():
 		u.crashed(u.seen.describe(thread, file, u.opener))
 	case thread.Exiting:
-	case tid == u.opener: // it is a writer whatever its standard output is
-		u.seen.note(tid, streams{stderr: thread.Descriptor(2) == file}, u.opener)
+	case tid == u.opener:
+		u.closedByOpener(thread, file)
 	default:
 		u.seen.describe(thread, file, u.opener)
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.closed = time.Now()
+}
+
+// closedByOpener notes whether the file is the opener's standard error. The opener is a
+// writer whatever its standard output is.
+func (u *Unruled) closedByOpener(thread proc.Closer, file proc.Inode) {
+	// A redirection closes its first descriptor before anything is written. A later close is
+	// nearly always the last, and not worth a look. If it is not, the answer is unknown.
+	if now, err := u.content(); err == nil && now.Size == 0 {
+		u.seen.note(u.opener, streams{stderr: thread.Descriptor(2) == file}, u.opener)
+	} else if !u.seen.knows(u.opener) {
+		u.seen.note(u.opener, streams{stderr: true}, u.opener)
+	}
 }
 
 func (u *Unruled) crashed(c closer) {
