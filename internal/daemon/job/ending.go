@@ -44,6 +44,7 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 	}
 	how = j.closeTransaction(how)
 	cause = errors.Join(cause, j.doom())
+	j.beforeVerdict(how.outcome)
 	err := j.dispose(how.outcome)
 	done := j.allocation.Ending()
 	done.Outcome = cmp.Or(done.Outcome, how.outcome)

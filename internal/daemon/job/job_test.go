@@ -86,6 +86,21 @@ func TestARefusedRestartFailsItsJobAndEveryLaterStep(t *testing.T) {
 	x.job(ctl.JobSpec{Name: "NIGHT", Restartable: true, Restart: true, RestartAt: "POST"}).refused("has no failed run")
 }
 
+func TestAStepThatSucceededAtItsSecondTryIsSkipped(t *testing.T) {
+	x := newFixture(t)
+	x.write("ledger", "opening")
+	night := x.night()
+	x.step("POST", "L:old,keep,restore=ledger").end(75)
+	post := x.step("POST", "L:old,keep,restore=ledger")
+	x.use(activity.Update, "ledger", "posted")
+	post.end(0)
+	night.end(8)
+
+	night = x.night()
+	x.step("POST", "L:old,keep,restore=ledger").is(ctl.Skipped)
+	night.end(0)
+}
+
 func TestSealingTellsADeadStepsWorkFromLaterChanges(t *testing.T) {
 	x := newFixture(t)
 	x.write("log", "old")

@@ -182,12 +182,26 @@ func (j *job) startStep() error {
 	return nil
 }
 
+// beforeVerdict records that an atomic step is about to commit. If the daemon dies
+// before endStep, a restart must not take the step to have been rolled back.
+func (j *job) beforeVerdict(outcome store.Outcome) {
+	if j.spec.Atomic == nil || outcome != store.Normal || j.begun.Load() == nil || j.hold.Check() != nil {
+		return
+	}
+	r := j.stepOf
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	j.step.Atomic = false
+	r.saveOrWarn()
+}
+
 // endStep records how a step ended, while it still holds its datasets.
 func (j *job) endStep(outcome store.Outcome, exit int) {
 	r := j.stepOf
 	if j.begun.Load() == nil || j.hold.Check() != nil {
 		return
 	}
+	rolledBack := j.spec.Atomic != nil && outcome != store.Normal
 	// A step that a restart skips must have its work on the disk.
 	for _, name := range j.writable() {
 		if outcome == store.Normal && store.Flush(j.m.Store, j.user, name) != nil {
@@ -208,9 +222,11 @@ func (j *job) endStep(outcome store.Outcome, exit int) {
 	if inner != nil {
 		j.step.Include(inner, look)
 	}
-	j.step.Groups = groups
+	j.step.Groups, j.step.Atomic = groups, rolledBack
 	if outcome == store.Normal {
 		r.Complete(j.step, exit, j.checkpointNames(), look)
+	} else {
+		j.step.Fail()
 	}
 	if outcome != store.Unstarted {
 		r.noteMade(j, look)

@@ -122,7 +122,7 @@ func (j *job) finishUses(look restart.Look) {
 				j.addFiles(beneath, checkpoint, look)
 			}
 		case u.How == restart.Appended && u.After != restart.Absent:
-		case name == j.ownOutput(), used && (first == activity.Replace || first == activity.Remove), !used && u.After == restart.Absent:
+		case name == j.ownOutput(), used && (first == activity.Replace || first == activity.Remove), u.How == restart.Appended && !used:
 			u.How = restart.Rewritten
 		default:
 			u.How = restart.Updated

@@ -58,7 +58,7 @@ type Step struct {
 	// Groups has what relative generations meant in the whole job, once it had ended.
 	Groups map[string]dataset.Fixed `json:"groups,omitempty"`
 	Uses   map[string]*Use          `json:"uses,omitempty"`
-	// Atomic is set if it is undone unless it ends normally.
+	// Atomic is set if it has been rolled back, or will be if the daemon dies now.
 	Atomic bool `json:"atomic,omitempty"`
 	// Nested is set if it had steps of its own.
 	Nested bool `json:"nested,omitempty"`
@@ -76,6 +76,8 @@ type Step struct {
 	current, asked bool
 	// forced means that the user said to skip it, and doomed that it must be taken back.
 	forced, doomed bool
+	// failed means that it has ended abnormally in this run.
+	failed bool
 }
 
 // A Use is what a step did with one dataset.
@@ -88,6 +90,8 @@ type Use struct {
 	Undoable bool `json:"undoable,omitempty"`
 	// Delegated is set if the change was made by the step's own steps.
 	Delegated bool `json:"delegated,omitempty"`
+	// Overwritten is set if a later step replaced the content, and has since been restarted.
+	Overwritten bool `json:"overwritten,omitempty"`
 }
 
 // How says in what way a step changed a dataset, if it did.
@@ -106,6 +110,13 @@ const (
 )
 
 func (u *Use) changed() bool { return u.How != Read && !u.Before.Same(u.After) }
+
+func (s *Step) changedAny() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.Uses)), (*Use).changed)
+}
+
+// Fail records that a step of the present run has ended abnormally.
+func (s *Step) Fail() { s.failed = true }
 
 // Encode returns a dataset's name in a form that JSON keeps.
 func Encode(name string) string { return url.PathEscape(name) }
@@ -211,7 +222,7 @@ func (r *Record) Ran(s *Step) (ran, changed bool) {
 	for _, old := range r.Steps {
 		if old.Name == s.Name && old.Declared == s.Declared {
 			ran = true
-			changed = changed || slices.ContainsFunc(slices.Collect(maps.Values(old.Uses)), (*Use).changed)
+			changed = changed || old.changedAny()
 		}
 	}
 	return ran, changed

@@ -100,7 +100,7 @@ func (w *world) step(r *Run, a action, fail bool) (failed bool, err error) {
 
 var (
 	remedy  = regexp.MustCompile(`--restart-at (\w+)`)
-	damaged = regexp.MustCompile(`(?m)^  step (\w+) (?:changed|created|appended to) (\w+)`)
+	damaged = regexp.MustCompile(`(?m)^  step (\w+) (?:changed|created|read|appended to) (\w+)`)
 )
 
 // restart runs the script again, and follows the remedy of a refusal.

@@ -261,6 +261,10 @@ func unwind(steps []*Step, name string, state State) State {
 // if there is no room for it.
 func (r *Run) Begin(s, previous *Step) bool {
 	r.Due = slices.DeleteFunc(r.Due, func(due *Step) bool { return due == previous })
+	// A step that is tried again takes the place of an attempt that left nothing behind.
+	r.Steps = slices.DeleteFunc(r.Steps, func(old *Step) bool {
+		return old.failed && old.Name == s.Name && old.difference(s, s.Variables) == "" && (old.Atomic || !old.changedAny())
+	})
 	if len(r.Steps) >= MaxSteps {
 		r.Overflowed = true
 		return false

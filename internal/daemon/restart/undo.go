@@ -101,6 +101,9 @@ func (r *Run) planUndo(why string, look Look) (undos []Undo, err error) {
 
 // judge says what it takes for the steps that used a dataset to run again. now is its state.
 func judge(name string, users []*Step, now State) (*Undo, *conflict) {
+	if u := users[0].Uses[name]; u.Overwritten && !u.changed() && !now.Same(u.Before) {
+		return nil, &conflict{name: name, first: users[0], last: users[len(users)-1]}
+	}
 	writers := slices.DeleteFunc(slices.Clone(users), func(s *Step) bool { return !s.Uses[name].changed() })
 	if len(writers) == 0 {
 		if u := users[0].Uses[name]; now == Absent && u.Before.isFile() && !u.Undoable {
@@ -169,6 +172,8 @@ func (r *Run) describe(c conflict) string {
 	switch {
 	case c.missing:
 		return fmt.Sprintf("step %s read %s, which is gone", step, name)
+	case !u.changed():
+		return fmt.Sprintf("step %s read %s, which a later step has replaced", step, name)
 	case u.How == Appended && wasFile:
 		return fmt.Sprintf("step %s appended to %s from byte %d on, and it may have been changed since", step, name, size)
 	case u.Before == Absent:
@@ -201,6 +206,7 @@ func (r *Run) TakeBack(held []string, fresh func() Look, do func(Undo) error) er
 			return r.Refusal
 		}
 	}
+	r.markOverwritten(fresh())
 	r.drop(doomed)
 	for _, s := range doomed {
 		s.Uses, s.Stamps, s.Groups, s.Ended, s.doomed = nil, nil, nil, 0, false
@@ -217,6 +223,23 @@ func (r *Run) TakeBack(held []string, fresh func() Look, do func(Undo) error) er
 	}
 	r.settled = true
 	return nil
+}
+
+// markOverwritten notes, in the steps that stand, each dataset that the doomed steps
+// have left changed. Those are about to be forgotten, and if an earlier step had to run
+// again later, nothing else would show that its input is not what it was.
+func (r *Run) markOverwritten(look Look) {
+	for name, users := range r.usersOf() {
+		i := slices.IndexFunc(users, func(s *Step) bool { return s.Uses[name].changed() })
+		if i < 0 || users[i].Uses[name].How != Rewritten || look(name).Same(users[i].Uses[name].Before) {
+			continue
+		}
+		for _, s := range r.Steps {
+			if u := s.Uses[name]; u != nil && !s.doomed {
+				u.Overwritten = true
+			}
+		}
+	}
 }
 
 // Overridden reports whether the user has said to run steps on the datasets as they are.
