@@ -30,10 +30,25 @@ func identify(m *ctl.Mount, argv []string, cards string, named bool) *ctl.StepId
 		return nil
 	}
 	id := &ctl.StepIdentity{Variables: variables(os.Environ()), Output: ctl.Text(outputDataset(m))}
+	// $PWD may be stale, and names the mount as only this host has it.
+	if dir, err := os.Readlink("/proc/self/cwd"); err == nil {
+		id.Variables["PWD"] = digest(portable(m, dir))
+	}
+	if input, err := os.Readlink("/proc/self/fd/0"); err == nil && cards == "" {
+		id.Input = ctl.Text(portable(m, input))
+	}
 	if nested {
 		id.Arguments, id.Code = digest(append(slices.Clip(argv), cards)...), code(m, argv)
 	}
 	return id
+}
+
+// portable returns a path as it is on every host, wherever each has the mount.
+func portable(m *ctl.Mount, path string) string {
+	if rest, onMount := strings.CutPrefix(path+"/", m.Root+"/"); onMount {
+		return filepath.Join("/MOUNT", rest)
+	}
+	return path
 }
 
 // code stands for the content of a command's program and script. Those on the mount

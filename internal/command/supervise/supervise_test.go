@@ -51,6 +51,7 @@ func (c trial) run(t *testing.T, argv ...string) (status int, end ctl.End) {
 		return []ctl.Reply{reply}
 	})
 	require.NoError(t, os.WriteFile(m.Path("f"), nil, 0o644))
+	require.NoError(t, os.Symlink(m.Root, m.Control("peek")))
 	status = cli.Main(t.Context(), &cli.Command{Name: "run", Wrapper: true, Setup: func(*pflag.FlagSet) cli.Action {
 		return func(ctx context.Context, _ cli.Args) error { return Run(ctx, m, c.spec, argv, c.opts) }
 	}}, nil)
@@ -134,6 +135,8 @@ func TestAStepsIdentity(t *testing.T) {
 		assert.Equal(t, before.Arguments, after.Arguments)
 		assert.NotEqual(t, after.Arguments, identify(m, []string{"sh", script}, "cards", false).Arguments)
 	}
+	t.Chdir(m.Root)
+	assert.Equal(t, digest("/MOUNT"), identify(m, []string{"true"}, "", false).Variables["PWD"])
 	got := variables([]string{"DAY=monday", "PATH=/bin", "SHLVL=2", "DD_IN=/proc/7/fd/3", "DSFS_TOKEN=7"})
 	assert.Equal(t, map[string]string{"DAY": digest("monday")}, got)
 }

@@ -92,6 +92,8 @@ type StepIdentity struct {
 	Code      string `json:"code,omitempty"`
 	// Variables has a digest of each variable of the environment.
 	Variables map[string]string `json:"variables,omitempty"`
+	// Input is what standard input is, as /proc names it, unless that is in-stream data.
+	Input Text `json:"input,omitempty"`
 	// Output is the dataset that the shell has emptied to be standard output, if any.
 	Output Text `json:"output,omitempty"`
 }

@@ -3,8 +3,8 @@ package activity
 import "path"
 
 // Uses returns what the run has done to each file, as far as it matters for doing the
-// run again: Read, Update if the old content may have counted, and otherwise Create,
-// Replace or Remove. A name that ends with a slash stands for some files beneath it.
+// run again: Read, Update if the old content may have counted, and otherwise Append,
+// Create, Replace or Remove. A name that ends with a slash stands for some files beneath it.
 // The standard output that the run inherited is left out.
 func (r *Run) Uses() map[string]Use {
 	if r == nil {
@@ -18,7 +18,7 @@ func (r *Run) Uses() map[string]Use {
 	}
 	for name, first := range r.files.wrote.uses {
 		uses[name] = first
-		if first == Append || first != Create && r.files.read.mayHave(name) {
+		if first != Create && r.files.read.mayHave(name) {
 			uses[name] = Update
 		}
 	}

@@ -101,6 +101,56 @@ func TestAStepThatSucceededAtItsSecondTryIsSkipped(t *testing.T) {
 	night.end(0)
 }
 
+func TestARestartHeedsFilesThatNobodyDeclared(t *testing.T) {
+	x := newFixture(t)
+	night := x.night()
+	post := x.step("POST", "M:new=master")
+	x.use(activity.Update, "master.1", "keys")
+	x.use(activity.Update, "ledger", "half")
+	x.use(activity.Append, "log", "began")
+	post.end(8)
+	night.end(8)
+
+	night = x.night()
+	post = x.step("POST", "M:new=master")
+	assert.NotContains(t, post.Error.Error(), "master")
+	post.refused("step POST may have changed ledger")
+	night.end(8)
+
+	night = x.job(ctl.JobSpec{Name: "NIGHT", Restartable: true, Restart: true, RestartAt: "POST"})
+	post = x.step("POST", "M:new=master")
+	require.Len(t, post.Notes, 1)
+	assert.Contains(t, post.Notes[0], "added to log in the failed run stays")
+	post.end(0)
+	night.end(0)
+}
+
+func TestAStepsStandardInputIsAPartOfItsCommand(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, after, day ctl.Text
+		want               ctl.State
+	}{
+		"the same file":          {"/in", "/in", "tuesday", ctl.Skipped},
+		"another file":           {"/monday", "/tuesday", "monday", ctl.Granted},
+		"a pipe":                 {"pipe:[1]", "pipe:[2]", "monday", ctl.Skipped},
+		"a pipe, on another day": {"pipe:[1]", "pipe:[2]", "tuesday", ctl.Granted},
+		"the job's, on any day":  {"pipe:[7]", "pipe:[7]", "tuesday", ctl.Skipped},
+	} {
+		t.Run(name, func(t *testing.T) {
+			x := newFixture(t)
+			run := func(day, input ctl.Text) (night, step *client) {
+				night = x.job(ctl.JobSpec{Name: "NIGHT", Command: day, Restartable: true, Restart: true, Identity: &ctl.StepIdentity{Input: "pipe:[7]"}})
+				return night, x.submit(x.child, ctl.JobSpec{Name: "LOAD", Restartable: true, Identity: &ctl.StepIdentity{Input: input}}, nil)
+			}
+			night, step := run("monday", c.before)
+			step.end(0)
+			night.end(8)
+			_, step = run(c.day, c.after)
+			step.is(c.want)
+		})
+	}
+}
+
 func TestSealingTellsADeadStepsWorkFromLaterChanges(t *testing.T) {
 	x := newFixture(t)
 	x.write("log", "old")

@@ -28,13 +28,15 @@ import (
 // noMount stands for a mount that no program uses. Its other methods are never called.
 type noMount struct{ Files }
 
-func (noMount) File(name string) locks.File    { return locks.File{Name: name} }
-func (noMount) SettleFiles([]uint64)           {}
-func (noMount) Device() uint64                 { return 0 }
-func (noMount) Settle()                        {}
-func (noMount) AwaitWrites([]string)           {}
-func (noMount) FreshWrite(string) func(string) { return nil }
-func (noMount) CheckComplete(string) error     { return nil }
+func (noMount) File(name string) locks.File                   { return locks.File{Name: name} }
+func (noMount) SettleFiles([]uint64)                          {}
+func (noMount) Device() uint64                                { return 0 }
+func (noMount) Unsettle(string)                               {}
+func (noMount) Undoing(_ txn.Record, step func() error) error { return step() }
+func (noMount) Settle()                                       {}
+func (noMount) AwaitWrites([]string)                          {}
+func (noMount) FreshWrite(string) func(string)                { return nil }
+func (noMount) CheckComplete(string) error                    { return nil }
 
 func seesAll(vfile.Caller) func(string) bool { return func(string) bool { return true } }
 

@@ -30,8 +30,10 @@ type restartable struct {
 	file string
 	// variables is the job's environment, as ctl.StepIdentity has it.
 	variables map[string]string
-	// output is the dataset that is the job's standard output, if any.
-	output string
+	// command is a digest of the job's command line.
+	command string
+	// input is the job's standard input, and output the dataset that is its standard output, if any.
+	input, output string
 	// held has the datasets that the job holds OLD. Any step may write to those,
 	// though it declares nothing. Each has the Use that such a step starts with.
 	held map[string]restart.Use
@@ -73,6 +75,7 @@ func (j *job) beginRun() error {
 	}
 	r := &restartable{m: j.m, user: j.user, name: string(j.spec.Name), Run: restart.New(parent)}
 	r.file, r.variables, r.output = recordFile(j.user.UID, r.name), j.identity().Variables, string(j.identity().Output)
+	r.command, r.input = j.commandDigest(), string(j.identity().Input)
 	j.restart = r
 	if !j.spec.Restart && j.previous == nil {
 		return nil

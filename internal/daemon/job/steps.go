@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -53,13 +55,14 @@ func (j *job) beginStep() (skipped *restart.Step, err error) {
 	case d.Why != "":
 		j.notes = append(j.notes, d.Why)
 	}
+	j.notes = append(j.notes, d.Warnings...)
 	j.previous, j.takesBack = d.Previous, d.Holds
 	return nil, nil
 }
 
 // ask has a run decide on this step. between has the unnamed jobs that lie between them.
 func (j *job) ask(r *restartable, between []*session) (restart.Decision, error) {
-	s := j.describeStep(r)
+	s, variables := j.describeStep(r)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, wrapper := range between {
@@ -71,23 +74,41 @@ func (j *job) ask(r *restartable, between []*session) (restart.Decision, error) 
 		return restart.Decision{}, nil
 	}
 	r.checkOthers(s)
-	d, err := r.Ask(s, j.identity().Variables, newLook(j.m.Store))
+	d, err := r.Ask(s, variables, newLook(j.m.Store))
 	if err == nil && !d.Skip {
 		j.stepOf, j.step = r, s
 	}
 	return d, err
 }
 
-func (j *job) describeStep(r *restartable) *restart.Step {
+func (j *job) commandDigest() string { return digest(string(j.spec.Command), j.spec.CommandDigest) }
+
+// inputVariable is the variable that stands for a step's standard input.
+const inputVariable = "standard input"
+
+// describeStep returns the step's record, and a digest of each variable that it has.
+func (j *job) describeStep(r *restartable) (*restart.Step, map[string]string) {
 	declared, _ := json.Marshal(ctl.JobSpec{SHR: j.spec.SHR, OLD: j.spec.OLD, DDs: j.spec.DDs}) // it came as JSON
 	id := j.identity()
 	s := &restart.Step{
-		Name: string(j.spec.Name), Declared: digest(string(declared)), Command: digest(string(j.spec.Command), j.spec.CommandDigest),
-		Arguments: id.Arguments, Code: id.Code, Variables: maps.Clone(id.Variables), System: store.System(j.m.Store), Atomic: j.spec.Atomic != nil,
+		Name: string(j.spec.Name), Declared: digest(string(declared)), Command: j.commandDigest(),
+		Arguments: id.Arguments, Code: id.Code, System: store.System(j.m.Store), Atomic: j.spec.Atomic != nil,
 	}
+	input := string(id.Input)
+	variables := map[string]string{inputVariable: digest(input)}
+	if !path.IsAbs(input) || strings.HasSuffix(input, " (deleted)") {
+		// Nobody can look into a pipe or a here-document, but the job's arguments may be in it.
+		variables[inputVariable] = r.command
+	}
+	maps.Copy(variables, id.Variables)
 	// What the job inherited differs between cron and a terminal, so only what its script set counts.
-	maps.DeleteFunc(s.Variables, func(name, value string) bool { return r.variables[name] == value })
-	return s
+	s.SetVariables(variables, func(name string) (inherited bool) {
+		if name == inputVariable {
+			return input == r.input || input == ""
+		}
+		return r.variables[name] == variables[name]
+	})
+	return s, variables
 }
 
 // firstStep has a job's goroutine call shareRestart, once.
@@ -222,6 +243,7 @@ func (j *job) endStep(outcome store.Outcome, exit int) {
 	if inner != nil {
 		j.step.Include(inner, look)
 	}
+	j.addUndeclared()
 	j.step.Groups, j.step.Atomic = groups, rolledBack
 	if outcome == store.Normal {
 		r.Complete(j.step, exit, j.checkpointNames(), look)

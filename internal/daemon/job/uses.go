@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -168,6 +169,24 @@ func (j *job) addFiles(files map[string]activity.Use, checkpoint map[string]rest
 		// The checkpoint may be out of date, so the dataset must never be cut back to it.
 		if size, _, _ := u.Before.File(); size == 0 && use != activity.Create {
 			u.Before = restart.Unknown
+		}
+	}
+}
+
+// addUndeclared records the files that a step changed, though neither it nor its job
+// declared them. Their earlier states are unknown, so a restart cannot take that back.
+func (j *job) addUndeclared() {
+	const clockTick = 20 * time.Millisecond
+	did := j.activity.Uses()
+	for _, plain := range slices.Sorted(maps.Keys(did)) {
+		name, use := restart.Encode(plain), did[plain]
+		if use != activity.Update && use != activity.Append || j.step.Covers(name) {
+			continue
+		}
+		// A database opens its file for update even to read it.
+		st, err := j.m.Store.Stat(plain)
+		if err == nil && st.Mode&unix.S_IFMT == unix.S_IFREG && time.Unix(st.Ctim.Unix()).After(j.granted.Add(-clockTick)) {
+			j.step.AddUndeclared(name, use == activity.Append)
 		}
 	}
 }

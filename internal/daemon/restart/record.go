@@ -9,9 +9,12 @@ package restart
 import (
 	"encoding/json"
 	"errors"
+	"hash/crc32"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
+	"strings"
 
 	"dsfs/dataset"
 )
@@ -52,12 +55,16 @@ type Step struct {
 	Code      string `json:"code,omitempty"`
 	// Variables has a digest of each variable that the job's script set for it.
 	Variables map[string]string `json:"variables,omitempty"`
+	// Environment has a checksum of every variable that it had, inherited or not.
+	Environment []uint32 `json:"environment,omitempty"`
 	// System is the host of a sysplex that it ran on.
 	System string                   `json:"system,omitempty"`
 	Views  map[string]dataset.Group `json:"views,omitempty"`
 	// Groups has what relative generations meant in the whole job, once it had ended.
 	Groups map[string]dataset.Fixed `json:"groups,omitempty"`
 	Uses   map[string]*Use          `json:"uses,omitempty"`
+	// Logs has some of the undeclared files that it added to, and did not read.
+	Logs []string `json:"logs,omitempty"`
 	// Atomic is set if it has been rolled back, or will be if the daemon dies now.
 	Atomic bool `json:"atomic,omitempty"`
 	// Nested is set if it had steps of its own.
@@ -113,6 +120,40 @@ func (u *Use) changed() bool { return u.How != Read && !u.Before.Same(u.After) }
 
 func (s *Step) changedAny() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(s.Uses)), (*Use).changed)
+}
+
+// SetVariables records a step's variables, given a digest of each.
+func (s *Step) SetVariables(variables map[string]string, inherited func(name string) bool) {
+	s.Variables = map[string]string{}
+	for name, value := range variables {
+		s.Environment = append(s.Environment, checksum(name, value))
+		if !inherited(name) {
+			s.Variables[name] = value
+		}
+	}
+}
+
+func checksum(name, value string) uint32 { return crc32.ChecksumIEEE([]byte(name + "=" + value)) }
+
+// Covers reports whether the step has a Use for a file, or for the database whose index
+// or journal that may be, such as NAME.1 or NAME-wal.
+func (s *Step) Covers(name string) bool {
+	i := strings.LastIndexAny(name, ".-")
+	return s.Uses[name] != nil || i > 0 && s.Uses[name[:i]] != nil && companion.MatchString(name[i:])
+}
+
+var companion = regexp.MustCompile(`^(\.\d+|-journal|-wal|-shm)$`)
+
+// AddUndeclared records a change to a file that was not declared. The file is in no
+// checkpoint, so it matters only if the step must run again. An update then refuses the
+// restart. An append only brings a warning, since most such files are logs.
+func (s *Step) AddUndeclared(name string, appended bool) {
+	const maxLogs = 10
+	if !appended {
+		s.Uses[name] = &Use{}
+	} else if len(s.Logs) < maxLogs {
+		s.Logs = append(s.Logs, name)
+	}
 }
 
 // Fail records that a step of the present run has ended abnormally.

@@ -219,6 +219,12 @@ func TestWhatMakesAStepAnother(t *testing.T) {
 	assert.Contains(t, old.difference(&Step{Arguments: "a", Code: "d"}, monday), "program")
 	assert.Contains(t, old.difference(&Step{Arguments: "a", Code: "c", Declared: "f"}, monday), "other datasets")
 	assert.Contains(t, old.difference(&Step{Arguments: "a", Code: "c"}, nil), "DAY")
+
+	// Whether the job inherited a variable or its script set it, the value is what counts.
+	old.SetVariables(monday, func(string) bool { return true })
+	assert.Empty(t, old.difference(&Step{Arguments: "a", Code: "c", Variables: monday}, monday))
+	full := map[string]string{"MODE": "full"}
+	assert.Contains(t, old.difference(&Step{Arguments: "a", Code: "c", Variables: full}, full), "MODE")
 }
 
 func TestARunWithTooManyStepsIsNotRestartedBlindly(t *testing.T) {

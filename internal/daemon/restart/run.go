@@ -134,6 +134,8 @@ type Decision struct {
 	Holds []string
 	// Why says, for the user, why completed steps run again.
 	Why string
+	// Warnings name the work that stays, though its step runs again.
+	Warnings []string
 }
 
 // Ask decides on a step. variables has a digest of each variable of its environment.
@@ -150,7 +152,7 @@ func (r *Run) Ask(s *Step, variables map[string]string, look Look) (Decision, er
 	}
 	if old != nil && (old.forced || slices.Contains(standing, old) && d.Why == "") {
 		old.Declared, old.Command, old.Arguments, old.Code, old.Variables = s.Declared, s.Command, s.Arguments, s.Code, s.Variables
-		old.current, d.Skip = true, true
+		old.Environment, old.current, d.Skip = s.Environment, true, true
 		return d, nil
 	}
 	if old == nil {
@@ -165,6 +167,12 @@ func (r *Run) Ask(s *Step, variables map[string]string, look Look) (Decision, er
 	d.Why = ""
 	if done := ended(r.doomed()); len(done) > 0 && why != "" {
 		d.Why = fmt.Sprintf("%s, so step %s runs again, and those after it", why, r.quoted(done[0]))
+	}
+	for _, doomed := range r.doomed() {
+		for _, name := range doomed.Logs {
+			d.Warnings = append(d.Warnings, fmt.Sprintf("warning: what step %s added to %s in the failed run stays; declare it as mod for a restart to take that back",
+				r.quoted(doomed), ctl.Quote(Decode(name))))
+		}
 	}
 	d.Holds = r.undoable()
 	_, err := r.planUndo(why, look)
@@ -199,6 +207,12 @@ func (old *Step) difference(s *Step, variables map[string]string) string {
 	}
 	for _, variable := range slices.Sorted(maps.Keys(old.Variables)) {
 		if old.Variables[variable] != variables[variable] {
+			return fmt.Sprintf("step %s is given another value of %s", name, ctl.Quote(variable))
+		}
+	}
+	// The script may set a variable now that it did not then.
+	for _, variable := range slices.Sorted(maps.Keys(s.Variables)) {
+		if old.Environment != nil && !slices.Contains(old.Environment, checksum(variable, s.Variables[variable])) {
 			return fmt.Sprintf("step %s is given another value of %s", name, ctl.Quote(variable))
 		}
 	}

@@ -209,7 +209,7 @@ func (r *Run) TakeBack(held []string, fresh func() Look, do func(Undo) error) er
 	r.markOverwritten(fresh())
 	r.drop(doomed)
 	for _, s := range doomed {
-		s.Uses, s.Stamps, s.Groups, s.Ended, s.doomed = nil, nil, nil, 0, false
+		s.Uses, s.Logs, s.Stamps, s.Groups, s.Ended, s.doomed = nil, nil, nil, nil, 0, false
 	}
 	r.Due = slices.Concat(doomed, r.Due)
 	r.Due = r.Due[:min(len(r.Due), MaxSteps)]
