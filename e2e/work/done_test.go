@@ -122,6 +122,15 @@ func TestOutputThatASharesRunnerNeverPrintedGoesToAnother(t *testing.T) {
 	assert.Empty(t, s.Sh(command).OK())
 }
 
+func TestAFileThatAMessageReplacedCanBePutBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.Sh(`echo data | tee checked >filtered; dsfs map --in-place checked -- sh -c 'grep -q . "$1" && echo All done' sh {}
+		dsfs map --in-place filtered -- tr a-z A-Z; dsfs undo checked`).OK()
+	assert.Equal(t, "data\n", s.Read("checked"))
+	assert.NotContains(t, s.Sh("dsfs versions filtered").OK(), "filtered")
+}
+
 func TestACommandThatPrintsNothingEmptiesNoFile(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -119,13 +119,9 @@ func (j *Job) Watch() <-chan struct{} {
 // Adopt makes this process and its descendants the members of a deferred job.
 func (j *Job) Adopt(mark uint64) error { return j.send(Message{Adopt: &Adopt{Mark: mark}}) }
 
-// Publish makes temp, which was opened with O_TMPFILE in the dataset's
-// directory, the dataset called name. The job must hold that OLD.
-func (j *Job) Publish(temp *os.File, name string, inPlace bool) error {
-	p, err := NewPublish(temp, name, inPlace)
-	if err == nil {
-		err = j.send(Message{Publish: &p})
-	}
+// Publish makes a temporary file a dataset. The job must hold that OLD.
+func (j *Job) Publish(p Publish) error {
+	err := j.send(Message{Publish: &p})
 	if err == nil {
 		_, err = j.receive()
 	}

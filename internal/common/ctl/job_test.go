@@ -42,7 +42,9 @@ func TestAJobWaitsPublishesAndEnds(t *testing.T) {
 	require.NoError(t, job.Wait(t.Context()))
 	assert.Equal(t, []ctl.Text{"\xff"}, job.Datasets)
 
-	require.NoError(t, job.Publish(os.Stdin, "out", false))
+	output, err := NewPublish(os.Stdin, "out", false)
+	require.NoError(t, err)
+	require.NoError(t, job.Publish(output))
 	assert.Equal(t, []string{"out"}, job.Notes)
 	errs, err := job.PublishAside(make([]ctl.Publish, 2))
 	require.NoError(t, err)

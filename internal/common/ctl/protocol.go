@@ -124,6 +124,8 @@ type Publish struct {
 	// InPlace keeps the owner, mode and extended attributes of the dataset
 	// replaced.
 	InPlace bool `json:"in_place,omitempty"`
+	// Keep makes the content that is replaced a version, though no rule asks for that.
+	Keep bool `json:"keep,omitempty"`
 }
 
 // End withdraws a waiting job, or applies a granted job's dispositions and

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/daemon/fusedev"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
@@ -224,12 +225,12 @@ func TestTemporaryFileIsPublishedAtOnce(t *testing.T) {
 	x.ok(x.Tmpfile(nil, &fuse.CreateIn{InHeader: x.header(1, root), Flags: unix.O_RDWR, Mode: 0o644}, &temp))
 	x.ok(x.write(1, temp.Fh, 0, "new"))
 	assert.Empty(t, x.held())
-	require.ErrorIs(t, x.server.Publish(user, temp.Ino, "f", false, func() error { return unix.ESTALE }), unix.ESTALE)
+	require.ErrorIs(t, x.server.Publish(user, ctl.Publish{Inode: temp.Ino, Name: "f"}, func() error { return unix.ESTALE }), unix.ESTALE)
 	assert.Equal(t, "old", x.stored("f"))
-	require.NoError(t, x.server.Publish(user, temp.Ino, "f", false, func() error { return nil }))
+	require.NoError(t, x.server.Publish(user, ctl.Publish{Inode: temp.Ino, Name: "f"}, func() error { return nil }))
 	assert.Equal(t, "new", x.stored("f"))
 	x.close(temp.Fh)
-	assert.ErrorIs(t, x.server.Publish(user, temp.Ino, "g", false, nil), unix.EBADF)
+	assert.ErrorIs(t, x.server.Publish(user, ctl.Publish{Inode: temp.Ino, Name: "g"}, nil), unix.EBADF)
 }
 
 func TestOnlyTheIoctlsOfChattrArePassedOn(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
@@ -16,9 +17,9 @@ import (
 )
 
 // Publish atomically gives the name of a dataset to the file that the user has
-// open with O_TMPFILE under that inode number. The caller holds the dataset.
-func (s *Server) Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error {
-	t := s.files.temps.get(inode)
+// open with O_TMPFILE under an inode number. The caller holds the dataset.
+func (s *Server) Publish(u store.User, p ctl.Publish, check func() error) error {
+	t, name := s.files.temps.get(p.Inode), string(p.Name)
 	if t == nil || t.uid != u.UID {
 		return fmt.Errorf("no such temporary file is open: %w", unix.EBADF)
 	}
@@ -26,12 +27,12 @@ func (s *Server) Publish(u store.User, inode uint64, name string, inPlace bool, 
 	expire := func() {}
 	defer func() { expire() }()
 	return t.use(func(file *store.Temp) error {
-		return file.Publish(u, name, inPlace, func(step func() error) (err error) {
+		return file.Publish(u, name, p.InPlace, func(step func() error) (err error) {
 			expire, err = s.files.change(name, true, func() error {
 				if err := check(); err != nil {
 					return err
 				}
-				return s.files.publishInJob(name, file.FD, func() error { return s.files.publishing(u, name, file, check, step) })
+				return s.files.publishInJob(name, file.FD, func() error { return s.files.publishing(u, p, file, check, step) })
 			})
 			return err
 		})
@@ -40,8 +41,10 @@ func (s *Server) Publish(u store.User, inode uint64, name string, inPlace bool, 
 
 // publishing gives a name to a complete file. plain does that in one step, which needs
 // no journal unless the old content is to be kept.
-func (f *fileSystem) publishing(u store.User, name string, file *store.Temp, fence, plain func() error) error {
-	if _, err := f.Store.Stat(name); err != nil || f.Journal == nil || !f.Locks.Rules().Match(rules.Versions, name) {
+func (f *fileSystem) publishing(u store.User, p ctl.Publish, file *store.Temp, fence, plain func() error) error {
+	name := string(p.Name)
+	keep := p.Keep || f.Locks.Rules().Match(rules.Versions, name)
+	if _, err := f.Store.Stat(name); err != nil || f.Journal == nil || !keep {
 		return plain()
 	}
 	t, err := f.Journal.Begin(txn.Options{Kind: txn.Write, User: u, Program: "dsfs", Keep: true, Final: true, Fence: fence})

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 )
@@ -74,7 +75,7 @@ func TestPublishChecksItsHoldOnceItHasTheName(t *testing.T) {
 	require.Equal(t, fuse.OK, x.Tmpfile(nil, in, &out))
 	defer x.close(out.Fh)
 
-	err := x.server.Publish(store.User{UID: in.Uid, GID: in.Gid}, out.Ino, "out", false, func() error {
+	err := x.server.Publish(store.User{UID: in.Uid, GID: in.Gid}, ctl.Publish{Inode: out.Ino, Name: "out"}, func() error {
 		assert.Nil(t, x.names.TryUse(func() []string { return []string{"out"} }))
 		return unix.EIO
 	})

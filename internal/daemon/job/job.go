@@ -246,7 +246,7 @@ func (j *job) publish(hold *locks.Hold, p *ctl.Publish) error {
 	if !hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
 		return fault.New(syscall.EPERM, "the job does not hold it OLD")
 	}
-	if err := j.m.Files.Publish(j.user, p.Inode, name, p.InPlace, hold.Check); err != nil {
+	if err := j.m.Files.Publish(j.user, *p, hold.Check); err != nil {
 		return err
 	}
 	j.m.Activity.Note(j.party.Actor(), activity.Replace, name)

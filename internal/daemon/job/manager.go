@@ -46,7 +46,7 @@ type Files interface {
 	// Undoing is the txn.Around that shows each step of a rollback.
 	Undoing(r txn.Record, step func() error) error
 	// Publish names a temporary file, unless check fails at the last moment.
-	Publish(u store.User, inode uint64, name string, inPlace bool, check func() error) error
+	Publish(u store.User, p ctl.Publish, check func() error) error
 }
 
 // A Manager serves the jobs of one mount.

@@ -119,7 +119,7 @@ func (r *run) publishAside() error {
 	var outputs []ctl.Publish
 	var ready []*run
 	for _, item := range aside {
-		output, err := ctl.NewPublish(item.output.file, item.output.name, r.Recipe.Transform.InPlace)
+		output, err := item.publication()
 		err = cmp.Or(unrecorded, err)
 		if err != nil {
 			item.endAside(err)

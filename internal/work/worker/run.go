@@ -44,7 +44,9 @@ type run struct {
 	// replaced is the output dataset as it was before the command ran.
 	replaced version
 	// copied is how much of the output is the input's header, which no command saw.
-	copied     int64
+	copied int64
+	// unread is set if the command has left its standard input unread.
+	unread     bool
 	output     *tempOutput
 	partial    *partial
 	entry      *journal.Entry

@@ -103,7 +103,12 @@ func (r *run) attempt(ctx context.Context) (err error) {
 	if r.Recipe.Transform.Split > 0 {
 		return r.split(ctx, input, stdout)
 	}
-	return r.command(input, stdout).execute(ctx)
+	err = r.command(input, stdout).execute(ctx)
+	if r.Recipe.Transform.InPlace {
+		offset, _ := input.Seek(0, io.SeekCurrent) // the command shared it
+		r.unread = offset == 0
+	}
+	return err
 }
 
 // awaitCommit discards what the command has left unread, and waits to be told
@@ -170,7 +175,11 @@ func (r *run) publish() error {
 			return err
 		}
 	}
-	if err := r.job.Publish(r.output.file, r.output.name, t.InPlace); err != nil {
+	output, err := r.publication()
+	if err != nil {
+		return err
+	}
+	if err := r.job.Publish(output); err != nil {
 		return err
 	}
 	if r.Item.NewGeneration != nil && !t.NoResume {
@@ -179,6 +188,14 @@ func (r *run) publish() error {
 		_ = r.journal.Add(true, *r.entry) // the first entry serves until then
 	}
 	return nil
+}
+
+// publication describes the output to the daemon. A command that did not read its standard
+// input may have printed only a message, so the file that it replaces is kept as a version.
+func (r *run) publication() (ctl.Publish, error) {
+	p, err := ctl.NewPublish(r.output.file, r.output.name, r.Recipe.Transform.InPlace)
+	p.Keep = r.unread
+	return p, err
 }
 
 // entries returns what the journal needs of an output that is about to be published.
