@@ -42,7 +42,7 @@ func TestAJobWaitsPublishesAndEnds(t *testing.T) {
 	require.NoError(t, job.Wait(t.Context()))
 	assert.Equal(t, []ctl.Text{"\xff"}, job.Datasets)
 
-	output, err := NewPublish(os.Stdin, "out", false)
+	output, err := ctl.NewPublish(os.Stdin, "out", false)
 	require.NoError(t, err)
 	require.NoError(t, job.Publish(output))
 	assert.Equal(t, []string{"out"}, job.Notes)

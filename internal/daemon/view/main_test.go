@@ -19,6 +19,7 @@ import (
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
+	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/whole"
@@ -59,6 +60,12 @@ func (*fixture) File(name string) locks.File                  { return locks.Fil
 func (*fixture) Change(_ string, step func() error) error     { return step() }
 func (*fixture) QueueSurvivor(string, enq.Mode) (bool, error) { return false, nil }
 func (*fixture) CheckReadable(string, time.Time) error        { return nil }
+
+func (*fixture) JoinJob(string) (*txn.Txn, error) { return nil, nil }
+
+func (*fixture) BeginVerdict(opener int) *verdict.Write {
+	return new(verdict.Watcher).Begin(opener, false)
+}
 
 // Caller is a process that cannot be identified, and so is inside no hold.
 func (*fixture) Caller() vfile.Caller {
