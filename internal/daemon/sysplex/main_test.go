@@ -17,7 +17,6 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/daemon/locks"
-	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/sysplex"
 	"dsfs/internal/daemon/sysplex/etcdtest"
 )
