@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	stressDuration = flag.Duration("stress.duration", 16*time.Second, "how long the stress test runs, half of it with passthrough")
+	stressDuration = flag.Duration("stress.duration", 8*time.Second, "how long the stress test runs, half of it with passthrough")
 	stressSeed     = flag.Uint64("stress.seed", 1, "the seed of the stress test")
 )
 

@@ -99,6 +99,7 @@ func TestPollerGetsTheWholeUpload(t *testing.T) {
 }
 
 func TestCOBOLOpenOutputWhileAnotherReads(t *testing.T) {
+	t.Parallel()
 	build := rig.NewShell(t)
 	build.Run("cobc", "-x", "-o", "ledger", testdata("ledger.cob")).OK()
 	program := build.Dir() + "/ledger"

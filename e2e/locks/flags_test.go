@@ -40,6 +40,7 @@ func TestNonblockFail(t *testing.T) {
 }
 
 func TestExempt(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Run("mkdir", "-p", "db/deep").OK()
 		for _, name := range []string{"app.log", "db/deep/main"} {

@@ -72,6 +72,7 @@ func TestChangesWaitTheirTurn(t *testing.T) {
 }
 
 func TestRefusedChangesChangeNothing(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("d/f", "old")
 		m.Write("d/g", "other")

@@ -14,6 +14,7 @@ import (
 )
 
 func TestExemptRuleFreesWaitersAndOutlastsTheDaemon(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.Hold(rig.OLD, "my file")
 		reader, mover := m.Queue("cat", "my file"), m.Queue("mv", "my file", "my file%20")
@@ -39,6 +40,7 @@ func TestExemptRuleFreesWaitersAndOutlastsTheDaemon(t *testing.T) {
 }
 
 func TestRulesFromFlagsAreListedButNotStored(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--exempt", "*.tmp")
 	m.Sh("dsfs rule add whole out; dsfs rule add whole ./out/; echo 'rule add upload in%20box' >.ctl/command").OK()
 	assert.JSONEq(t, `[{"kind": "whole", "glob": "out", "source": "stored"}, {"kind": "upload", "glob": "in box", "source": "stored"},
@@ -51,6 +53,7 @@ func TestRulesFromFlagsAreListedButNotStored(t *testing.T) {
 }
 
 func TestRefusedChangeChangesNothing(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t, "--allow-other")
 	m.Sh("mkdir -m 700 private; dsfs rule add exempt kept private/secret").OK()
 	state := func() string { return m.Sh("dsfs rule list; dsfs set").OK() + m.Stored(".dsfs/rules") }
@@ -74,11 +77,13 @@ func TestRefusedChangeChangesNothing(t *testing.T) {
 }
 
 func TestOwnerOfAnUnprivilegedMountChangesIt(t *testing.T) {
+	t.Parallel()
 	m := rig.Options{UID: rig.Nobody}.Mount(t)
 	assert.Regexp(t, `(?s)process.*self_wait: fail`, m.Sh("dsfs rule add process f; dsfs set --self-wait fail; dsfs rule list; dsfs set").OK())
 }
 
 func TestDamagedRulesStopTheMount(t *testing.T) {
+	t.Parallel()
 	m := rig.New(t)
 	m.Run("dsfs", "rule", "add", "exempt", "*.log").OK()
 	file := filepath.Join(m.Backing, ".dsfs/rules")
@@ -92,6 +97,7 @@ func TestDamagedRulesStopTheMount(t *testing.T) {
 }
 
 func TestSetTakesEffectUntilTheUnmount(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.Hold(rig.OLD, "f")
 		m.Run("dsfs", "set", "--wait-timeout", ".1").OK()
@@ -113,6 +119,7 @@ func TestSetTakesEffectUntilTheUnmount(t *testing.T) {
 }
 
 func TestPeekFollowsARotation(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("app.log", "old\n")
 		follow := func(how string) *rig.Process {

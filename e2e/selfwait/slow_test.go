@@ -56,6 +56,15 @@ def work():
     while not os.path.exists(os.environ["GATE"]): time.sleep(2)
     out.write(b"b"); out.close()
 threading.Thread(target=work).start(); print(open("f").read())'`,
+	"worker that is started for the file, and sleeps long": `python3 -c 'import ctypes, signal, subprocess, threading
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+out = open("f", "wb", 0); out.write(b"a")
+def work():
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1]); ctypes.CDLL(None).sleep(3600)
+    out.write(b"b"); out.close()
+signal.signal(signal.SIGUSR1, lambda *_: None)
+subprocess.run("(until [ -e $GATE ]; do sleep .2; done; kill -USR1 $PPID) &", shell=True)
+threading.Thread(target=work).start(); print(open("f").read())'`,
 	"temporary file that has been renamed": `python3 -c 'import os, tempfile, threading, time
 fd, name = tempfile.mkstemp(dir="."); os.write(fd, b"a"); os.rename(name, "f")
 threading.Thread(target=lambda: print(open("f").read())).start()

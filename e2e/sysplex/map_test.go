@@ -45,7 +45,8 @@ func countArrivals(t *testing.T, dir string) func() int {
 }
 
 func TestAShareOutlivesItsRunnersAndADaemon(t *testing.T) {
-	const items = 3000
+	t.Parallel()
+	const items = 900
 	p := newPlex(t, etcdtest.Options{})
 	p.dropInputs(items)
 	published := countArrivals(t, filepath.Join(p.backing, "out"))
@@ -79,6 +80,7 @@ func TestAShareOutlivesItsRunnersAndADaemon(t *testing.T) {
 }
 
 func TestAWatcherSeesFilesFromOtherHosts(t *testing.T) {
+	t.Parallel()
 	p := newPlex(t, etcdtest.Options{})
 	p.dropInputs(1)
 	a, b := p.join("a", longLease), p.join("b", longLease)

@@ -55,7 +55,9 @@ func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
 		}
 		return nil
 	}}
-	a, b := join(t, etcd, "a"), options{backing: journal}.join(t, etcd, "b")
+	// The others wait a fifth of a host's lease before they complete its jobs.
+	const lease = 5 * shortLease
+	a, b := options{lease: lease}.join(t, etcd, "a"), options{lease: lease, backing: journal}.join(t, etcd, "b")
 	a.hold(old("f"))
 	successor := b.queue(old("f"))
 	require.Zero(t, attempts.Load(), "a live host's jobs are its own")
@@ -64,7 +66,7 @@ func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
 	eventually(t, "a second attempt", func() bool { return attempts.Load() > 1 })
 	require.Equal(t, "a", b.status("recovering"))
 	require.False(t, successor.Held())
-	c := options{backing: journal}.join(t, etcd, "c")
+	c := options{lease: lease, backing: journal}.join(t, etcd, "c")
 	c.hold(old("g"))
 
 	b.Close() // in mid-recovery
@@ -144,6 +146,7 @@ func TestEmptiedEtcdIsNotRejoined(t *testing.T) {
 
 func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 	slow(t)
+	t.Parallel()
 	etcd := etcdtest.Options{Size: 3}.Start(t)
 	o := options{lease: 15 * shortLease} // a leader that is frozen for longer may revoke it on waking
 	a, b := o.join(t, etcd, "a"), o.join(t, etcd, "b")

@@ -39,8 +39,9 @@
 //
 // Three things qualify that. A waiter that is only queued behind others is moved
 // ahead instead. A task that reopens its own file is not kept waiting by threads
-// whose timeouts are far off. And a holder that may lack only a thread to go on,
-// because waiters have taken those of its pool, is not waiting for them at all.
+// that are older than the open, and whose timeouts are far off. And a holder that may
+// lack only a thread to go on, because waiters have taken those of its pool, is not
+// waiting for them at all.
 //
 // # Locking
 //

@@ -93,7 +93,8 @@ func isTask(p proc.Program, tid int) bool {
 }
 
 // dormantFor is how far off a thread's timeout must be for it not to count as at work.
-const dormantFor = 10 * time.Second
+// Writers that add a batch every minute are common.
+const dormantFor = time.Minute
 
 // alarm is SIGALRM in a mask of signals.
 const alarm = 1 << (unix.SIGALRM - 1)

@@ -208,7 +208,7 @@ var dormant = proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Timeout: time.Ho
 
 // In each case a thread of process 10 opens f and then waits for it. Its other thread sleeps.
 func TestThreadThatReopensItsFile(t *testing.T) {
-	napping := proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Timeout: 3 * time.Second}
+	napping := proc.Sleep{Kind: proc.InOtherCall, MayWake: true, Timeout: time.Minute}
 	monitor := proc.Sleep{Kind: proc.OnFutex, MayWake: true, Timeout: time.Minute}
 	for name, c := range map[string]struct {
 		program string
@@ -237,6 +237,14 @@ func TestThreadThatReopensItsFile(t *testing.T) {
 		w.open(c.tid, 9, "f", old)
 		assert.Equal(t, c.want, verdict(w.Examine(w, w.ask(c.tid, Open, "f", shr))), name)
 	}
+}
+
+func TestThreadThatIsYoungerThanTheOpenIsNeverDormant(t *testing.T) {
+	w := family(2)
+	w.open(10, 9, "f", old)
+	w.of(10).Threads = append(w.of(10).Threads, 12)
+	w.sleeps[11], w.sleeps[12] = dormant, dormant
+	assert.Equal(t, "waits", verdict(w.Examine(w, w.ask(10, Open, "f", shr))))
 }
 
 func verdict(f Finding) string {

@@ -36,8 +36,8 @@ type walk struct {
 }
 
 // A visit is to a process. If that is for a file which it opened, opener is the
-// thread that did.
-type visit struct{ pid, opener int }
+// thread that did, and threads is how many the process then had.
+type visit struct{ pid, opener, threads int }
 
 func (w *walk) run() bool {
 	if !w.visitProcesses() {
@@ -140,7 +140,7 @@ func (w *walk) visitProcess(v visit) bool {
 				return false
 			}
 		case chores[tid] == housekeeping && sleep.Kind == proc.OnFutex:
-		case sleep.Timeout > dormantFor && w.assume(p):
+		case v.isDormant(p, tid, sleep) && w.assume(p):
 		case sleep.MayWake, sleep.AnyChild && !w.add(w.look.Children(v.pid)):
 			return false
 		default:
@@ -154,6 +154,12 @@ func (w *walk) visitProcess(v visit) bool {
 		w.add(w.look.Children(v.pid))
 	}
 	return !interruptible || !mayBeAlarmed(p) || w.assume(p)
+}
+
+// isDormant reports whether a thread's timeout is far off, and the thread is older than
+// the open. One that was started while the file was open may have been started to write it.
+func (v visit) isDormant(p proc.Program, tid int, sleep proc.Sleep) bool {
+	return sleep.Timeout > dormantFor && slices.Index(p.Threads, tid) < v.threads
 }
 
 // assume reports whether a distant timer of a program may be taken to have nothing to
@@ -246,7 +252,7 @@ func (w *walk) addHold(token enq.Token) bool {
 	for _, pid := range pids {
 		v := visit{pid: pid}
 		if pid == opener.PID {
-			v.opener = h.Thread.TID
+			v.opener, v.threads = h.Thread.TID, h.Thread.Threads
 		}
 		w.pending = append(w.pending, v)
 	}
