@@ -81,3 +81,20 @@ func TestCommandSurvivesTheShellAndMatches(t *testing.T) {
 		assert.True(t, rules.NewSet(r).Match(rules.Process, name), command)
 	}
 }
+
+func TestOnlyAHolderThatMayNeverFinishHasRemedies(t *testing.T) {
+	now := time.Now()
+	waiter := ctl.Lock{Mode: "OLD", PID: 1}
+	for holder, want := range map[[3]string]string{
+		{"tail -f app.log", "app.log", "SHR"}: "view the file with no enqueue: tail -F /m/.ctl/peek/app.log",
+		{"server", "app.log", "OLD"}:          "rotate it: dsfs rule add exempt app.log 'app.log[-.][0-9]*' --mount /m",
+		{"sqlite3", "app.db", "OLD"}:          "app.db looks like part of a database",
+		{"post", "ledger", "OLD"}:             "",
+	} {
+		row := ctl.Lock{Command: holder[0], QName: "SYSDSN", RName: holder[1], Mode: holder[2], State: ctl.StateOwn, PID: 2, Since: now}
+		a := For(Between(waiter, row, false, now))
+		assert.Equal(t, want != "", a.Endless(), holder)
+		assert.Equal(t, want == "", a.Remedies("/m") == nil, holder)
+		assert.Contains(t, strings.Join(a.Remedies("/m"), "\n"), want)
+	}
+}
