@@ -67,5 +67,5 @@ func TestTheNightlyExampleRollsBackAndCommits(t *testing.T) {
 		require.Equal(t, before, m.Sh(sums).OK())
 		m.Run(atomically(steps, "--name", "NIGHTLY", "--restart")...).OK()
 	}
-	assert.Equal(t, "G0002V00 G0003V00 G0004V00\n1,-3,-4\n", m.Sh(`ls reports | xargs; head -1 balances.csv`).OK())
+	assert.Equal(t, "G0002V00 G0003V00 G0004V00\n1,-3,-4\n", m.Sh(`ls reports | xargs; sed -n 2p balances.csv`).OK())
 }

@@ -122,3 +122,51 @@ func TestAJobMayUseManyFilesUpToTheLimit(t *testing.T) {
 	create(files).OK()
 	assert.Equal(t, strconv.Itoa(files)+"\n", m.Sh(`ls | wc -l`).OK())
 }
+
+func TestAFileThatIsMovedToAKeptNameStaysInTheTransaction(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`mkdir d scratch; for f in a b d/c; do echo $f >$f; done`).OK()
+	m.Run(atomically(`mv a b d scratch; echo more >>scratch/a; rm -r scratch/{b,d}; exit 1`, "--keep", "scratch")...).Exits(1)
+	assert.Equal(t, "a\nb\nd/c\n", m.Sh(`cat a b d/c; ls scratch`).OK())
+}
+
+func TestAJobThatRestoresADirectoryHoldsAllThatItsAtomicStepsChange(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`mkdir d; echo old >other`).OK()
+	job := m.Start("dsfs", "run", "--dd", "D:old,keep,restore=d", "--", "sh", "-c",
+		`dsfs run --atomic -- sh -c 'echo step >d/f; echo step >>other'; echo paused; read _; exit 1`)
+	job.AwaitOutput("paused")
+	outsider := m.QueueSh(`echo outsider >>other`)
+	job.Proceed()
+	job.Wait().Exits(1)
+	outsider.Wait().OK()
+	assert.Equal(t, "old\noutsider\n", m.Sh(`cat other; ls d`).OK())
+}
+
+func TestARollbackRestoresWhatChangesAsASideEffect(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t, "--allow-other")
+	m.Sh(`mkdir -m 777 d; cd d; dsfs alloc master --recfm fb --lrecl 4; echo new >feed; echo old >program; chmod 4777 program`).OK()
+	m.As(rig.Nobody).Run(atomically(`echo more >>d/program; exit 1`)...).Exits(1)
+	m.Run(atomically(`mv d/feed d/master; exit 1`)...).Exits(1)
+	assert.Equal(t, "4777\n", m.Sh(`stat -c %a d/program; getfattr -m recfm d/feed`).OK())
+}
+
+func TestLineageLeavesOutWhatWasRolledBack(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`dsfs run --name GOOD -- sh -c 'echo good >f'
+		dsfs run --name OUTER -- sh -c 'dsfs run --atomic -- sh -c "echo bad >f; exit 1"; : >g'`).OK()
+	m.Run(atomically(`dsfs run --name STEP -- sh -c 'echo bad >f'; exit 1`)...).Exits(1)
+	assert.Contains(t, m.Run("dsfs", "lineage", "f").OK(), "made by job GOOD")
+}
+
+func TestVersionsGiveWayToAJobsNewFiles(t *testing.T) {
+	t.Parallel()
+	m := rig.Options{Backing: rig.Tmpfs(t, "16m,nr_inodes=150")}.Mount(t)
+	m.Sh(`mkdir d; for i in {1..40}; do echo old >d/$i; done`).OK()
+	m.Run(atomically(`rm d/*`)...).OK()
+	m.Run(atomically(`for i in {1..100}; do : >d/new$i; done`)...).OK()
+}

@@ -3,6 +3,7 @@
 package lineage
 
 import (
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -51,6 +52,10 @@ type Index struct {
 	known    map[string]ctl.Identity
 	// readers and writers have the runs in order of their ends.
 	readers, writers map[string][]*history.Entry
+	// parents has the job of each step, and rolledBack the jobs whose changes were undone.
+	// The keys are ids.
+	parents    map[string]string
+	rolledBack map[string]bool
 	// shownFiles and shownRuns keep a tree finite.
 	shownFiles map[string]bool
 	shownRuns  map[*history.Entry]bool
@@ -62,20 +67,35 @@ func NewIndex(identify func(name string) ctl.Identity) *Index {
 	return &Index{
 		identify: identify, known: map[string]ctl.Identity{},
 		readers: map[string][]*history.Entry{}, writers: map[string][]*history.Entry{},
+		parents: map[string]string{}, rolledBack: map[string]bool{},
 		shownFiles: map[string]bool{}, shownRuns: map[*history.Entry]bool{},
 	}
 }
 
 // Add takes in an entry of the history, which must come oldest first.
 func (x *Index) Add(e history.Entry) {
-	if e.Job == nil || len(e.Wrote) == 0 || e.RolledBack {
+	if e.Job == nil {
+		return
+	}
+	if e.ParentID != "" {
+		x.parents[e.ID] = e.ParentID
+	}
+	if e.RolledBack {
+		x.rolledBack[e.ID] = true
+	}
+	if len(e.Wrote) == 0 {
 		return
 	}
 	undone := map[string]bool{}
 	for _, d := range e.Datasets {
 		undone[d.Name] = d.Disposition != string(dataset.Keep) && d.Disposition != string(dataset.Failed)
 	}
-	e.Wrote = slices.DeleteFunc(e.Wrote, func(name string) bool { return undone[name] })
+	e.Wrote = slices.DeleteFunc(e.Wrote, func(name string) bool {
+		for !undone[name] && path.Dir(name) != name { // a whole directory may have been restored
+			name = path.Dir(name)
+		}
+		return undone[name]
+	})
 	for _, name := range e.Read {
 		x.readers[name] = append(x.readers[name], &e)
 	}
@@ -160,8 +180,21 @@ func (x *Index) runsWith(lists map[string][]*history.Entry, name string) []*hist
 			runs = append(runs, lists[name[:i+1]]...)
 		}
 	}
+	runs = slices.DeleteFunc(runs, x.isUndone)
 	slices.SortStableFunc(runs, func(a, b *history.Entry) int { return a.Time.Compare(b.Time) })
 	return slices.Compact(runs)
+}
+
+// isUndone reports whether a run was rolled back, alone or with a job around it.
+func (x *Index) isUndone(run *history.Entry) bool {
+	id := run.ID
+	for range len(x.parents) + 1 { // a damaged history could have a loop
+		if id == "" || x.rolledBack[id] {
+			break
+		}
+		id = x.parents[id]
+	}
+	return x.rolledBack[id]
 }
 
 // maker returns the run that last wrote a file before reader ended, or if reader is

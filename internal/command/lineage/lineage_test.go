@@ -113,3 +113,16 @@ func TestACycleEnds(t *testing.T) {
 	assert.Contains(t, n.draw(t, "b", false), "b  (see above)")
 	assert.Contains(t, n.draw(t, "b", true), "b  (see above)")
 }
+
+func TestWhatWasRolledBackMadeNothing(t *testing.T) {
+	n := newNight()
+	n.run("GOOD", "in", "d/f")
+	before := n.files["d/f"]
+	n.run("INNER", "in", "d/f").ParentID = "STEP"
+	n.run("STEP", "in", "d/f").ParentID = "ATOMIC"
+	n.run("ATOMIC", "", "").RolledBack = true
+	n.run("RESTORED", "in", "d/f").Datasets = []history.Dataset{{Name: "d", Disposition: "restore"}}
+	n.files["d/f"] = before
+	assert.Equal(t, "\nd/f\n'- made by job GOOD\n   '- in  (gone)\n", n.draw(t, "d/f", false))
+	assert.Equal(t, "\nin  (gone)\n'- read by job GOOD\n   '- d/f\n", n.draw(t, "in", true))
+}

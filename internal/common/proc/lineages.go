@@ -10,13 +10,17 @@ type Lineages struct {
 }
 
 // Of returns a process and its ancestors, which the caller must not change.
-func (l *Lineages) Of(id ID) []ID {
+func (l *Lineages) Of(id ID) []ID { return l.Mended(id, func(lineage []ID) []ID { return lineage }) }
+
+// Mended is Of, but lets mend append ancestors to a lineage that has just been read.
+func (l *Lineages) Mended(id ID, mend func([]ID) []ID) []ID {
 	slot := &l.slots[id.PID%len(l.slots)]
 	if known := slot.Load(); known != nil && (*known)[0] == id {
 		return *known
 	}
 	lineage := Lineage(id.PID)
 	if len(lineage) > 0 {
+		lineage = mend(lineage)
 		slot.Store(&lineage)
 	}
 	return lineage

@@ -57,6 +57,9 @@ type files struct{ read, wrote list }
 type list struct {
 	uses               map[string]Use
 	bytes, directories int
+	// call numbers the present call, and addedBy has the one that added each name.
+	call    uint64
+	addedBy map[string]uint64
 }
 
 func (f *files) note(use Use, name string) {
@@ -118,14 +121,15 @@ func (l *list) add(name string, use Use) {
 		l.directories++
 	}
 	if l.uses == nil {
-		l.uses = map[string]Use{}
+		l.uses, l.addedBy = map[string]Use{}, map[string]uint64{}
 	}
-	l.uses[name] = use
+	l.uses[name], l.addedBy[name] = use, l.call
 	l.bytes += len(name)
 }
 
 func (l *list) remove(name string) {
 	delete(l.uses, name)
+	delete(l.addedBy, name)
 	l.bytes -= len(name)
 	if strings.HasSuffix(name, "/") {
 		l.directories--

@@ -9,13 +9,13 @@ package activity
 
 import (
 	"fmt"
+	"maps"
 	"os"
-
-	"golang.org/x/sys/unix"
-
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
@@ -53,6 +53,8 @@ type Tracker struct {
 	runs    map[*Run]struct{}
 	anchors proc.Anchors[*Run]
 	writers writers
+	// calls counts those that have been noted.
+	calls uint64
 	// timer runs save at due, which is zero if no save is to come.
 	timer *time.Timer
 	due   time.Time
@@ -116,6 +118,26 @@ func (r *Run) End(job *history.Job) {
 	job.Read, job.Wrote = r.files.lists()
 }
 
+// TakeBack follows the rollback of a run. The runs around it have then not written the
+// undone files, unless they did so before it.
+func (r *Run) TakeBack(undone func(name string) bool) {
+	if r == nil {
+		return
+	}
+	// The run has ended, so its list no longer changes.
+	calls := maps.Clone(r.files.wrote.addedBy)
+	maps.DeleteFunc(calls, func(name string, call uint64) bool { return call == 0 || !undone(name) })
+	r.t.mu.Lock()
+	defer r.t.mu.Unlock()
+	for outer := range r.t.runs {
+		for name, call := range calls {
+			if outer.files.wrote.addedBy[name] == call {
+				outer.files.wrote.remove(name)
+			}
+		}
+	}
+}
+
 // Wants reports whether Note would keep anything of a use. If not, the caller can
 // spare itself the work of naming the file and the actor.
 func (t *Tracker) Wants(use Use) bool { return t != nil && (use.writes() || t.busy.Load()) }
@@ -142,7 +164,9 @@ func (t *Tracker) apply(by Actor, use Use, name string, change func(*files)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	runs := t.anchors.Around(lineage)
+	t.calls++
 	for _, r := range runs {
+		r.files.wrote.call = t.calls
 		change(&r.files)
 	}
 	if use.writes() && len(runs) == 0 {

@@ -131,3 +131,15 @@ func TestOnlyAJobThatNeverEndedIsRecordedAsLost(t *testing.T) {
 	}
 	assert.Equal(t, []string{"RECOVERED normal []", "LOST abnormal [ledger]"}, got)
 }
+
+func TestAJobHasNotWrittenWhatItsStepTookBack(t *testing.T) {
+	tracker := newTracker(nil)
+	outer, step := begin(tracker, 10, "JOB"), begin(tracker, 12, "STEP")
+	tracker.Note(actor(11), Append, "before")
+	for _, name := range []string{"before", "undone", "kept"} {
+		tracker.Note(actor(13), Append, name)
+	}
+	end(step)
+	step.TakeBack(func(name string) bool { return name != "kept" })
+	assert.Equal(t, []string{"before", "kept"}, end(outer).Wrote)
+}

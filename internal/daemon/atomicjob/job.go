@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/txn"
@@ -43,6 +45,8 @@ type Options struct {
 	Logs []string
 	// Scope, unless it is nil, has the only directories that are inside it.
 	Scope []string
+	// Members says how to find the job's processes.
+	Members func() proc.Members
 	// Strike kills the job's processes. It does not wait for them to die.
 	Strike func()
 }
@@ -70,6 +74,9 @@ type Job struct {
 	mu     sync.Mutex
 	doom   *Doom
 	exempt map[string]struct{}
+	// included has the names that are inside the transaction, with all that is beneath
+	// them, whatever Options say.
+	included map[string]bool
 }
 
 // A Doom is why a job cannot end normally.
@@ -89,7 +96,7 @@ func New(opts Options) *Job {
 		kept = append(kept, opts.Parent.keep.Rules()...)
 		opts.Logs = slices.Concat(opts.Logs, opts.Parent.opts.Logs)
 	}
-	return &Job{opts: opts, keep: rules.NewSet(kept...), exempt: map[string]struct{}{}}
+	return &Job{opts: opts, keep: rules.NewSet(kept...), exempt: map[string]struct{}{}, included: map[string]bool{}}
 }
 
 // Log returns the job's transaction, for a step to join. It is nil if the job is.
@@ -104,8 +111,32 @@ func (j *Job) Log() *txn.Txn {
 func (j *Job) Outside(name string) bool {
 	inScope := func(dir string) bool { return dir == "." || name == dir || strings.HasPrefix(name, dir+"/") }
 	kept := j.keep.Match(rules.Exempt, name) || slices.Contains(j.opts.Logs, name)
-	return kept || j.Scoped() && !slices.ContainsFunc(j.opts.Scope, inScope)
+	return (kept || j.Scoped() && !slices.ContainsFunc(j.opts.Scope, inScope)) && !j.includes(name)
 }
+
+func (j *Job) includes(name string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for ; len(j.included) > 0 && name != "."; name = path.Dir(name) {
+		if j.included[name] {
+			return true
+		}
+	}
+	return false
+}
+
+// Include brings a name into the transaction. A rollback can put back a file that the
+// job has moved there only if it knows what became of that.
+func (j *Job) Include(name string) {
+	if j.Outside(name) {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.included[name] = true
+	}
+}
+
+// Members implements locks.Atomic.
+func (j *Job) Members() proc.Members { return j.opts.Members() }
 
 // Scoped implements locks.Atomic.
 func (j *Job) Scoped() bool { return j.opts.Scope != nil }
@@ -123,6 +154,9 @@ func (j *Job) For(name string) *Job {
 // changed. It reports whether the name was not provisional yet.
 func (j *Job) Mark(name string, before locks.Before) (first bool, err error) {
 	for job := j.For(name); job != nil; job = job.opts.Parent.For(name) {
+		if job.opts.Log.IsStep() { // its parent's rollback undoes all of it, in scope or not
+			job.opts.Parent.Include(name)
+		}
 		if job.opts.Hold.IsProvisional(name) {
 			continue
 		}
@@ -138,9 +172,6 @@ func (j *Job) Mark(name string, before locks.Before) (first bool, err error) {
 
 // HasMarked reports whether a name is provisional for the job, which so holds it OLD.
 func (j *Job) HasMarked(name string) bool { return j != nil && j.opts.Hold.IsProvisional(name) }
-
-// Made reports whether the job's transaction has created a file.
-func (j *Job) Made(file txn.FileID) bool { return j.opts.Log.Made(file) }
 
 var errCommitted = errors.New("the job has ended normally")
 
@@ -165,8 +196,10 @@ func (j *Job) Do(logged func(*txn.Txn) error, plain func() error) error {
 		if err == errCommitted {
 			continue
 		}
-		if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-			// A script may ignore the error, and its end would then pass half a file off as whole.
+		// A script may ignore the error, and its end would then pass half its work off as whole.
+		if errors.Is(err, txn.ErrTooMany) {
+			job.Doom(err, nil)
+		} else if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 			errno, _ := errors.AsType[syscall.Errno](err)
 			job.Doom(fault.New(errno, fmt.Sprintf("a write failed: %v; make room, and run the job again", errno)), nil)
 		}

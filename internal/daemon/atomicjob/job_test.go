@@ -164,3 +164,16 @@ func TestTooManyWantsBecomeTheirDirectories(t *testing.T) {
 	assert.Equal(t, ctl.Wants{SHR: []ctl.Text{"in"}, OLD: []ctl.Text{"f"}}, WantsOf(claims, 2))
 	assert.Equal(t, ctl.Wants{OLD: []ctl.Text{"."}}, WantsOf(claims, 1))
 }
+
+func TestAnIncludedNameIsInsideWithAllBeneathIt(t *testing.T) {
+	j := newJob(Options{Keep: []string{"scratch"}})
+	j.Include("scratch/d")
+	assert.False(t, j.Outside("scratch/d/f"))
+	assert.True(t, j.Outside("scratch/other"))
+}
+
+func TestTooManyChangesDoomTheJobWithTheirOwnRemedy(t *testing.T) {
+	j := newJob(Options{})
+	require.Error(t, j.Do(func(*txn.Txn) error { return txn.ErrTooMany }, nil))
+	require.ErrorContains(t, j.Doomed().Cause, "split the work")
+}

@@ -60,6 +60,18 @@ func (c Changes) Files() []string {
 	return slices.DeleteFunc(slices.Concat(c.Altered, c.Added), func(name string) bool { return c.directories[name] })
 }
 
+// Without returns the changes but for those that a rollback has left.
+func (c Changes) Without(left []txn.Left) Changes {
+	stays := map[string]bool{}
+	for _, l := range left {
+		stays[l.Name] = true
+	}
+	rest := func(names []string) []string {
+		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return stays[name] })
+	}
+	return Changes{rest(c.Altered), rest(c.Added), c.directories}
+}
+
 // Undone says what a rollback of the changes has done, or is empty if there were none.
 func (c Changes) Undone() string {
 	var clauses []string

@@ -82,19 +82,28 @@ func (f *fileSystem) alter(c call, a alteration, do func() error) error {
 		}
 	}
 	return job.Do(func(log *txn.Txn) error {
-		switch a.verb {
-		case creating:
-			return log.Create(a.of.name, do)
-		case removing:
-			return log.Remove(a.of.name)
-		case renaming:
-			return f.renameInJob(log, a)
+		for { // a full disk dooms the job, so versions must give way first
+			err := f.alterInJob(log, a, do)
+			if !f.madeRoom(err, c.caller.UID, 0) {
+				return err
+			}
 		}
-		if err := log.Attrs(a.of.name, a.fd); err != nil {
-			return err
-		}
-		return do()
 	}, do)
+}
+
+func (f *fileSystem) alterInJob(log *txn.Txn, a alteration, do func() error) error {
+	switch a.verb {
+	case creating:
+		return log.Create(a.of.name, do)
+	case removing:
+		return log.Remove(a.of.name)
+	case renaming:
+		return f.renameInJob(log, a)
+	}
+	if err := log.Attrs(a.of.name, a.fd); err != nil {
+		return err
+	}
+	return do()
 }
 
 // renameInJob also keeps true what other transactions know of the names beneath a directory.
@@ -107,15 +116,21 @@ func (f *fileSystem) renameInJob(log *txn.Txn, a alteration) error {
 }
 
 // takerOfRename is takerOf for a rename, where ofSource takes the changes of the old
-// name. If only one name is in the transaction, the rename is. The exception is a
-// job's own temporary file that replaces a kept one, as 'sed -i' does.
+// name. If only one name is in the transaction, the rename is, and so from then on is
+// the name to which it moves one of the transaction's files. The exception is a job's
+// own temporary file that replaces a kept one, as 'sed -i' does.
 func (f *fileSystem) takerOfRename(member, ofSource *atomicjob.Job, a alteration) *atomicjob.Job {
-	if ofTarget := f.takerOf(member, a.to.name); ofTarget != nil || ofSource == nil {
+	ofTarget, exchange := f.takerOf(member, a.to.name), a.flags&unix.RENAME_EXCHANGE != 0
+	switch {
+	case ofSource == nil || ofTarget.For(a.of.name) == ofSource:
+		if exchange && ofTarget != nil {
+			ofTarget.Include(a.of.name)
+		}
 		return ofTarget
-	}
-	if a.of.is(unix.S_IFREG) && a.flags&unix.RENAME_EXCHANGE == 0 && ofSource.Made(txn.IDOf(&a.of.st)) {
+	case ofTarget == nil && a.of.is(unix.S_IFREG) && !exchange && ofSource.Log().Disown(&a.of.st):
 		return nil
 	}
+	ofSource.Include(a.to.name)
 	return ofSource
 }
 
@@ -154,10 +169,14 @@ func (f *fileSystem) create(c call, at place, do func() error) error {
 // linkInJob is create for a link, which also changes its source. The source's place is
 // zero if it has no name.
 func (f *fileSystem) linkInJob(c call, source *target, at place, do func() error) error {
-	if job := f.jobOf(c).For(f.nodes.name(at)); job != nil && source.dir != nil {
+	member, name := f.jobOf(c), f.nodes.name(at)
+	if job := member.For(name); job != nil && source.dir != nil {
 		if err := f.mark(job, source); err != nil {
 			return err
 		}
+	}
+	if member != nil && f.takerOf(member, name) == nil {
+		member.Log().Disown(&source.st)
 	}
 	return f.create(c, at, do)
 }
@@ -191,10 +210,14 @@ func (f *fileSystem) joinJob(op *operation, h *handle, st *unix.Stat_t) (err err
 		return nil
 	}
 	h.job, err = f.writersJob(op, st)
-	if h.job == nil || err != nil || op.node.markOf(h.fd, st) == nil || op.at.dir == nil {
+	if h.job == nil || err != nil || op.at.dir == nil {
 		return err
 	}
-	// The open will clear the mark of an incomplete file, and a rollback must bring that back.
+	// The open clears the mark of an incomplete file, and the kernel has privileges cleared
+	// before it sends the first write. A rollback must bring them back.
+	if st.Mode&(unix.S_ISUID|unix.S_ISGID|0o111) == 0 && op.node.markOf(h.fd, st) == nil {
+		return nil
+	}
 	return h.job.Do(func(log *txn.Txn) error { return log.Attrs(f.nodes.name(op.at), h.fd) }, func() error { return nil })
 }
 

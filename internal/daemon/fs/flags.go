@@ -24,7 +24,7 @@ const (
 
 // Ioctl gets and sets the flags of a file or directory, as the caller. It passes on no
 // other request, since that could change a file behind its holds.
-func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, input []byte, _ *fuse.IoctlOut, output []byte) fuse.Status {
+func (f *fileSystem) Ioctl(interrupted <-chan struct{}, in *fuse.IoctlIn, input []byte, _ *fuse.IoctlOut, output []byte) fuse.Status {
 	switch in.Cmd {
 	case unix.FS_IOC_GETFLAGS, unix.FS_IOC_SETFLAGS, ioctlGetFsxattr, ioctlSetFsxattr:
 	default:
@@ -32,6 +32,10 @@ func (f *fileSystem) Ioctl(_ <-chan struct{}, in *fuse.IoctlIn, input []byte, _ 
 	}
 	if isControl(in.NodeId) {
 		return fuse.Status(unix.ENOTTY)
+	}
+	sets := in.Cmd == unix.FS_IOC_SETFLAGS || in.Cmd == ioctlSetFsxattr
+	if sets && f.jobOf(f.call(interrupted, &in.InHeader)) != nil {
+		return fuse.Status(unix.EOPNOTSUPP) // no journal has the flags, and some would prevent a rollback
 	}
 	var argument [fsxattrSize]byte
 	copy(argument[:], input)

@@ -31,7 +31,14 @@ func (f *fileSystem) keepingFormat(by vfile.Caller, fromDir int, from *target, t
 		return err
 	}
 	defer unix.Close(fd)
-	labelled := f.inheritFormat(by, fd, to.name, format)
+	var labelled bool
+	err = f.alter(call{caller: by}, alteration{verb: attributing, of: from, fd: fd}, func() error {
+		labelled = f.inheritFormat(by, fd, to.name, format)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
 	err = rename()
 	if err != nil && labelled {
 		_ = record.Label(store.FDPath(fd), record.Format{}) // err is the one to report

@@ -15,6 +15,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/history"
+	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/atomicjob"
@@ -43,6 +44,8 @@ type transaction struct {
 	stop func()
 	// tookAway has the new names that its rollback has found, and removed.
 	tookAway map[string]bool
+	// cutShort has the names of the steps that its normal end has stopped.
+	cutShort []string
 }
 
 // checkAtomic refuses an atomic job whose promise dsfs could not keep.
@@ -137,8 +140,9 @@ func (j *job) intercept() {
 	if a := j.spec.Atomic; a != nil {
 		opts.Keep, opts.Logs = stringsOf(a.Keep), stringsOf(a.Logs)
 	}
+	opts.Members = func() proc.Members { return j.m.members(j.session) }
 	opts.Strike = func() {
-		stuck.Run(strikePatience, func() { j.m.members(j.session).Strike(j.party.Process()) })
+		stuck.Run(strikePatience, func() { opts.Members().Strike(j.party.Process()) })
 	}
 	t := &transaction{Job: atomicjob.New(opts), tookAway: map[string]bool{}}
 	t.stop = j.hold.Retain(j.party.Process(), t.Job)
@@ -198,7 +202,13 @@ func (j *job) rollingOff(generation string, remove func() error) func() error {
 // really ends: one that is doomed ends abnormally, whatever its command says.
 func (j *job) closeTransaction(how ending) ending {
 	t := j.transaction
-	if t == nil || t.Close(how.outcome == store.Normal) {
+	if t == nil {
+		return how
+	}
+	if how.outcome == store.Normal {
+		t.cutShort = j.endUnfinishedSteps()
+	}
+	if t.Close(how.outcome == store.Normal) {
 		return how
 	}
 	doom := t.Doomed()
@@ -210,6 +220,27 @@ func (j *job) closeTransaction(how ending) ending {
 		return ending{outcome: store.Abnormal, exit: statusBusy}
 	}
 	return ending{outcome: store.Abnormal, exit: statusRefused}
+}
+
+// endUnfinishedSteps rolls back the steps that may share the job's transaction and have
+// had no verdict, since a commit would make half of each final. It returns the names of
+// those that were still running.
+func (j *job) endUnfinishedSteps() (running []string) {
+	j.m.mu.Lock()
+	steps := j.m.nested(j.session)
+	j.m.mu.Unlock()
+	restores := func(dd ctl.DD) bool { return dd.Abnormal == dataset.Restore }
+	steps = slices.DeleteFunc(steps, func(s *session) bool { return s.spec.Atomic == nil && !slices.ContainsFunc(s.spec.DDs, restores) })
+	for _, step := range steps {
+		if !step.party.Process().Dying() {
+			running = append(running, step.name())
+		}
+		step.abandon(fault.New(syscall.ECANCELED, "the job that encloses it has ended"))
+	}
+	for _, step := range steps {
+		<-step.ended
+	}
+	return running
 }
 
 // undoing is the txn.Around of the job's rollback.
@@ -237,7 +268,16 @@ func (j *job) doom() error {
 // reportAtomic tells the client and the history what came of an atomic job.
 func (j *job) reportAtomic(reply *ctl.Reply, e *history.Entry) {
 	t := j.transaction
-	if t == nil || j.spec.Atomic == nil || j.hold.Check() != nil {
+	if t == nil || j.hold.Check() != nil {
+		return
+	}
+	for _, step := range t.cutShort {
+		reply.Notes = append(reply.Notes, fmt.Sprintf("step %s had not ended when its job did, and is rolled back; make the script wait for it", ctl.Quote(step)))
+	}
+	if e.Outcome == history.Abnormal {
+		j.activity.TakeBack(func(name string) bool { return !t.Outside(name) && !j.m.Locks.Exempt(name) })
+	}
+	if j.spec.Atomic == nil {
 		return
 	}
 	result := j.allocation.Result()
@@ -253,7 +293,7 @@ func (j *job) reportAtomic(reply *ctl.Reply, e *history.Entry) {
 		return
 	}
 	e.RolledBack = e.Outcome == history.Abnormal
-	if undone := changes.Undone(); undone != "" {
+	if undone := changes.Without(result.Left).Undone(); undone != "" {
 		reply.Notes = append(reply.Notes, fmt.Sprintf("job %s is rolled back: %s", ctl.Quote(j.name()), undone))
 	}
 	for _, left := range result.Left {

@@ -1,7 +1,9 @@
 package locks
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -30,12 +32,15 @@ type Atomic interface {
 	// Doom says why the job cannot end normally, and what it was refused. It
 	// returns once no member can act on that refusal.
 	Doom(cause error, wanted []enq.Claim)
+	// Members says how to find the job's processes once its anchor is dead.
+	Members() proc.Members
 }
 
 // A retainer is the hold of an atomic job.
 type retainer struct {
-	hold *Hold
-	job  Atomic
+	hold   *Hold
+	job    Atomic
+	anchor proc.ID
 }
 
 // retainers has the atomic jobs of this host. Its mutex is of level 3.
@@ -46,21 +51,21 @@ type retainers struct {
 
 	mu      sync.Mutex
 	anchors proc.Anchors[retainer]
-	byToken map[enq.Token]Atomic
+	byToken map[enq.Token]retainer
 }
 
 // Retain makes a granted job atomic for a process and its descendants, until
 // stop is called.
 func (h *Hold) Retain(anchor proc.ID, job Atomic) (stop func()) {
-	t, r := &h.s.retainers, retainer{h, job}
+	t, r := &h.s.retainers, retainer{h, job, anchor}
 	h.update(func(st *waitgraph.State) { st.Grows = true })
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.anchors.Add(anchor, r)
 	if t.byToken == nil {
-		t.byToken = map[enq.Token]Atomic{}
+		t.byToken = map[enq.Token]retainer{}
 	}
-	t.byToken[h.Token()] = job
+	t.byToken[h.Token()] = r
 	t.count.Add(1)
 	return sync.OnceFunc(func() {
 		t.mu.Lock()
@@ -92,8 +97,8 @@ func (s *Service) AtomicHolding(name string) Atomic {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, e := range slices.Backward(writers) {
-		if job := t.byToken[e.Token()]; job != nil {
-			return job
+		if r, found := t.byToken[e.Token()]; found {
+			return r.job
 		}
 	}
 	return nil
@@ -105,10 +110,29 @@ func (s *Service) retainersOf(p Party) []retainer {
 		return nil
 	}
 	t := &s.retainers
-	lineage := t.lineages.Of(p.Process())
+	lineage := t.lineageOf(p.Process())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.anchors.Around(lineage)
+	around := t.anchors.Around(lineage)
+	slices.SortFunc(around, func(a, b retainer) int { return cmp.Compare(b.hold.node.Seq, a.hold.node.Seq) })
+	return around
+}
+
+// lineageOf returns a process and its ancestors, and then the dead anchors of its jobs.
+// A script runs on for a moment after its 'dsfs run' is killed, with a new parent, and
+// the rollback must undo that moment too.
+func (t *retainers) lineageOf(process proc.ID) []proc.ID {
+	return t.lineages.Mended(process, func(lineage []proc.ID) []proc.ID {
+		t.mu.Lock()
+		all := slices.Collect(maps.Values(t.byToken))
+		t.mu.Unlock()
+		for _, r := range all {
+			if !slices.Contains(lineage, r.anchor) && r.anchor.Dying() && r.job.Members().Include(lineage) {
+				lineage = append(lineage, r.anchor)
+			}
+		}
+		return lineage
+	})
 }
 
 // enterRetainers returns what a new request is inside by way of its atomic jobs.

@@ -130,5 +130,5 @@ func (s *Service) IsMember(p Party, job enq.Token) bool {
 	if h == nil || p.Process().PID == 0 {
 		return false
 	}
-	return slices.Contains(s.retainers.lineages.Of(p.Process()), h.graphState().Anchor())
+	return slices.Contains(s.retainers.lineageOf(p.Process()), h.graphState().Anchor())
 }

@@ -261,7 +261,7 @@ func (t *Txn) Empty(name string, fd, flags int) (fresh int, err error) {
 		if f := t.files[IDOf(&st)]; f.protects(0) {
 			return nil
 		}
-		if err := t.aboutToChange(at); err != nil {
+		if err := t.noteListing(at); err != nil {
 			return err
 		}
 		fresh, err = t.empty(at, fd, flags)

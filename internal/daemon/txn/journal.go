@@ -88,7 +88,7 @@ type Options struct {
 	// Final means that the transaction exists only to keep versions. It is never
 	// rolled back, not even by recovery, and it flushes nothing.
 	Final bool `json:"final,omitempty"`
-	// Tree makes a rollback restore the times of directories too, and enables Before.
+	// Tree makes a rollback restore the times of directories too.
 	Tree bool `json:"tree,omitempty"`
 	// Fence, if set, fails once this system may have lost its holds. The transaction
 	// then changes nothing more, and stays in the journal for recovery.

@@ -31,7 +31,6 @@ func (t *shared) move(from, to place, st *unix.Stat_t) error {
 	return err
 }
 
-
 // duplicate makes a copy of a file of any kind, or of an empty directory.
 func (t *shared) duplicate(from, to place, st *unix.Stat_t) error {
 	original, err := from.open(unix.O_PATH)

@@ -52,7 +52,7 @@ func (t *Txn) create(to *target, create func() error) error {
 	if to.st != nil { // a rollback would remove it
 		return unix.EEXIST
 	}
-	if err := t.aboutToChange(to); err != nil {
+	if err := t.noteListing(to); err != nil {
 		return err
 	}
 	return t.apply(Record{Op: Created, Name: to.name}, func(index int) error {
@@ -70,6 +70,18 @@ func (t *Txn) create(to *target, create func() error) error {
 // owns reports whether a file can go for good, since the transaction has made it. A
 // directory cannot: to undo what was done inside it may need it.
 func (t *Txn) owns(st *unix.Stat_t) bool { return !isDir(st) && t.files[IDOf(st)].own }
+
+// Disown comes before a file gets a name outside the transaction. There it can be removed
+// unseen, and another file get its number. Disown reports whether t had made it.
+func (t *Txn) Disown(st *unix.Stat_t) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	owned := t.owns(st)
+	if owned {
+		t.forget(st)
+	}
+	return owned
+}
 
 // forget drops what is known of a file that has gone, since another may get its number.
 func (t *Txn) forget(st *unix.Stat_t) {
@@ -89,7 +101,7 @@ func (t *Txn) Remove(name string) error {
 		if err := victim.checkEmpty(); err != nil {
 			return err
 		}
-		if err := t.aboutToChange(victim); err != nil {
+		if err := t.noteListing(victim); err != nil {
 			return err
 		}
 		if t.owns(victim.st) {
@@ -184,7 +196,7 @@ func (t *Txn) rename(fromName, toName string, mayReplace bool) error {
 			if err := checkRename(from, to, mayReplace); err != nil || to.st != nil && IDOf(from.st) == IDOf(to.st) {
 				return err
 			}
-			if err := cmp.Or(t.aboutToChange(from), t.aboutToChange(to)); err != nil {
+			if err := cmp.Or(t.noteListing(from), t.noteListing(to)); err != nil {
 				return err
 			}
 			t.lastReach = reachMemo{}
@@ -264,7 +276,7 @@ func (t *Txn) Replace(name string, fd int) error {
 		if isDir(to.st) {
 			return unix.EISDIR
 		}
-		if err := t.aboutToChange(to); err != nil {
+		if err := t.noteListing(to); err != nil {
 			return err
 		}
 		// A link cannot replace a name, so the file first gets another.

@@ -19,7 +19,7 @@ const MaxRecords = 1_000_000
 
 var (
 	// ErrTooMany refuses a change past MaxRecords.
-	ErrTooMany = fault.New(unix.ENOSPC, fmt.Sprintf("a transaction can make at most %d changes; split the work into several jobs", MaxRecords))
+	ErrTooMany = fault.New(unix.ENOLCK, fmt.Sprintf("a transaction can make at most %d changes; split the work into several jobs", MaxRecords))
 	// ErrUnfinished is wrapped by an error that leaves a transaction in the journal.
 	// Keep its names from use, and try again.
 	ErrUnfinished = errors.New("its changes are not yet settled")
@@ -46,10 +46,9 @@ type Txn struct {
 type shared struct {
 	journal *Journal
 	// path is its directory in the private state.
-	path    string
-	header  header
-	listing listing
-	reach   reachIndex
+	path   string
+	header header
+	reach  reachIndex
 	// ending lets one rollback or commit run at a time.
 	ending sync.Mutex
 
@@ -122,18 +121,6 @@ func (t *Txn) Step() (*Txn, error) {
 
 // IsStep reports whether t is a step of another transaction.
 func (t *Txn) IsStep() bool { return t.parent != nil }
-
-// Made reports whether t, or a transaction that it is a step of, has created a file.
-func (t *Txn) Made(file FileID) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for level := t; level != nil; level = level.parent {
-		if level.files[file].own {
-			return true
-		}
-	}
-	return false
-}
 
 // within reports whether step is outer, or nested in it.
 func (t *shared) within(step, outer int) bool {

@@ -255,16 +255,6 @@ func TestADamagedLogChangesNothingAndKeepsTheOldContent(t *testing.T) {
 	}
 }
 
-func TestBeforeHasTheNamesAsTheyWere(t *testing.T) {
-	w, a, _ := planted(t, Options{Tree: true})
-	old := w.inode("a")
-	require.NoError(t, a.rename("a", "c", 0))
-	require.NoError(t, a.put("a", "another"))
-	root, err := w.store.Stat(".")
-	require.NoError(t, err)
-	assert.Equal(t, map[string]Entry{"a": {true, old, unix.S_IFREG | 0o644}, "c": {}}, a.t.Before(IDOf(&root)))
-}
-
 // mountTmpfs needs root.
 func mountTmpfs(t *testing.T, dir, options string) {
 	t.Helper()
