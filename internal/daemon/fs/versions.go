@@ -53,7 +53,10 @@ func (f *fileSystem) unlinking(by vfile.Caller, dir int, t *target, unlink func(
 	f.kernel.Yield() // it may copy the file
 	note := f.noteOf(by)
 	note.Name, note.Why = t.name, versions.Removed
-	_, err := f.Versions.Move(dir, t.base, note)
+	kept, err := f.Versions.Move(dir, t.base, note)
+	if err == nil {
+		f.noteRemoval(by, t, kept)
+	}
 	if err == nil || err == unix.ENOENT {
 		return err
 	}

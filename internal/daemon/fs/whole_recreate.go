@@ -42,7 +42,7 @@ type removal struct {
 
 // noteRemoval remembers that a caller has removed the file at a place, which is now a version.
 func (f *fileSystem) noteRemoval(by vfile.Caller, t *target, kept versions.Version) {
-	if kept.Why != versions.Removed || !t.is(unix.S_IFREG) || !f.isWhole(t.place) {
+	if !t.is(unix.S_IFREG) || !f.isWhole(t.place) {
 		return
 	}
 	r, all := removal{f.Locks.Describe(by).Process(), time.Now(), kept}, &f.removals
