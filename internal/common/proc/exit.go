@@ -75,8 +75,11 @@ func (e *Exit) wait(events *exitEvents) {
 
 // statusOf returns how a process has ended, or zero if that is no longer known.
 func statusOf(pid, pidfd int) Ending {
-	stat, _ := read(pid, "stat", nil) // it fails once the process is reaped
-	if reaped := unix.PidfdSendSignal(pidfd, 0, nil, 0) == unix.ESRCH; !reaped {
+	stat, err := read(pid, "stat", nil) // it fails once the process is reaped
+	reaped := unix.PidfdSendSignal(pidfd, 0, nil, 0) == unix.ESRCH
+	if !reaped && err != nil {
+		return unreadCloser(pid, err).Ending
+	} else if !reaped {
 		return parseCloser(pid, stat).Ending
 	}
 	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}

@@ -11,7 +11,7 @@ import (
 
 // writeDurably gives a file in StateDir its name only once it is whole.
 func (st *state) writeDurably(name string, data []byte) error {
-	temp := path.Join(st.ownName, tempDir, uniqueName())
+	temp := path.Join(st.ownName, TempDir, uniqueName())
 	err := st.writeNew(temp, data)
 	if err == nil {
 		err = st.dir.Rename(temp, name)

@@ -12,9 +12,6 @@ const gatherTime = 100 * time.Millisecond
 
 // A dirFlusher flushes a directory once for all the names that were published in
 // it since its last flush began.
-//
-// Data needs no such help: the kernel merges the fsyncs that are in progress
-// together. syncfs would save little more, and would wait for everyone's writes.
 type dirFlusher struct {
 	running sync.WaitGroup
 

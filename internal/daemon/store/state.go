@@ -77,10 +77,10 @@ func (st *state) open(s *Store, opts Options) error {
 // emptyTempDir removes what a daemon that died has left. It keeps the directory,
 // which a full disk might not let it make again.
 func (st *state) emptyTempDir() error {
-	if err := st.own.MkdirAll(tempDir, 0o700); err != nil {
+	if err := st.own.MkdirAll(TempDir, 0o700); err != nil {
 		return err
 	}
-	names, err := st.list(path.Join(st.ownName, tempDir))
+	names, err := st.list(path.Join(st.ownName, TempDir))
 	for _, name := range names {
 		// NFS refuses to remove a file that a surviving process has open.
 		if failed := st.dir.RemoveAll(name); !errors.Is(failed, unix.EBUSY) {
@@ -95,8 +95,8 @@ const (
 	// systemsDir has one for each system of a sysplex.
 	localDir   = "local"
 	systemsDir = "systems"
-	// tempDir, in each of those, holds files on their way to a name.
-	tempDir = "tmp"
+	// TempDir, in each of those, holds files on their way to a name. Each mount empties it.
+	TempDir = "tmp"
 )
 
 // systemDir returns a system's own directory in StateDir. It has a suffix so that

@@ -25,6 +25,10 @@ type Store struct {
 	root    int
 	state   state
 	flusher dirFlusher
+	// flushing counts the calls of Flush, which form groups to flush the volume.
+	flushing atomic.Int32
+	groups   flushGroups
+	volume   volume
 	// onChange may be set while a sysplex is recovering a system.
 	onChange atomic.Pointer[func(name string, step func() error) error]
 	// These are set before any job runs.
@@ -54,6 +58,7 @@ func Open(dir string, opts Options) (*Store, error) {
 		s.Close()
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
+	s.volume = openVolume(s.state.dir)
 	return s, nil
 }
 
@@ -64,6 +69,7 @@ func (s *Store) ID() string { return s.state.id }
 // Close gives the directory up.
 func (s *Store) Close() {
 	s.flusher.running.Wait()
+	s.volume.close()
 	s.state.close()
 	_ = unix.Close(s.root)
 }

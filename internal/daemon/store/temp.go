@@ -10,7 +10,7 @@ type Temp struct {
 	FD int
 
 	store *Store
-	// tempName is its name in tempDir, on a filesystem that lacks O_TMPFILE.
+	// tempName is its name in TempDir, on a filesystem that lacks O_TMPFILE.
 	tempName string
 }
 
@@ -55,7 +55,7 @@ func (t *Temp) createNamed(u User, dir int, mode uint32) error {
 }
 
 func (s *Store) inTempDir(f func(temps int) error) error {
-	dir, err := s.state.own.Open(tempDir)
+	dir, err := s.state.own.Open(TempDir)
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (t *Temp) Discard() {
 
 func (t *Temp) dropTempName() {
 	if t.tempName != "" {
-		_ = t.store.state.own.Remove(tempDir + "/" + t.tempName) // or else at the next mount
+		_ = t.store.state.own.Remove(TempDir + "/" + t.tempName) // or else at the next mount
 		t.tempName = ""
 	}
 }

@@ -39,11 +39,19 @@ func (t *Txn) Commit() (Result, error) {
 		return Result{}, err
 	}
 	// This can take long, so it does not keep a directory's rename waiting for t.mu.
-	if err := t.flushNames(names); err != nil {
-		return Result{}, err
+	if !t.header.Final {
+		if err := t.flushWithOthers(func() error { return t.flushNames(names) }); err != nil {
+			return Result{}, err
+		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	// A file whose directory was being renamed may not have been found under its name.
+	if names != nil && slices.ContainsFunc(t.records, func(r Record) bool { return r.Op == moving }) {
+		if err := t.flushAll(); err != nil {
+			return Result{}, err
+		}
+	}
 	if err := t.fenced(); err != nil {
 		return Result{}, err
 	}
@@ -64,7 +72,7 @@ func (t *Txn) close() ([]string, error) {
 	}
 	t.over = true
 	if t.header.Final {
-		return []string{}, nil
+		return nil, nil
 	}
 	return t.changedNames(), t.setState(func(s *state) { s.phase = closing })
 }
@@ -72,11 +80,11 @@ func (t *Txn) close() ([]string, error) {
 // finishCommit follows the commit point. The caller has t.mu.
 func (t *Txn) finishCommit() (Result, error) {
 	if !t.header.Final {
-		if err := unix.Fsync(t.dir); err != nil {
+		if err := t.flushState(); err != nil {
 			return Result{Committed: true}, fmt.Errorf("%w, because the journal cannot be flushed: %w", ErrUnfinished, err)
 		}
 	}
-	t.handOver(0)
+	t.handedOver = t.handOver(0)
 	return Result{Committed: true, Records: t.changes(func(r *Record) bool { return !r.done })}, nil
 }
 
@@ -143,6 +151,19 @@ func (t *shared) changedNames() []string {
 	slices.Sort(names)
 	slices.Reverse(names) // a file's flush mostly takes its directory along
 	return slices.Compact(names)
+}
+
+// flushWithOthers calls flush, unless one flush serves many transactions at once.
+func (t *shared) flushWithOthers(flush func() error) error {
+	if !t.ordered { // it may have changed other filesystems
+		return flush()
+	}
+	return t.journal.store.Flush(t.dir, flush)
+}
+
+// flushState makes the name of the log durable.
+func (t *shared) flushState() error {
+	return t.flushWithOthers(func() error { return unix.Fsync(t.dir) })
 }
 
 // flushNames makes files and directories durable: all of them, if names is nil.

@@ -1,7 +1,6 @@
 package txn
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -14,6 +13,10 @@ import (
 // slots returns the indexes of the records that have a file with a suffix.
 func (t *shared) slots(suffix string) (map[int]bool, error) {
 	names, err := place{t.dir, "."}.list(0)
+	return t.slotsAmong(names, suffix), err
+}
+
+func (t *shared) slotsAmong(names []string, suffix string) map[int]bool {
 	found := map[int]bool{}
 	for _, name := range names {
 		number, ok := strings.CutSuffix(name, suffix)
@@ -21,7 +24,7 @@ func (t *shared) slots(suffix string) (map[int]bool, error) {
 			found[index] = true
 		}
 	}
-	return found, err
+	return found
 }
 
 // handOver empties the slots of the records from first on whose fate is settled. What
@@ -29,10 +32,9 @@ func (t *shared) slots(suffix string) (map[int]bool, error) {
 // and handOver reports whether there was none of that. The caller has t.mu.
 func (t *shared) handOver(first int) (complete bool) {
 	var kept []versions.Version
-	var failure error
+	names, failure := place{t.dir, "."}.list(0)
 	for _, suffix := range []string{oldSuffix, newSuffix} {
-		present, err := t.slots(suffix)
-		failure = errors.Join(failure, err)
+		present := t.slotsAmong(names, suffix)
 		for index := first; index < len(t.records) && len(present) > 0; index++ {
 			if !present[index] || !t.records[index].done && !t.isCommitted() {
 				continue
@@ -124,12 +126,13 @@ func (t *Txn) End() error {
 	if t.state.phase == closing || t.state.phase == undoing && t.pending() {
 		return fmt.Errorf("%w, because it is neither committed nor rolled back", ErrUnfinished)
 	}
-	complete := t.handOver(0)
+	complete := t.handedOver || t.handOver(0)
 	if err := t.leaveJournal(complete); err != nil {
 		return fmt.Errorf("%w, because the journal cannot be written: %w", ErrUnfinished, err)
 	}
+	spare := complete && t.leaveSpareDir()
 	t.closeFiles()
-	if complete {
+	if complete && !spare {
 		_ = t.journal.private.RemoveAll(t.path) // or else recovery will
 	}
 	t.journal.untrack(t.shared)
@@ -158,7 +161,7 @@ func (t *shared) leaveJournal(complete bool) (err error) {
 	if t.header.Kind != Job && (t.state.phase != running || t.header.Final) {
 		return nil
 	}
-	return unix.Fsync(t.dir)
+	return t.flushState()
 }
 
 // takenOver reports whether the log is there under another name.

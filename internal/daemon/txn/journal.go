@@ -37,6 +37,8 @@ type Journal struct {
 	pulse    pulse
 	lastID   atomic.Int64
 	hasDir   atomic.Bool
+	// spareDirs has the names of empty directories, in this system's own.
+	spareDirs chan string
 	// crashPoint is called between the steps that a crash could come between.
 	// Only tests make it do anything.
 	crashPoint func()
@@ -55,6 +57,7 @@ func Open(s *store.Store, v *versions.Store, log *slog.Logger) *Journal {
 	j := &Journal{
 		store: s, private: store.Private(s), versions: v, log: log, system: store.System(s),
 		handlers: map[Kind]Handler{}, live: map[string]*shared{}, crashPoint: func() {},
+		spareDirs: make(chan string, maxSpareDirs),
 	}
 	j.pulse.init(j.private, j.system)
 	return j
@@ -143,8 +146,10 @@ func (t *shared) makeLog() (err error) {
 	if err := j.makeDir(); err != nil {
 		return err
 	}
-	if err := j.private.Mkdir(t.path, 0o700); err != nil {
-		return bare(err)
+	if !t.takeSpareDir() {
+		if err := j.private.Mkdir(t.path, 0o700); err != nil {
+			return bare(err)
+		}
 	}
 	j.crashPoint()
 	if err := t.openDir(); err != nil {

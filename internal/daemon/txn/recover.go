@@ -233,7 +233,7 @@ func (t *Txn) ChangedSinceCrash(name string) bool {
 }
 
 // BegunBy reports whether a system began the transaction, whichever has it now.
-func (t *Txn) BegunBy(system string) bool {
+func (t *shared) BegunBy(system string) bool {
 	return strings.HasPrefix(t.path, store.SystemDir(system)+"/")
 }
 

@@ -73,7 +73,7 @@ func (t *Txn) Rollback(around Around) (Result, error) {
 	if t.dir < 0 {
 		return Result{}, errOver
 	}
-	failure = cmp.Or(failure, unix.Fsync(t.dir))
+	failure = cmp.Or(failure, t.flushState())
 	if t.fenced() == nil && !errors.Is(failure, errTaken) {
 		t.handOver(0)
 	}

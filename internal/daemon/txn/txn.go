@@ -75,7 +75,9 @@ type shared struct {
 	doomed error
 	// keepsNothing is set if a rollback is to make no versions.
 	keepsNothing bool
-	tracked      bool
+	// handedOver is set once a commit has emptied every slot.
+	handedOver bool
+	tracked    bool
 	rollback
 }
 
