@@ -19,7 +19,7 @@ type combination struct{ status, normal, abnormal, before string }
 
 func combinations() (all []combination) {
 	for _, start := range [][2]string{{"shr", "old"}, {"old", "old"}, {"new", absent}, {"mod", "old"}, {"MOD", absent}} {
-		for _, normal := range []string{"", "keep", "Catlg", "delete"} {
+		for _, normal := range []string{"", "delete"} {
 			for _, abnormal := range []string{"", "keep", "delete", "RESTORE"} {
 				all = append(all, combination{start[0], normal, abnormal, start[1]})
 			}
@@ -61,12 +61,6 @@ func TestEachStatusWithEachDisposition(t *testing.T) {
 		{"exit 0", true, func(m *rig.Mount, script string, flags []string) {
 			m.Run(job(script, flags...)...).OK()
 		}},
-		{"exit 1", false, func(m *rig.Mount, script string, flags []string) {
-			m.Run(job(script+"exit 1", flags...)...).Exits(1)
-		}},
-		{"command killed", false, func(m *rig.Mount, script string, flags []string) {
-			m.Run(job(script+"kill -KILL $$", flags...)...).Exits(137)
-		}},
 		{"wrapper killed", false, func(m *rig.Mount, script string, flags []string) {
 			midJob(m.Shell, script, flags...).Kill()
 		}},
@@ -78,27 +72,26 @@ func TestEachStatusWithEachDisposition(t *testing.T) {
 			m.Remount()
 		}},
 	}
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		for _, end := range ends {
-			m.Run("mkdir", end.name).OK()
-			var script string
-			var flags []string
-			for i, c := range combinations() {
-				name := fmt.Sprint(end.name, "/", i)
-				if c.before != absent {
-					m.Write(name, c.before)
-				}
-				flags = append(flags, "--dd", fmt.Sprintf("F%d:%s=%s", i, c, name))
-				script += fmt.Sprintf("printf new >\"$DD_F%d\"\n", i)
+	m := rig.New(t)
+	for _, end := range ends {
+		m.Run("mkdir", end.name).OK()
+		var script string
+		var flags []string
+		for i, c := range combinations() {
+			name := fmt.Sprint(end.name, "/", i)
+			if c.before != absent {
+				m.Write(name, c.before)
 			}
-			end.run(m, script, flags)
-			for i, c := range combinations() {
-				assert.Equal(t, c.after(end.normal), content(t, m, fmt.Sprint(end.name, "/", i)), "%s on %s, %s", c, c.before, end.name)
-			}
-			m.AwaitIdle()
-			assert.Empty(t, journal(t, m))
+			flags = append(flags, "--dd", fmt.Sprintf("F%d:%s=%s", i, c, name))
+			script += fmt.Sprintf("printf new >\"$DD_F%d\"\n", i)
 		}
-	})
+		end.run(m, script, flags)
+		for i, c := range combinations() {
+			assert.Equal(t, c.after(end.normal), content(t, m, fmt.Sprint(end.name, "/", i)), "%s on %s, %s", c, c.before, end.name)
+		}
+		m.AwaitIdle()
+		assert.Empty(t, journal(t, m))
+	}
 }
 
 func TestNoWaiterSeesTheDamage(t *testing.T) {

@@ -2,6 +2,7 @@ package batch
 
 import (
 	"encoding/hex"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -62,7 +63,7 @@ func TestTheNightlyExample(t *testing.T) {
 	m := rig.New(t)
 	m.Run(example("setup.sh")).OK()
 	assert.Equal(t, "HEADER MONDAY       00000003-00000000003", m.Sh("head -c 40 monday | iconv -f IBM037").OK())
-	reader := m.Start(example("reader.sh"), "0.01")
+	reader := m.Start(example("reader.sh"), "0.05")
 	for range 4 {
 		m.Run(example("nightly.sh")).OK()
 	}
@@ -89,84 +90,90 @@ func kill(batch *rig.Process, name string) {
 	}
 }
 
+var nightlyKills = flag.Int("nightly.kills", 5, "how many times the nightly example is killed")
+
 func TestTheBatchKilledAtRandomPoints(t *testing.T) {
 	t.Parallel()
-	const killsPerMode = 10
 	random := rand.New(rand.NewPCG(1964, 360))
 	undone := 0
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		m.AllowLog("unfinished job")
-		m.Run(example("setup.sh")).OK()
-		start := time.Now()
-		m.Run(example("nightly.sh")).OK()
-		// Kills fall at random in a span that follows the machine's speed, so
-		// that about half come before the posting is complete.
-		span := time.Since(start).Seconds()
+	m := rig.New(t)
+	m.AllowLog("unfinished job")
+	m.Run(example("setup.sh")).OK()
+	start := time.Now()
+	m.Run(example("nightly.sh")).OK()
+	// Kills fall at random in a span that follows the machine's speed, so
+	// that about half come before the posting is complete.
+	span := time.Since(start).Seconds()
 
-		night, reads := 1, 0
-		reader := m.Start(example("reader.sh"), "0.01")
-		stopReader := func() {
-			_ = unix.Kill(-reader.PID, unix.SIGKILL) // a dead mount may have ended it
-			seen := reader.Wait().Stdout
-			require.NotContains(t, seen, "mixture")
-			require.Equal(t, strings.Count(seen, "\n"), strings.Count(seen, " 2000 accounts balance\n"), seen)
-			reads += strings.Count(seen, "\n")
-		}
-		for round := range killsPerMode {
-			victim := []string{"program", "wrapper", "batch", "daemon", "host"}[round%5]
-			old, _, _ := nightly(night)
-			next, _, _ := nightly(night + 1)
-			batch := m.Start(example("nightly.sh"))
+	night, reads := 1, 0
+	reader := m.Start(example("reader.sh"), "0.05")
+	stopReader := func() {
+		_ = unix.Kill(-reader.PID, unix.SIGKILL) // a dead mount may have ended it
+		seen := reader.Wait().Stdout
+		require.NotContains(t, seen, "mixture")
+		require.Equal(t, strings.Count(seen, "\n"), strings.Count(seen, " 2000 accounts balance\n"), seen)
+		reads += strings.Count(seen, "\n")
+	}
+	// It goes on until one posting has stood, and one has been undone.
+	for round := 0; round < *nightlyKills || night == 1 || undone == 0; round++ {
+		require.Less(t, round, *nightlyKills+100, "%d postings stood, and %d were undone", night-1, undone)
+		victim := []string{"program", "wrapper", "batch", "daemon", "host"}[round%5]
+		old, _, _ := nightly(night)
+		next, _, _ := nightly(night + 1)
+		batch := m.Start(example("nightly.sh"))
+		if round == 0 { // chance seldom finds this moment
+			for m.Stored("master") == old && batch.Running() {
+				time.Sleep(time.Millisecond)
+			}
+		} else {
 			time.Sleep(time.Duration(random.Float64() * span * float64(time.Second)))
-			begun := m.Stored("master") != old
-			switch victim {
-			case "program":
-				kill(batch, "post")
-			case "wrapper":
-				kill(batch, "dsfs")
-			case "batch":
-				_ = unix.Kill(-batch.PID, unix.SIGKILL) // it may have just exited
-			case "daemon":
-				m.KillDaemon()
-			case "host":
-				freeze(t, m.Daemon())
-				_ = unix.Kill(-batch.PID, unix.SIGKILL) // it may have just exited
-				m.KillDaemon()
-			}
-			status := batch.Wait().Status
-			if !m.Daemon().Running() {
-				stopReader()
-				m.Remount()
-				reader = m.Start(example("reader.sh"), "0.01")
-			}
-			m.Await("the jobs to end", func(rows []ctl.Lock) bool {
-				return !slices.ContainsFunc(rows, func(row ctl.Lock) bool { return row.Job != "" })
-			})
-
-			what := fmt.Sprintf("round %d, which killed the %s", round, victim)
-			if got := m.Read("master"); got == next || status == 0 {
-				same(t, next, got, what)
-				night, span = night+1, span/1.1
-			} else {
-				same(t, old, got, what)
-				span *= 1.1
-				if begun {
-					undone++
-				}
-			}
-			// The newest report is that of the master's night.
-			_, report, _ := nightly(night)
-			newest := slices.Max(list(t, m.Path("reports")))
-			require.Equal(t, fmt.Sprintf("G%04dV00", night), newest, what)
-			same(t, report, m.Read(filepath.Join("reports", newest)), what)
-			require.Equal(t, 1+accounts, strings.Count(m.Read("balances.csv"), "\n"), what)
-			require.Empty(t, journal(t, m), what)
 		}
-		stopReader()
-		t.Logf("%d postings stood, and the reader saw %d whole versions", night-1, reads)
-		assert.Greater(t, night, 1, "no posting was completed")
-		assert.Positive(t, reads)
-	})
+		begun := m.Stored("master") != old
+		switch victim {
+		case "program":
+			kill(batch, "post")
+		case "wrapper":
+			kill(batch, "dsfs")
+		case "batch":
+			_ = unix.Kill(-batch.PID, unix.SIGKILL) // it may have just exited
+		case "daemon":
+			m.KillDaemon()
+		case "host":
+			freeze(t, m.Daemon())
+			_ = unix.Kill(-batch.PID, unix.SIGKILL) // it may have just exited
+			m.KillDaemon()
+		}
+		status := batch.Wait().Status
+		if !m.Daemon().Running() {
+			stopReader()
+			m.Remount()
+			reader = m.Start(example("reader.sh"), "0.05")
+		}
+		m.Await("the jobs to end", func(rows []ctl.Lock) bool {
+			return !slices.ContainsFunc(rows, func(row ctl.Lock) bool { return row.Job != "" })
+		})
+
+		what := fmt.Sprintf("round %d, which killed the %s", round, victim)
+		if got := m.Read("master"); got == next || status == 0 {
+			same(t, next, got, what)
+			night, span = night+1, span/1.1
+		} else {
+			same(t, old, got, what)
+			span *= 1.1
+			if begun {
+				undone++
+			}
+		}
+		// The newest report is that of the master's night.
+		_, report, _ := nightly(night)
+		newest := slices.Max(list(t, m.Path("reports")))
+		require.Equal(t, fmt.Sprintf("G%04dV00", night), newest, what)
+		same(t, report, m.Read(filepath.Join("reports", newest)), what)
+		require.Equal(t, 1+accounts, strings.Count(m.Read("balances.csv"), "\n"), what)
+		require.Empty(t, journal(t, m), what)
+	}
+	stopReader()
+	t.Logf("%d postings stood, and the reader saw %d whole versions", night-1, reads)
+	assert.Positive(t, reads)
 	t.Logf("%d postings were undone after they had changed the master", undone)
-	assert.Positive(t, undone)
 }

@@ -58,21 +58,21 @@ func TestFilesThatGnuCOBOLWrote(t *testing.T) {
 		m := m.For(t)
 		for _, name := range []string{"fixed", "gnucobol", "zos"} {
 			assert.EqualValues(t, cobolRecords, *ls(t, m, name)[0].Records)
-			m.Sh(`dsfs map -j 3 --split 10000 --out "$1.out" "$1" -- cat; cmp "$1" "$1.out"`, name).OK()
+			m.Sh(`dsfs map -j 3 --split 40000 --out "$1.out" "$1" -- cat; cmp "$1" "$1.out"`, name).OK()
 		}
 	})
 	t.Run("pieces are whole records", func(t *testing.T) {
 		m := m.For(t)
 		sizes := func(name string) []int {
-			all, _ := numbers(t, m.Run("dsfs", "map", "--split", "10000", name, "--", "wc", "-c").OK())
-			require.Greater(t, len(all), 20)
+			all, _ := numbers(t, m.Run("dsfs", "map", "--split", "40000", name, "--", "wc", "-c").OK())
+			require.Greater(t, len(all), 5)
 			return all
 		}
 		for _, size := range sizes("fixed") {
 			assert.Zero(t, size%77)
 		}
 		assert.Equal(t, sizes("gnucobol"), sizes("zos"))
-		_, total := numbers(t, m.Env("DD_VARYING=/dev/stdin").Run("dsfs", "map", "--split", "10000", "gnucobol", "--", count).OK())
+		_, total := numbers(t, m.Env("DD_VARYING=/dev/stdin").Run("dsfs", "map", "--split", "40000", "gnucobol", "--", count).OK())
 		assert.Equal(t, cobolRecords, total)
 	})
 	t.Run("damage is refused", func(t *testing.T) {

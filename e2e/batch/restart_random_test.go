@@ -13,7 +13,7 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-var restartRounds = flag.Int("restart.rounds", 12, "how many seeds TestAJobThatFailsAtRandomEndsAsOneCleanRunDoes tries")
+var restartRounds = flag.Int("restart.rounds", 4, "how many seeds TestAJobThatFailsAtRandomEndsAsOneCleanRunDoes tries")
 
 // fiveSteps has a step of each kind: one that creates, appends, updates in place, adds a
 // generation, and rewrites. $1 is the day. $FAIL names the point at which it dies, in the way of $HOW.

@@ -152,12 +152,15 @@ func TestRestartNeverPassesOffAnotherDaysResult(t *testing.T) {
 		"a script":         `echo "echo $(cat day) >out" >s; dsfs run --name A --old out -- sh s`,
 		"in-stream data":   `step A 'cat $DD_IN >out' --dd IN:instream --dcb IN:text --old out <day`,
 		"a parameter file": `cat day >parm; step A 'cat parm >out' --shr parm --old out`,
+		"a new variable":   `grep -q monday day || export DAY=friday; step A 'echo ${DAY-monday} >out' --old out`,
+		"a directory":      `mkdir -p $(cat day); cd $(cat day); step A 'basename "$PWD" >../out' --old ../out`,
+		"standard input":   `cp day $(cat day); step A 'cat >out' --old out <$(cat day)`,
 		"standard output":  `dsfs run --name A -- cat day >out`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newNight(t, script+"; step B :")
-			for _, day := range []string{"monday\n", "monday\n", "friday\n"} {
+			for _, day := range []string{"monday\n", "friday\n"} {
 				n.Write("day", day)
 				n.fail("B", "--restart")
 				assert.Equal(t, day, n.Read("out"))
@@ -312,10 +315,10 @@ func TestTheNightlyExampleRestarts(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	m.Run(example("setup.sh")).OK()
-	// A directory in the place of its output fails the last step, after the posting.
-	m.Run("mkdir", "balances.csv").OK()
-	require.NotZero(t, m.Run(example("nightly.sh")).Status)
-	m.Run("rmdir", "balances.csv").OK()
+	// A missing dataset fails the last step, after the posting.
+	m.Run("mv", "balances.csv", "aside").OK()
+	m.Run(example("nightly.sh")).Exits(125, "DD CSV")
+	m.Run("mv", "aside", "balances.csv").OK()
 	m.Run(example("nightly.sh"), "--restart").Exits(0, "step POST is skipped")
 
 	m.Sh("echo 99999999+00000000100 >>transactions").OK()

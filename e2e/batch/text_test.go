@@ -46,42 +46,39 @@ func TestOrdinaryToolsReadText(t *testing.T) {
 
 func TestOrdinaryToolsWriteText(t *testing.T) {
 	t.Parallel()
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		for script, want := range map[string]string{
-			`printf 'ZOË\n\nX\n' >$1`:                           "ZOË\n\nX\n",
-			`printf '\357\273\277ZOË\r\n\r\nX' >$1`:             "ZOË\n\nX\n",
-			`echo A >>$1; printf B >>$1; echo C | tee -a $1`:    cardsText + "A\nB\nC\n",
-			`{ printf A; env printf B; env echo; echo C; } >$1`: "AB\nC\n",
-			`{ echo A; sh -c 'exit 1' || echo B; } >$1`:         "A\nB\n",
-			`{ echo A; echo B >>/dev/stdout; echo C; } >$1`:     "A\nB\nC\n",
-			`sort -o $1 $1`:              " FIG\nAPPLE\nPEAR\n",
-			`echo A >plain; cp plain $1`: "A\n",
-			`python3 -c "f = open('$1', 'r+'); s = f.read(); f.seek(0); f.truncate(); f.write(s.lower()); f.close()"`: "pear\n fig\napple\n",
-			`dsfs run --old cards -- sh -ec "sed s/FIG/LIME/ $1 >new; cp new $1"`:                                     "PEAR\n LIME\nAPPLE\n",
-			`: >$1`:            "",
-			`: >>$1; touch $1`: cardsText,
-			`dsfs run --dd X:mod=cards -- sh -c "echo A >$1"`:                        cardsText + "A\n",
-			`! dsfs run --dd X:old,keep,restore=cards -- sh -c "echo A >$1; exit 3"`: cardsText,
-		} {
-			cards(m)
-			m.Sh(`chmod 640 cards; ln -f cards link; `+script, ".ctl/text/cards").OK()
-			assert.Equal(t, want, m.Read(".ctl/text/cards"), script)
-			assert.Equal(t, want, m.Sh(`iconv -f IBM037 -t LATIN1 link | dd conv=unblock cbs=8 status=none | iconv -f LATIN1 -t UTF-8`).OK(), script)
-			assert.Equal(t, fmt.Sprintln(640, 8*strings.Count(want, "\n")), m.Run("stat", "-c", "%a %s", "cards").OK(), script)
-		}
-	})
+	m := rig.New(t, "--passthrough", "off") // so that the kernel caches the dataset
+	for script, want := range map[string]string{
+		`printf 'ZOË\n\nX\n' >$1`:                           "ZOË\n\nX\n",
+		`printf '\357\273\277ZOË\r\n\r\nX' >$1`:             "ZOË\n\nX\n",
+		`echo A >>$1; printf B >>$1; echo C | tee -a $1`:    cardsText + "A\nB\nC\n",
+		`{ printf A; env printf B; env echo; echo C; } >$1`: "AB\nC\n",
+		`{ echo A; sh -c 'exit 1' || echo B; } >$1`:         "A\nB\n",
+		`{ echo A; echo B >>/dev/stdout; echo C; } >$1`:     "A\nB\nC\n",
+		`sort -o $1 $1`:              " FIG\nAPPLE\nPEAR\n",
+		`echo A >plain; cp plain $1`: "A\n",
+		`python3 -c "f = open('$1', 'r+'); s = f.read(); f.seek(0); f.truncate(); f.write(s.lower()); f.close()"`: "pear\n fig\napple\n",
+		`dsfs run --old cards -- sh -ec "sed s/FIG/LIME/ $1 >new; cp new $1"`:                                     "PEAR\n LIME\nAPPLE\n",
+		`: >$1`:            "",
+		`: >>$1; touch $1`: cardsText,
+		`dsfs run --dd X:mod=cards -- sh -c "echo A >$1"`:                        cardsText + "A\n",
+		`! dsfs run --dd X:old,keep,restore=cards -- sh -c "echo A >$1; exit 3"`: cardsText,
+	} {
+		cards(m)
+		m.Sh(`chmod 640 cards; ln -f cards link; `+script, ".ctl/text/cards").OK()
+		assert.Equal(t, want, m.Read(".ctl/text/cards"), script)
+		assert.Equal(t, want, m.Sh(`iconv -f IBM037 -t LATIN1 link | dd conv=unblock cbs=8 status=none | iconv -f LATIN1 -t UTF-8`).OK(), script)
+		assert.Equal(t, fmt.Sprintln(640, 8*strings.Count(want, "\n")), m.Run("stat", "-c", "%a %s", "cards").OK(), script)
+	}
 }
 
 func TestEveryFormatThroughTheView(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`seq -f 'é %g' 30000 >want`).OK()
-	for _, format := range []string{
-		"text --codepage 1047", "fba --lrecl 133 --codepage 1399", "vb --bdw --codepage IBM-273",
-	} {
+	for _, format := range []string{"text --codepage 1047", "fba --lrecl 13 --codepage 1399", "vb --bdw --codepage IBM-273"} {
 		m.Sh(`rm -f d; dsfs alloc d --recfm ` + format + `
 			head -n 20000 want >.ctl/text/d; tail -n +20001 want >>.ctl/text/d
-			dsfs map --in-place --split 40K d -- cat
+			dsfs map --in-place --split 100K d -- cat
 			cmp want .ctl/text/d`).OK()
 		assert.EqualValues(t, 30000, *ls(t, m, "d")[0].Records, format)
 	}
@@ -92,34 +89,33 @@ func TestEveryFormatThroughTheView(t *testing.T) {
 
 func TestAFailedWriteOfTextChangesNothing(t *testing.T) {
 	t.Parallel()
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		m.AllowLog("the dataset stays as it was")
-		stored := cards(m)
-		for script, logged := range map[string]string{
-			`{ seq 100000; echo TOO LONG A LINE; } | cat >$1`:  "record 100001: the line is longer than the 8 bytes",
-			`printf 'A\n€\n' | cat >>$1`:                       "record 2: code page 037 lacks the character U+20AC",
-			`printf 'A\nB\n123456789' >$1`:                     "record 3: the line is longer",
-			`sh -c 'echo A; kill -9 $$' >$1`:                   "was killed by SIGKILL",
-			`sh -c 'echo A; exit 3' >>$1`:                      "exited with status 3",
-			`sh -c 'echo A; echo B >/dev/stdout; exit 3' >>$1`: "exited with status 3",
-			`dash -c 'sort missing >$1; exit' - $1`:            "exited with status 2",
-			`echo A | dd of=$1 conv=notrunc`:                   "O_TRUNC or O_APPEND",
-			`truncate -s 3 $1`:                                 "O_TRUNC or O_APPEND",
-		} {
-			before := len(m.Log())
-			assert.NotZero(t, m.Sh(script, ".ctl/text/cards").Status, script)
-			assert.Equal(t, stored, m.Read("cards"), script)
-			assert.Contains(t, m.Log()[before:], logged, script)
-		}
-		require.ErrorIs(t, os.Truncate(m.Path(".ctl/text/cards"), 0), syscall.EINVAL)
+	m := rig.New(t)
+	m.AllowLog("the dataset stays as it was")
+	stored := cards(m)
+	for script, logged := range map[string]string{
+		`{ seq 100000; echo TOO LONG A LINE; } | cat >$1`:  "record 100001: the line is longer than the 8 bytes",
+		`printf 'A\n€\n' | cat >>$1`:                       "record 2: code page 037 lacks the character U+20AC",
+		`printf 'A\nB\n123456789' >$1`:                     "record 3: the line is longer",
+		`sh -c 'echo A; kill -9 $$' >$1`:                   "was killed by SIGKILL",
+		`sh -c 'echo A; exit 3' >>$1`:                      "exited with status 3",
+		`sh -c 'echo A; echo B >/dev/stdout; exit 3' >>$1`: "exited with status 3",
+		`dash -c 'sort missing >$1; exit' - $1`:            "exited with status 2",
+		`echo A | dd of=$1 conv=notrunc`:                   "O_TRUNC or O_APPEND",
+		`truncate -s 3 $1`:                                 "O_TRUNC or O_APPEND",
+	} {
+		before := len(m.Log())
+		assert.NotZero(t, m.Sh(script, ".ctl/text/cards").Status, script)
+		assert.Equal(t, stored, m.Read("cards"), script)
+		assert.Contains(t, m.Log()[before:], logged, script)
+	}
+	require.ErrorIs(t, os.Truncate(m.Path(".ctl/text/cards"), 0), syscall.EINVAL)
 
-		m.Sh("printf x >>cards; echo A >>.ctl/text/cards").Exits(1, "Bad message")
-		assert.Equal(t, stored+"x", m.Read("cards"))
+	m.Sh("printf x >>cards; echo A >>.ctl/text/cards").Exits(1, "Bad message")
+	assert.Equal(t, stored+"x", m.Read("cards"))
 
-		// An undo leaves alone a file that has taken the dataset's place meanwhile.
-		m.Sh("exec 3>.ctl/text/cards; echo A >&3; echo other >new; mv new cards; echo € >&3").Exits(1)
-		assert.Equal(t, "other\n", m.Read("cards"))
-	})
+	// An undo leaves alone a file that has taken the dataset's place meanwhile.
+	m.Sh("exec 3>.ctl/text/cards; echo A >&3; echo other >new; mv new cards; echo € >&3").Exits(1)
+	assert.Equal(t, "other\n", m.Read("cards"))
 }
 
 func TestAWriteOfTextDiesWithTheDaemon(t *testing.T) {

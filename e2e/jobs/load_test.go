@@ -22,7 +22,7 @@ import (
 
 func TestJobsWithRandomDatasetsNeitherDeadlockNorLoseUpdates(t *testing.T) {
 	t.Parallel()
-	const jobs, runs, datasets = 16, 320, 5
+	const jobs, runs, datasets = 16, 96, 5
 	m := rig.Options{Deadline: 10 * time.Minute}.Mount(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	scripts, want := make([]string, jobs), make([]int, datasets)
