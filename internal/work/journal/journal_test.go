@@ -134,6 +134,17 @@ func TestTheJournalAndAShareAgreeOnWhatIsDone(t *testing.T) {
 	}
 }
 
+func TestAShareKnowsAnInputOutsideTheMountByItsContent(t *testing.T) {
+	w := newWork(t, wire.Transform{})
+	w.Item.Outside = true
+	entry := func(content string, changed uint64) Entry {
+		w.write(t, "in", content)
+		return w.shareEntry(stamp.Stamp{Size: 4, Modified: 1, Token: changed}, stamp.Stamp{})
+	}
+	assert.Equal(t, entry("same", 1), entry("same", 2), "another host's copy")
+	assert.NotEqual(t, entry("same", 1), entry("else", 1))
+}
+
 func TestAFailureInAShareStandsUntilItIsResumedOrItsInputChanges(t *testing.T) {
 	w := newWork(t, wire.Transform{})
 	f := w.join(t)

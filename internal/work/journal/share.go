@@ -3,11 +3,13 @@ package journal
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/stamp"
@@ -61,9 +63,22 @@ func (s Share) request(op wire.StateOp, item wire.Item) wire.StateRequest {
 // shareEntry is Entry for a share. The claim names the input as every host knows it.
 func (w Work) shareEntry(in, out stamp.Stamp) Entry {
 	if w.Item.Outside {
-		in.Token = 0 // each host may have its own copy, with its own ctime
+		in.Token = w.outsideToken(in.Size) // each host may have its own copy, with its own ctime
 	}
 	return w.entryOf(w.Item.Claim, in, out)
+}
+
+// outsideToken returns a digest of the start of an input that is outside the mount. Every
+// runner takes it for every item, so it cannot be of all of a large file.
+func (w Work) outsideToken(size int64) uint64 {
+	const most = 1 << 20
+	file, err := os.OpenFile(w.Recipe.Path(w.Item.Input), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	sum := sumOf(file, min(size, most))
+	return binary.BigEndian.Uint64(sum[:])
 }
 
 // Succeeded records work whose output has been printed, or is about to be published.
