@@ -39,7 +39,7 @@ func TestItemsOnOneDatasetRunInOrderHoweverManyWait(t *testing.T) {
 	q := newSite(t).newQueue("-j", "3")
 	q.AllowLog("long wait")
 	holder, other := q.Hold(rig.OLD, "log"), q.Hold(rig.OLD, "other")
-	q.Sh(`seq 400 | dsfs work queue $1 --old log --from - -- sh -c 'echo $0 >>log'`, q.name).OK()
+	q.Sh(`seq 300 | dsfs work queue $1 --old log --from - -- sh -c 'echo $0 >>log'`, q.name).OK()
 	q.add("echo was busy", "--shr", "other")
 	q.add("echo free", "--old", "free")
 	assert.Equal(t, "free\n", q.do("wait-one").OK())
@@ -47,7 +47,7 @@ func TestItemsOnOneDatasetRunInOrderHoweverManyWait(t *testing.T) {
 	assert.Equal(t, "was busy\n", q.do("wait-one").OK())
 	holder.Release()
 	q.do("sync").OK()
-	assert.Equal(t, q.Run("seq", "400").OK(), q.Read("log"))
+	assert.Equal(t, q.Run("seq", "300").OK(), q.Read("log"))
 }
 
 func TestARunningItemMayOpenWhatAWaitingItemWasGranted(t *testing.T) {

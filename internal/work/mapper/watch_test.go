@@ -1,7 +1,10 @@
 package mapper
 
 import (
+	"context"
 	"os"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +69,35 @@ func TestAWatcherOffersOldFilesFirstAndThenEachThatComes(t *testing.T) {
 	items, err = w.admit(seen)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"in/sub/d", "in/c"}, inputsOf(items))
+}
+
+func TestAWatcherFindsAFileWhoseEventWasLost(t *testing.T) {
+	s := newSite(t, true, "in/first", "in/.a", "in/.b")
+	s.write(".ctl/status", "pid: 1\n")
+	p, err := s.plan(Options{Watch: true}, "in/*", "cat")
+	require.NoError(t, err)
+	limit, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
+	require.NoError(t, err)
+	events, err := strconv.Atoi(strings.TrimSpace(string(limit)))
+	require.NoError(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var offered []string
+	_ = newWatcher(p).feed(ctx, func(items []wire.Item) error { // it ends with ctx
+		if offered == nil {
+			for i := range events + 1 { // the kernel merges only events that are alike
+				require.NoError(t, os.Chmod([]string{"in/.a", "in/.b"}[i%2], 0o600))
+			}
+			s.write("in/late", "")
+		}
+		offered = append(offered, inputsOf(items)...)
+		if len(offered) == 2 {
+			cancel()
+		}
+		return nil
+	})
+	assert.Equal(t, []string{"in/first", "in/late"}, offered)
 }
 
 func TestAWatcherRunsEachVersionOnceAndRefusesAClashOfOutputs(t *testing.T) {

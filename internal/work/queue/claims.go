@@ -37,6 +37,18 @@ type claims struct {
 
 func (c *claims) full() bool { return len(c.waiting)+c.granted.len() >= maxClaims }
 
+// isBehindOwn reports whether an item wants a dataset that a waiting one wants OLD.
+func (c *claims) isBehindOwn(it *item) bool {
+	for ahead := range c.waiting {
+		for _, name := range ahead.OLD {
+			if slices.Contains(it.OLD, name) || slices.Contains(it.SHR, name) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // hasWork reports whether admit has anything to try.
 func (q *Queue) hasWork() bool {
 	c := &q.claims
@@ -66,8 +78,15 @@ func (s *slot) admit() *item {
 	if !it.Holds() {
 		return it
 	}
-	// Submit does not wait, and the lock keeps the items in their order.
 	began := time.Now()
+	if c.full() && c.isBehindOwn(it) { // there is no need to ask
+		c.overflow.push(it)
+		c.overflowCost += time.Since(began)
+		q.move(it, wire.Waiting)
+		q.scheduleReview()
+		return nil
+	}
+	// Submit does not wait, and the lock keeps the items in their order.
 	spec := it.JobSpecIn(q.config.Name, it.recipe)
 	spec.Batch = q.canBatch(it) && s.room() > 0
 	job, err := q.backend.Submit(spec)
