@@ -48,6 +48,27 @@ const write80Bytes = `dd if=/dev/zero of=f ibs=800000 obs=80 count=10`
 
 func BenchmarkWritesOf80Bytes(b *testing.B) { transfers(b, `rm -f f`, write80Bytes) }
 
+// BenchmarkSmallWholeFiles rewrites 600 files under a whole rule, until a reader could have
+// them all. Its peer does what a careful program does on bindfs: write, fsync and rename.
+func BenchmarkSmallWholeFiles(b *testing.B) {
+	c := againstBindfs(b)
+	c.Run("dsfs", "rule", "add", "whole", "*.csv").OK()
+	const rewrite = `import os, sys
+suffix = sys.argv[1]
+names = [f"{i}.csv" for i in range(600)]
+for name in names:
+    fd = os.open(name + suffix, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.write(fd, b"x" * 2000)
+    if suffix: os.fsync(fd)
+    os.close(fd)
+    if suffix: os.rename(name + suffix, name)
+for name in names: os.close(os.open(name, os.O_RDONLY))`
+	in := func(dir, suffix string) func() {
+		return func() { c.In(dir).Run("python3", "-ISc", rewrite, suffix).OK() }
+	}
+	rig.Compare(b, in(c.ours, ""), in(c.theirs, ".tmp"))
+}
+
 const opens = 5000
 
 // reopen returns work that opens a 4 KiB file, reads it and closes it, many times.

@@ -60,6 +60,11 @@ func awaitOpen(m *rig.Mount, writer *rig.Process) {
 	}
 }
 
+// takeFailure returns what the latest failed write had written, and purges every version.
+func takeFailure(m *rig.Mount) string {
+	return m.Sh(`cat "$(find .ctl/failed -type f | sort | tail -n 1)"; dsfs versions --purge f.csv >&2`).OK()
+}
+
 func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 	old, fresh, source := lines("old", 3000), lines("new", 2000), rig.TempDir(t)+"/source"
 	require.NoError(t, os.WriteFile(source, []byte(fresh), 0o644))
@@ -91,6 +96,7 @@ func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 			reader := m.Start("cat", "f.csv")
 			time.Sleep(time.Duration(random.Float64() * 1.2 * float64(lasts[i])))
 			crash := random.IntN(6) == 0
+			written, _ := os.ReadFile(m.Backing + "/f.csv") // it may not exist
 			if crash {
 				m.KillDaemon()
 			}
@@ -106,6 +112,9 @@ func TestReadersGetOldOrNewWhereverAWriterIsKilled(t *testing.T) {
 			require.NotEmpty(t, outcomes[after], "round %d, %s: a mixture of %d bytes", round, programs[i][0], len(after))
 			require.True(t, first.Status != 0 || outcomes[first.Stdout] != "", "round %d, %s: the reader got a mixture", round, programs[i][0])
 			require.False(t, succeeded && !crash && after != fresh, "round %d, %s: a write that succeeded was taken back", round, programs[i][0])
+			if after != fresh && strings.HasPrefix(string(written), "new-") {
+				require.True(t, strings.HasPrefix(takeFailure(m), "new-"), "round %d, %s: what was undone is not kept", round, programs[i][0])
+			}
 			seen[outcomes[after]]++
 			assert.Empty(t, m.Sh(`ls -A "$1" | grep -vxF -e f.csv -e .dsfs || :`, m.Backing).OK())
 		}
@@ -160,7 +169,7 @@ func TestReadersGetOldOrNewWhereverAWriterMeetsAFailure(t *testing.T) {
 			want := map[bool]string{true: old, false: fresh}[fails]
 			require.True(t, first == want && content(m, "f.csv") == want, "round %d: %s", round, script)
 			if fails {
-				kept := m.Sh(`cat "$(find .ctl/failed -type f | sort | tail -n 1)"`).OK()
+				kept := takeFailure(m)
 				require.True(t, kept == lines("new", cut), "round %d: %d bytes are kept of %s", round, len(kept), script) //nolint:testifylint // the two are too long to print
 			}
 		}

@@ -186,7 +186,7 @@ func (t *shared) fill(ctx context.Context, to, from *os.File, st *unix.Stat_t) (
 	sum, err := checksum(to, st.Size)
 	attrs := attrsOf(st)
 	attrs.Mode = made.Mode & 0o7777 // writing it may have cleared set-id bits
-	if err := cmp.Or(err, attrs.applyMode(fd), attrs.applyTimes(fd)); err != nil || t.header.Final {
+	if err := cmp.Or(err, attrs.applyMode(fd), attrs.applyTimes(fd)); err != nil {
 		return &sum, err
 	}
 	return &sum, unix.Fsync(fd)

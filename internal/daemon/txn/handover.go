@@ -2,6 +2,7 @@ package txn
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -48,7 +49,9 @@ func (t *shared) handOver(first int) (complete bool) {
 			}
 		}
 	}
-	if t.durability() == atOnce && failure == nil {
+	// A copy must have its name before the data of its file is overwritten.
+	copied := t.header.Final && slices.ContainsFunc(t.records, func(r Record) bool { return r.Op == Updated })
+	if (copied || t.durability() == atOnce) && failure == nil {
 		failure = t.journal.versions.Sync(kept...)
 	}
 	if failure != nil {

@@ -89,7 +89,7 @@ type Options struct {
 	// Why, if set, is the reason that those versions give.
 	Why versions.Reason `json:"why,omitempty"`
 	// Final means that the transaction exists only to keep versions. It is never
-	// rolled back, not even by recovery, and it flushes nothing.
+	// rolled back, not even by recovery, and it flushes only a copy.
 	Final bool `json:"final,omitempty"`
 	// Tree makes a rollback restore the times of directories too.
 	Tree bool `json:"tree,omitempty"`

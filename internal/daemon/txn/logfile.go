@@ -44,7 +44,7 @@ type logFile struct {
 type durability uint8
 
 const (
-	// whenever is for a transaction that is never rolled back.
+	// whenever is for a transaction that is never rolled back, where order would cost a flush.
 	whenever durability = iota
 	// inOrder means before any later change of metadata on the same filesystem.
 	inOrder

@@ -189,10 +189,10 @@ func (t *Txn) refusal() error {
 
 func (t *shared) durability() durability {
 	switch {
-	case t.header.Final:
-		return whenever
 	case t.ordered:
 		return inOrder
+	case t.header.Final:
+		return whenever
 	}
 	return atOnce
 }

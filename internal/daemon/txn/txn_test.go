@@ -236,6 +236,31 @@ func TestACommitInItsFlushSurvivesTheDaemonButNotTheHost(t *testing.T) {
 	}
 }
 
+func TestAPowerCutLosesNoVersionOfAFinalTransaction(t *testing.T) {
+	w, a, _ := planted(t, Options{Kind: Write, Keep: true, Final: true})
+	require.NoError(t, a.rewrite("a", "new"))
+	require.NoError(t, unix.Ftruncate(a.t.log.fd, 0)) // it was never flushed
+	w.restart(false)
+	w.recover()
+	assert.Equal(t, "new", w.read("a"))
+	assert.Equal(t, []string{"rewritten: the old content of a"}, w.kept("a"))
+	w.requireEmptyJournal()
+}
+
+func TestAWriteInAReusedDirectoryIsRecoveredAlone(t *testing.T) {
+	w, a, _ := planted(t, Options{Kind: Write})
+	require.NoError(t, a.rewrite("a", "new"))
+	w.commit(a.t)
+	require.Len(t, w.spareDirs, 1)
+	a.t = w.begin(Options{Kind: Write})
+	require.Empty(t, w.spareDirs)
+	require.NoError(t, a.rewrite("b", "half"))
+	w.restart(true)
+	w.recover()
+	assert.Equal(t, "new, the old content of b", w.read("a")+", "+w.read("b"))
+	w.requireEmptyJournal()
+}
+
 func TestADamagedLogChangesNothingAndKeepsTheOldContent(t *testing.T) {
 	for _, text := range []string{
 		"", "{\n", "{}\n", `{"kind":"job"}` + "\n{\n{}\n",
