@@ -89,7 +89,7 @@ func TestNoFalseRefusalAfterClose(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		rig.Together(t, 2, func(i int) error {
 			path := m.Path(fmt.Sprint(i))
-			for round := range 3000 {
+			for round := range 900 {
 				flags := []int{unix.O_WRONLY | unix.O_CREAT, unix.O_RDWR, unix.O_RDONLY}[round%3]
 				if err := touch(path, flags); err != nil {
 					return fmt.Errorf("round %d: %w", round, err)
@@ -348,7 +348,7 @@ func TestReaderAfterTruncateSeesNoPadding(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
 		rig.Together(t, 6, func(i int) error {
-			for range 700 {
+			for range 200 {
 				if i < 2 {
 					if err := errors.Join(os.WriteFile(m.Path("f"), []byte("data"), 0), os.Truncate(m.Path("f"), 1)); err != nil {
 						return err

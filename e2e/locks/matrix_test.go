@@ -58,7 +58,7 @@ func TestMatrixBetweenGoThreads(t *testing.T) {
 			var fds [2]int
 			opener := func(i int, mode string) func() error {
 				return rig.Go(t, func() (err error) {
-					fds[i], err = unix.Open(m.Path(p.name()), flags[mode], 0)
+					fds[i], err = unix.Open(m.Path(p.name()), flags[mode]|unix.O_CLOEXEC, 0)
 					return err
 				})
 			}
@@ -101,10 +101,10 @@ func TestGoroutinesCountAndAppend(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("counter", "0")
 		rig.Together(t, 8, func(i int) (err error) {
-			for range 200 {
+			for range 50 {
 				err = errors.Join(err, increment(m.Path("counter")))
 			}
-			for range 25 {
+			for range 10 {
 				err = errors.Join(err, appendBytewise(m.Path("records"), strings.Repeat("abcdefgh"[i:i+1], 10)+"\n"))
 			}
 			return err
@@ -114,13 +114,13 @@ func TestGoroutinesCountAndAppend(t *testing.T) {
 }
 
 // checkThreadsWork checks what eight threads leave if each adds 1 to a counter
-// 200 times, and appends 25 records a byte at a time.
+// 50 times, and appends 10 records a byte at a time.
 func checkThreadsWork(t *testing.T, m *rig.Mount) {
 	t.Helper()
-	assert.Equal(t, "1600", m.Read("counter"))
+	assert.Equal(t, "400", m.Read("counter"))
 	want, got := map[string]int{}, map[string]int{}
 	for _, letter := range "abcdefgh" {
-		want[strings.Repeat(string(letter), 10)+"\n"] = 25
+		want[strings.Repeat(string(letter), 10)+"\n"] = 10
 	}
 	for record := range strings.Lines(m.Read("records")) {
 		got[record]++

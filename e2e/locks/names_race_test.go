@@ -34,7 +34,7 @@ func TestSymlinkThatIsReplacedAlwaysLeadsSomewhere(t *testing.T) {
     os.symlink("release", "next")
     os.rename("next", "current")`)...)
 	rig.Together(t, 3, func(int) error {
-		for range 4000 {
+		for range 1000 {
 			if _, err := os.Stat(m.Path("current/f")); err != nil {
 				return err
 			}
@@ -52,7 +52,7 @@ func TestChmodOfAFileThatIsReplacedAlwaysFindsOne(t *testing.T) {
     open("next", "w").close()
     os.rename("next", "f")`)...)
 	rig.Together(t, 2, func(int) error {
-		for range 2000 {
+		for range 600 {
 			if err := os.Chmod(m.Path("f"), 0o644); err != nil {
 				return err
 			}

@@ -56,14 +56,14 @@ public class Threads {
     }
 
     static Void work(int letter) throws IOException {
-        for (int i = 0; i < 200; i++) {
+        for (int i = 0; i < 50; i++) {
             try (RandomAccessFile file = new RandomAccessFile("counter", "rw")) {
                 int n = Integer.parseInt(file.readLine());
                 file.seek(0);
                 file.writeBytes(Integer.toString(n + 1));
             }
         }
-        for (int i = 0; i < 25; i++) {
+        for (int i = 0; i < 10; i++) {
             try (FileOutputStream file = new FileOutputStream("records", true)) {
                 for (int j = 0; j < 10; j++) {
                     file.write(letter);

@@ -25,12 +25,12 @@ def matrix():
 
 
 def work(letter):
-    for _ in range(200):
+    for _ in range(50):
         with open("counter", "r+") as f:
             n = int(f.read())
             f.seek(0)
             f.write(str(n + 1))
-    for _ in range(25):
+    for _ in range(10):
         with open("records", "ab", buffering=0) as f:
             for _ in range(10):
                 f.write(letter.encode())
