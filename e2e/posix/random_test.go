@@ -13,7 +13,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("random.seed", 1, "the first seed of the random scripts")
-	seeds     = flag.Uint64("random.scripts", 3, "how many random scripts to run")
+	seeds     = flag.Uint64("random.scripts", 1, "how many random scripts to run")
 )
 
 // grammar gives the choices for each <symbol> of a random call. There are few

@@ -13,7 +13,7 @@ func (f *fileSystem) openBacking(h *handle) {
 	if writes(h.flags) {
 		o.backingUID = h.uid
 	}
-	_ = store.Spend(o.backingUID, func() (err error) { // or else it is served the slower way
+	_ = store.SpendKeepingMode(o.backingUID, func() (err error) { // or else it is served the slower way
 		o.backing, err = f.kernel.OpenBacking(o.guard.fd)
 		return err
 	})

@@ -241,7 +241,7 @@ func (f *fileSystem) swapFile(h *handle, replace func() (fresh int, err error)) 
 // can give it the room that it lacks. need is that room in bytes, or 0 if it is not known.
 func (f *fileSystem) withRoom(uid uint32, need int64, step func() error) error {
 	for {
-		err := store.Spend(uid, step)
+		err := store.SpendKeepingMode(uid, step)
 		if !f.madeRoom(err, uid, need) {
 			return err
 		}

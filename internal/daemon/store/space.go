@@ -26,6 +26,21 @@ func Spend(uid uint32, f func() error) error {
 	return f()
 }
 
+// SpendKeepingMode is Spend for a write that a program makes through the mount. The kernel
+// has then asked to clear the set-id bits that the writer may not keep. Under Spend the
+// backing filesystem would clear more, since it does not see the writer's groups.
+func SpendKeepingMode(uid uint32, f func() error) error {
+	if daemonUID != 0 || uid == 0 {
+		return f()
+	}
+	return Spend(uid, func() error {
+		// The change of id has taken CAP_FSETID away. Without it, the write only clears more.
+		kept := withinLimits()
+		_ = unix.Capset(capabilityHeader(), &kept[0])
+		return f()
+	})
+}
+
 // capabilities are those of a thread, as capget(2) gives them.
 type capabilities [2]unix.CapUserData
 
@@ -39,11 +54,16 @@ var ownCapabilities = func() (own capabilities) {
 	return own
 }()
 
+func withinLimits() capabilities {
+	fewer := ownCapabilities
+	fewer[0].Effective &^= 1 << unix.CAP_SYS_RESOURCE
+	return fewer
+}
+
 // heedLimits makes the calling thread, which must be locked, give up CAP_SYS_RESOURCE.
 // A change of its filesystem id leaves that capability in force.
 func heedLimits() (restore func(), err error) {
-	own, fewer := ownCapabilities, ownCapabilities
-	fewer[0].Effective &^= 1 << unix.CAP_SYS_RESOURCE
+	own, fewer := ownCapabilities, withinLimits()
 	if fewer == own {
 		return func() {}, nil
 	}
