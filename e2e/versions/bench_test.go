@@ -51,7 +51,7 @@ func BenchmarkAFullStore(b *testing.B) {
 		{"versions", `dsfs versions f`},
 		{"undo", `echo 1 >h; echo 2 >h; dsfs undo h`},
 		{"rollback", `dsfs rule add whole 'w*'; ulimit -n 4096
-			bash -c 'for i in {1..3000}; do exec {fd}>w$i; echo half >&$fd; done; kill -9 $$' || dsfs run --old . -- true`},
+			bash -c 'for i in {1..2500}; do exec {fd}>w$i; echo half >&$fd; done; kill -9 $$' || dsfs run --old . -- true`},
 	} {
 		b.Run(work[0], func(b *testing.B) {
 			on := func(m *rig.Mount) func() {
