@@ -127,15 +127,19 @@ func (t *Txn) merge() (Result, error) {
 const maxFlushed = 32
 
 // changedNames returns the present names of the files and directories that have been
-// changed, or nil if they are too many.
+// changed, or nil if they are too many or not all known.
 func (t *shared) changedNames() []string {
 	if len(t.records) > maxFlushed {
 		return nil
 	}
 	names := []string{}
 	for _, r := range t.records {
-		if !r.isChange() || r.done || r.Name == "" || r.Op == Listed {
+		if !r.isChange() || r.done || r.Op == Listed {
 			continue
+		}
+		// A file that was changed and has lost this name may have another, which is not known.
+		if r.Name == "" || r.Op == Removed && !r.Dir && slices.Contains(names, r.Name) {
+			return nil
 		}
 		if r.Op == Renamed {
 			for i := range names {

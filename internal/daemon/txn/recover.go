@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -170,6 +171,7 @@ func (j *Journal) recoverOne(t *Txn) error {
 	if j.system != "" {
 		j.store.Refresh(names...)
 	}
+	t.findFilesystems(names)
 	held, err := t.settle()
 	if err == nil {
 		return nil
@@ -184,6 +186,24 @@ func (j *Journal) recoverOne(t *Txn) error {
 		"names", abridge(held), "journal", t.where(), "error", err)
 	j.keepStuck(t, held)
 	return nil
+}
+
+// findFilesystems notes the other filesystems that some names are in, so that what is
+// committed or undone there is flushed too.
+func (t *shared) findFilesystems(names []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	seen := map[string]bool{}
+	for _, name := range names {
+		dir := path.Dir(name)
+		if seen[dir] {
+			continue
+		}
+		seen[dir] = true
+		if st, err := t.journal.store.Stat(dir); err == nil {
+			_ = t.touches(name, st.Dev) // the verdict's own flush will meet any error
+		}
+	}
 }
 
 func abridge(names []string) []string {

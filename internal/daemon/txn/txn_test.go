@@ -328,6 +328,23 @@ func TestAnotherFilesystemWithinTheStore(t *testing.T) {
 	require.NoError(t, a.put("inner/new", "half"))
 	assert.Empty(t, w.rollBack(a.t).Left)
 	assert.Equal(t, before, describeTree(t, inner, true))
+
+	a.t = w.begin(Options{})
+	require.NoError(t, a.put("inner/new", "half"))
+	w.restart(false)
+	var flushed int
+	w.Handle(Job, Handler{Prepare: func(t *Txn) { flushed = len(t.foreign) }})
+	w.recover()
+	assert.Equal(t, 1, flushed, "recovery must flush the other filesystem too")
+}
+
+func TestACommitFlushesAChangedFileThatHasOnlyAnotherNameLeft(t *testing.T) {
+	_, a, outside := planted(t, Options{})
+	require.NoError(t, os.Link(outside.path("a"), outside.path("link")))
+	require.NoError(t, a.write("a", AtEnd, "more"))
+	require.Equal(t, []string{"a"}, a.t.changedNames())
+	require.NoError(t, a.remove("a"))
+	assert.Nil(t, a.t.changedNames())
 }
 
 var files = flag.Int("txn.files", 10_000, "how many files BenchmarkManyFiles makes")
