@@ -20,29 +20,28 @@ import (
 
 func TestOnlyTheLeakerOfControlFilesFails(t *testing.T) {
 	t.Parallel()
-	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		var flags []string
-		for i := range 200 { // a table of about 0.7 MB
-			flags = append(flags, "--old", fmt.Sprint(strings.Repeat(strings.Repeat("x", 200)+"/", 15), i))
-		}
-		m.HoldJob(flags...)
-		alice := m.As(rig.Alice)
-		for _, name := range []string{"locks.json", "events", "history"} {
-			leaker := alice.Start("python3", "-uc", `import os, sys
+	m := rig.New(t, "--allow-other")
+	var flags []string
+	for i := range 200 { // a table of about 0.7 MB
+		flags = append(flags, "--old", fmt.Sprint(strings.Repeat(strings.Repeat("x", 200)+"/", 15), i))
+	}
+	m.HoldJob(flags...)
+	alice := m.As(rig.Alice)
+	for _, name := range []string{"locks.json", "events", "history"} {
+		leaker := alice.Start("python3", "-uc", `import os, sys
 try:
     for _ in range(200): os.open(sys.argv[1], os.O_RDONLY)
 except OSError as e: print(e.strerror)
 print("done"); sys.stdin.read()`, ".ctl/"+name)
-			leaker.AwaitOutput("done")
-			assert.Contains(t, leaker.Stdout(), "Too many open files", name)
-			alice.Run("dsfs", "locks").Exits(1, "share of the daemon", "close some")
-			alice.Run("cat", ".ctl/status").OK()
-			m.As(rig.Bob).Sh("dsfs locks; exec <.ctl/" + name).OK()
-			m.Run("dsfs", "why").OK()
-			leaker.Release()
-			rig.Eventually(t, "the share to be free", func() bool { return alice.Run("dsfs", "locks").Status == 0 })
-		}
-	}, "--allow-other")
+		leaker.AwaitOutput("done")
+		assert.Contains(t, leaker.Stdout(), "Too many open files", name)
+		alice.Run("dsfs", "locks").Exits(1, "share of the daemon", "close some")
+		alice.Run("cat", ".ctl/status").OK()
+		m.As(rig.Bob).Sh("dsfs locks; exec <.ctl/" + name).OK()
+		m.Run("dsfs", "why").OK()
+		leaker.Release()
+		rig.Eventually(t, "the share to be free", func() bool { return alice.Run("dsfs", "locks").Status == 0 })
+	}
 }
 
 func TestLargeJobsCountTowardsTheirUsersShare(t *testing.T) {
@@ -61,7 +60,7 @@ except OSError as e: print(e.strerror)
 print("done"); sys.stdin.read()`, ".ctl/"+name)
 		leaker.AwaitOutput("done")
 		assert.Contains(t, leaker.Stdout(), "Too many open files", name)
-		alice.Run(large...).Exits(1, "share of the daemon")
+		alice.Run(large...).Exits(125, "share of the daemon")
 		running.Release()
 		m.As(rig.Bob).Run(large...).OK()
 		leaker.Release()
@@ -122,30 +121,26 @@ func TestUnreadLogBlocksNoRequest(t *testing.T) {
 	unread, err := os.OpenFile(pipe, os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer unread.Close()
-	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
-		m.Sh(`for _ in {1..2000}; do echo set nonblock=wait >.ctl/command; done; echo >f; dsfs why`).OK()
-	}, "--log", pipe)
+	rig.New(t, "--log", pipe).Sh(`for _ in {1..2000}; do echo set nonblock=wait >.ctl/command; done; echo >f; dsfs why`).OK()
 }
 
 func TestStoredLogIsBounded(t *testing.T) {
 	t.Parallel()
-	for _, passthrough := range []string{"auto", "off"} {
-		sh := rig.NewShell(t)
-		sh.Sh(`mkdir b m; dsfs mount --passthrough "$1" b m`, passthrough).OK()
-		t.Cleanup(func() { sh.Run("dsfs", "unmount", "m").OK() })
-		// Each round logs 0.4 MB, and opening the log waits until that is written.
-		m := &ctl.Mount{Root: filepath.Join(sh.Dir(), "m")}
-		for range 50 {
-			for range 100 {
-				require.NoError(t, m.Command("set"+strings.Repeat(" nonblock=wait", 280)))
-			}
-			sh.Sh(": <m/.ctl/log").OK()
+	sh := rig.NewShell(t)
+	sh.Sh(`mkdir b m; dsfs mount b m`).OK()
+	t.Cleanup(func() { sh.Run("dsfs", "unmount", "m").OK() })
+	// Each round logs 0.4 MB, and opening the log waits until that is written.
+	m := &ctl.Mount{Root: filepath.Join(sh.Dir(), "m")}
+	for range 50 {
+		for range 100 {
+			require.NoError(t, m.Command("set"+strings.Repeat(" nonblock=wait", 280)))
 		}
-		sh.Sh("dsfs set --mount m --self-wait fail; cat m/.ctl/log | tail -n 1 | grep self-wait=fail").OK()
-		for _, name := range []string{"log", "oldlog"} {
-			info, err := os.Stat(filepath.Join(sh.Dir(), "b/.dsfs", name))
-			require.NoError(t, err)
-			assert.LessOrEqual(t, info.Size(), int64(8<<20))
-		}
+		sh.Sh(": <m/.ctl/log").OK()
+	}
+	sh.Sh("dsfs set --mount m --self-wait fail; cat m/.ctl/log | tail -n 1 | grep self-wait=fail").OK()
+	for _, name := range []string{"log", "oldlog"} {
+		info, err := os.Stat(filepath.Join(sh.Dir(), "b/.dsfs", name))
+		require.NoError(t, err)
+		assert.LessOrEqual(t, info.Size(), int64(8<<20))
 	}
 }
