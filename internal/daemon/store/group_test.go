@@ -35,11 +35,11 @@ func TestCallersShareOnlyAFlushThatBeginsAfterThem(t *testing.T) {
 		d := slowDisk{results: make(chan error)}
 		early, late := joinAll(&groups, d, 2), joinAll(&groups, d, 2)
 		d.results <- nil
-		require.True(t, <-early && <-early)
+		require.Equal(t, []bool{true, true}, []bool{<-early, <-early})
 		synctest.Wait()
 		require.Empty(t, late)
 		d.results <- nil
-		require.True(t, <-late && <-late)
+		require.Equal(t, []bool{true, true}, []bool{<-late, <-late})
 	})
 }
 
@@ -49,7 +49,7 @@ func TestAfterAFailedFlushEachCallerFlushesItsOwn(t *testing.T) {
 		d := slowDisk{results: make(chan error)}
 		early, late := joinAll(&groups, d, 2), joinAll(&groups, d, 1)
 		d.results <- unix.EIO
-		require.False(t, <-early || <-early || <-late || groups.join(d))
+		require.NotContains(t, []bool{<-early, <-early, <-late, groups.join(d)}, true)
 	})
 }
 

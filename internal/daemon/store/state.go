@@ -95,7 +95,7 @@ const (
 	// systemsDir has one for each system of a sysplex.
 	localDir   = "local"
 	systemsDir = "systems"
-	// TempDir, in each of those, holds files on their way to a name. Each mount empties it.
+	// TempDir is in each of those. It holds files on their way to a name, and each mount empties it.
 	TempDir = "tmp"
 )
 
