@@ -44,7 +44,8 @@ func (f *fileSystem) endWrite(w *wholeWrite, hold *locks.Hold) {
 	defer f.descriptors.add(w.by.UID, -writeDescriptors)
 	w.mu.Lock()
 	w.over = true
-	if w.verdict.Failure() == "" {
+	if w.journal != nil && w.verdict.Failure() == "" {
+		w.journal.Unhurried()
 		_ = w.commit() // the verdict has the error
 	}
 	reason, failed := w.verdict.Failure(), w.journal != nil

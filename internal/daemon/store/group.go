@@ -17,7 +17,7 @@ const (
 	// crowd is how many others must be flushing for a caller to join a group.
 	crowd = 2
 	// groupTime is how long a group takes in members.
-	groupTime = 3 * time.Millisecond
+	groupTime = 5 * time.Millisecond
 	// maxUnwritten is the most that the host may have waiting for its disks, in KiB. syncfs
 	// waits for everyone's writes, and a small commit must not wait for a large copy.
 	maxUnwritten = 32 << 10
@@ -25,10 +25,11 @@ const (
 
 // Flush makes durable what alone would: changes that have already been made, all in the
 // filesystem of the file that fd has open. It calls alone unless a shared flush has done that.
-func (s *Store) Flush(fd int, alone func() error) error {
+// With moreComing, the caller waits a moment for others even if it has found none.
+func (s *Store) Flush(fd int, moreComing bool, alone func() error) error {
 	others := s.flushing.Add(1) - 1
 	defer s.flushing.Add(-1)
-	if others >= crowd && s.volume.has(fd) && s.groups.join(s.volume) {
+	if (others >= crowd || moreComing) && s.volume.has(fd) && s.groups.join(s.volume) {
 		return nil
 	}
 	return alone()

@@ -54,7 +54,7 @@ func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func(
 // name flushes the file, runs the step that names it in dir, and schedules the
 // flush of dir. A file that was named first could be empty after a power cut.
 func (t *Temp) name(dir int, commit func(step func() error) error, step func() error) (*dirFlush, error) {
-	if err := t.store.Flush(t.FD, func() error { return unix.Fsync(t.FD) }); err != nil {
+	if err := t.store.Flush(t.FD, false, func() error { return unix.Fsync(t.FD) }); err != nil {
 		return nil, err
 	}
 	if err := commit(step); err != nil {

@@ -162,8 +162,14 @@ func (t *shared) flushWithOthers(flush func() error) error {
 	if !t.ordered { // it may have changed other filesystems
 		return flush()
 	}
-	return t.journal.store.Flush(t.dir, flush)
+	// A program that writes file after file has begun its next write by now.
+	moreComing := t.unhurried.Load() && t.journal.hasBegunAfter(t)
+	return t.journal.store.Flush(t.dir, moreComing, flush)
 }
+
+// Unhurried says that the program is not waiting for the commit. That may then take a
+// few milliseconds more, in order to share its flushes with the program's next writes.
+func (t *Txn) Unhurried() { t.unhurried.Store(t.parent == nil) }
 
 // flushState makes the name of the log durable.
 func (t *shared) flushState() error {

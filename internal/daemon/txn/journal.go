@@ -210,10 +210,15 @@ func (j *Journal) nextID() string {
 	for {
 		last := j.lastID.Load()
 		if id := max(last+1, time.Now().UnixNano()); j.lastID.CompareAndSwap(last, id) {
-			return fmt.Sprintf("%016x", id)
+			return formatID(id)
 		}
 	}
 }
+
+func formatID(id int64) string { return fmt.Sprintf("%016x", id) }
+
+// hasBegunAfter reports whether any transaction is newer than t.
+func (j *Journal) hasBegunAfter(t *shared) bool { return formatID(j.lastID.Load()) > path.Base(t.path) }
 
 func (j *Journal) track(t *shared) {
 	j.mu.Lock()

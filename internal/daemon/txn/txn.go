@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -51,6 +52,8 @@ type shared struct {
 	reach  reachIndex
 	// ending lets one rollback or commit run at a time.
 	ending sync.Mutex
+	// unhurried is set by Unhurried.
+	unhurried atomic.Bool
 
 	mu sync.Mutex
 	// dir has its directory open. device is that directory's, and ordered says that

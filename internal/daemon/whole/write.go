@@ -111,6 +111,9 @@ func (w *Write) Commit() error {
 	return w.end()
 }
 
+// Unhurried is that of the transaction.
+func (w *Write) Unhurried() { w.txn.Unhurried() }
+
 // An Effect is what undoing a write did to its dataset.
 type Effect uint8
 
