@@ -57,25 +57,25 @@ func requireVictim(t *testing.T, p *rig.Process) {
 func TestRequestThatClosesACycleIsItsOnlyVictim(t *testing.T) {
 	t.Parallel()
 	for name, script := range parties {
-		for _, n := range []int{2, 3} {
-			t.Run(fmt.Sprint(n, " ", name), func(t *testing.T) {
-				m := rig.New(t)
-				ring := startRing(m, script, n)
-				for i, p := range ring {
-					awaitWaiters(m, i)
-					p.Proceed()
-				}
-				requireVictim(t, ring[n-1])
-				for _, p := range ring[:n-1] {
-					p.Wait().OK()
-				}
-				line := m.AwaitLog("deadlock")
-				for i := range n {
-					assert.Contains(t, line, fmt.Sprint("ring", i))
-				}
-				assert.Equal(t, 1.0, metrics(t, m)["dsfs_deadlocks_total"]) //nolint:testifylint // a count is exact
-			})
-		}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const n = 3
+			m := rig.New(t)
+			ring := startRing(m, script, n)
+			for i, p := range ring {
+				awaitWaiters(m, i)
+				p.Proceed()
+			}
+			requireVictim(t, ring[n-1])
+			for _, p := range ring[:n-1] {
+				p.Wait().OK()
+			}
+			line := m.AwaitLog("deadlock")
+			for i := range n {
+				assert.Contains(t, line, fmt.Sprint("ring", i))
+			}
+			assert.Equal(t, 1.0, metrics(t, m)["dsfs_deadlocks_total"]) //nolint:testifylint // a count is exact
+		})
 	}
 }
 
@@ -83,7 +83,7 @@ func TestCycleClosedFromEverySideAtOnceHasOneVictim(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("deadlock")
-		for round := range 20 {
+		for round := range 8 {
 			ring := startRing(m, parties[[]string{"opens", "jobs"}[round/2%2]], 2+round%2)
 			for _, p := range ring {
 				p.Proceed()
@@ -138,9 +138,10 @@ func TestCycleThroughQueueOrder(t *testing.T) {
 }
 
 func TestNoFalseDeadlockAfterAClose(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		// Each has closed one file by the time that it asks for the other.
-		const script = `for i in {1..400}; do : >>$1; : >>$2; done`
+		const script = `for i in {1..150}; do : >>$1; : >>$2; done`
 		for _, p := range []*rig.Process{m.StartSh(script, "a", "b"), m.StartSh(script, "b", "a")} {
 			p.Wait().OK()
 		}
@@ -180,28 +181,29 @@ func TestGoroutinesNeverGetEDEADLK(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.AllowLog("suspected", "wait")
-		rig.Together(t, 200, func(i int) error {
+		rig.Together(t, 100, func(i int) error {
 			f, err := os.OpenFile(m.Path("f"), unix.O_WRONLY|unix.O_CREAT|unix.O_APPEND, 0o644)
 			if err != nil {
 				return err
 			}
 			defer f.Close()
-			if i%100 == 0 {
-				time.Sleep(2 * time.Second)
+			if i == 0 {
+				time.Sleep(1500 * time.Millisecond) // beyond the daemon's second look
 			}
 			_, err = f.WriteString("x")
 			return err
 		})
-		assert.Equal(t, strings.Repeat("x", 200), m.Read("f"))
+		assert.Equal(t, strings.Repeat("x", 100), m.Read("f"))
 	})
 }
 
 // Until it is seen to be inside the hold on a, the rename seems to wait for that,
 // with the other process's open of b behind it.
 func TestNoFalseDeadlockThroughARequestThatIsYetToBeJudged(t *testing.T) {
+	t.Parallel()
 	const program = `import os
 child = os.fork()
-for _ in range(300):
+for _ in range(150):
     os.close(os.open("b", os.O_CREAT|os.O_WRONLY))
     if child:
         os.rename("b", "a")

@@ -25,7 +25,7 @@ func TestJavaExample(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	m.Hold(rig.OLD, ".ctl/enq/step/TICKETS/next") // another process, so another step
-	out := m.Within(2*time.Minute).Run("java", rig.Source("examples/enqueue/Tickets.java")).OK()
+	out := m.Within(2*time.Minute).Run("java", "-XX:TieredStopAtLevel=1", rig.Source("examples/enqueue/Tickets.java")).OK()
 	assert.Equal(t, "issued 200 tickets\n", out)
 }
 

@@ -119,6 +119,7 @@ func TestGarbageInTheJobFileIsRefused(t *testing.T) {
 }
 
 func TestOneUserCannotExhaustTheDaemon(t *testing.T) {
+	t.Parallel()
 	const perJob, perUser = 10_000, 250_000
 	m := rig.New(t, "--allow-other")
 	spec := func(job, datasets int) (spec ctl.JobSpec) {

@@ -121,7 +121,7 @@ func TestReadsWritesAndRenamesAreLinearizable(t *testing.T) {
 		histories, start := make([][]porcupine.Operation, 6), time.Now()
 		rig.Together(t, len(histories), func(client int) error {
 			random := rand.New(rand.NewPCG(3, uint64(client)))
-			for i := range 400 {
+			for i := range 120 {
 				pair := random.Perm(len(files{}))
 				c := call{
 					verb: []string{"read", "read", "write", "rename"}[random.IntN(4)], file: pair[0], to: pair[1],

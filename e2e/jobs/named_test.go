@@ -35,6 +35,7 @@ func try(m *rig.Mount, name string, flags int) error {
 }
 
 func TestNamedEnqueueThroughItsFile(t *testing.T) {
+	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		shared, token := obtain(t, m, "system/PAY/a%2Fb%25", os.O_RDONLY)
 		row := m.AwaitHolders("a/b%", 1)[0]
@@ -45,10 +46,14 @@ func TestNamedEnqueueThroughItsFile(t *testing.T) {
 			require.NoError(t, try(m, other, os.O_WRONLY), other)
 		}
 
+		// A holder's own child would move ahead of the writer, so the holder is another process.
+		holder := m.Hold(rig.SHR, ".ctl/enq/system/PAY/a%2Fb%25")
+		require.NoError(t, shared.Close())
+		m.AwaitHolders("a/b%", 1)
 		writer := m.Queue(dsfs("enq PAY a/b% -- sh -c", "echo held; cat")...)
 		reader := m.Queue("cat", ".ctl/enq/system/PAY/a%2Fb%25")
 		readerToken := m.AwaitWaiting(reader).Token
-		require.NoError(t, shared.Close())
+		holder.Release()
 		writer.AwaitOutput("held")
 		m.AwaitWaiting(reader)
 		writer.Release()
