@@ -38,17 +38,17 @@ const account = `01 ACCOUNT.
       USAGE IS COMP-3 VALUE -1.5.
 `
 
-// eachLine formats each line with its number and its text.
-func eachLine(format, source string) string {
+// eachLine formats each line of account with its number and its text.
+func eachLine(format string) string {
 	var text strings.Builder
-	for i, line := range strings.Split(source, "\n") {
+	for i, line := range strings.Split(account, "\n") {
 		fmt.Fprintf(&text, format, 100*(i+1), line)
 	}
 	return text.String()
 }
 
 func TestEveryWayToSaveACopybook(t *testing.T) {
-	numbered := eachLine("%06d %-65sACCT%04[1]d\n", account)
+	numbered := eachLine("%06d %-65sACCT%04[1]d\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(numbered)
 	require.NoError(t, err)
 	for name, source := range map[string]string{
@@ -56,17 +56,17 @@ func TestEveryWayToSaveACopybook(t *testing.T) {
 		"lower case":       strings.ToLower(account),
 		"one line":         strings.ReplaceAll(account, "\n", " "),
 		"no level 01":      strings.TrimPrefix(account, "01 ACCOUNT."),
-		"fixed":            eachLine("       %[2]s\n", account),
+		"fixed":            eachLine("       %[2]s\n"),
 		"numbered":         numbered,
-		"tagged":           eachLine("CHG-1A %[2]s\n", account),
-		"past column 72":   eachLine("%06d %90s\n", account),
-		"tabs":             eachLine("\t\t\t\t\t\t\t\t\t%[2]s\t\n", account),
-		"numbers and tabs": eachLine("%06d\t%s\n", account),
+		"tagged":           eachLine("CHG-1A %[2]s\n"),
+		"past column 72":   eachLine("%06d %90s\n"),
+		"tabs":             eachLine("\t\t\t\t\t\t\t\t\t%[2]s\t\n"),
+		"numbers and tabs": eachLine("%06d\t%s\n"),
 		"Windows":          "\ufeff" + strings.ReplaceAll(numbered, "\n", "\r\n\r\n") + "\x1a",
 		"old Mac":          strings.ReplaceAll(numbered, "\n", "\r"),
 		"UTF-16":           utf16,
 		"from a web page":  strings.ReplaceAll(numbered, " ", "\u00a0"),
-		"comments":         "      >>SOURCE FORMAT FREE\n* 05 A PIC X.\n      * it's caf\xe9\n      /\n EJECT\n" + eachLine("%[2]s *> 05 B PIC X.\n", account),
+		"comments":         "      >>SOURCE FORMAT FREE\n* 05 A PIC X.\n      * it's caf\xe9\n      /\n EJECT\n" + eachLine("%[2]s *> 05 B PIC X.\n"),
 		"fixed comments":   "000010* 05 A PIC X.\n000020D 05 B PIC X.\n000030 SKIP1\n" + numbered,
 		"continued": "       01 ACCOUNT. 05 NA\n      -    ME PIC X(8) VALUE 'A. \n      * note\n      -    'B'.\n" +
 			"       05 PIC XX. 05 BALANCE COMP-3 PIC S9(4)V99.",
@@ -160,7 +160,7 @@ func TestACopybookOfAnyLengthIsStored(t *testing.T) {
 // a layout that survives being stored and that makes sound rows of any data.
 func FuzzParse(f *testing.F) {
 	data := []byte("\x01\x2c\xf1\xd2 \"12,\n\x0e\x45\x57\x0f=")
-	f.Add(eachLine("%06d %-65sACCT%04[1]d\n", account), data, uint8(0))
+	f.Add(eachLine("%06d %-65sACCT%04[1]d\n"), data, uint8(0))
 	for _, sources := range []map[string]string{layouts, refusals} {
 		for source := range sources {
 			f.Add(source, data, uint8(len(source)))

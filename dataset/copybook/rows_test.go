@@ -108,7 +108,7 @@ func TestValues(t *testing.T) {
 func TestCSVKeepsTextAsText(t *testing.T) {
 	r := mustParse(t, "01 A PIC X(20).", "").CSV(record.Format{})
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "@SUM(A1)": "'@SUM(A1)", "-2+3": "'-2+3", "+A": "'+A", " =A1": "' =A1", "＝A1": "'＝A1", "ＡB": "ＡB",
+		"=1+1": "'=1+1", "@SUM(A1)": "'@SUM(A1)", "-2+3": "'-2+3", "+A": "'+A", " =A1": "' =A1", "＝A1": "'＝A1", "ＡB": "ＡB", //nolint:gocritic // the blank is meant
 		"\tA": "\"'\tA\"", `=A("x",1)`: `"'=A(""x"",1)"`, "a;=1": `"a;=1"`,
 		"-12.30": "-12.30", "+5": "+5", "-": "-", "007": "007", "A=1": "A=1", "two\nlines": "\"two\nlines\"", "": `""`,
 	} {

@@ -107,11 +107,11 @@ func (f form) tokens(lines []string) []token {
 	var current sourceLine
 	for i, line := range lines {
 		indicator, code := f.split(line)
-		switch {
-		case indicator == '*':
-		case indicator == '-':
+		switch indicator {
+		case '*':
+		case '-':
 			current.continueWith(code)
-		case indicator == ' ':
+		case ' ':
 			tokens = current.appendTokens(tokens)
 			current = sourceLine{number: i + 1, code: []byte(code)}
 			if f != free {
@@ -131,11 +131,12 @@ var earlyEntry = regexp.MustCompile(`^ {0,3}\d\d? {1,2}\pL`)
 // split returns a line's COBOL, and an indicator: '*' for a line to ignore, '-' for
 // a continuation, ' ' for any other, and anything else if it does not have the form.
 func (f form) split(line string) (indicator rune, code string) {
-	if isComment(line) {
+	switch {
+	case isComment(line):
 		return '*', ""
-	} else if f == free {
+	case f == free:
 		return ' ', line
-	} else if earlyEntry.MatchString(line) {
+	case earlyEntry.MatchString(line):
 		return '?', ""
 	}
 	line = strings.ReplaceAll(line, "\t", strings.Repeat(" ", tabWidth-min(strings.IndexByte(line+"\t", '\t'), tabWidth-1)))
@@ -144,7 +145,8 @@ func (f form) split(line string) (indicator rune, code string) {
 	}
 	_, line = cutColumns(line, indicatorColumn-1)
 	indicator, size := utf8.DecodeRuneInString(line)
-	switch code = line[size:]; {
+	code = line[size:]
+	switch {
 	case strings.ContainsRune("/Dd", indicator) || isComment(line): // D marks a line for debugging
 		return '*', ""
 	case unicode.IsSpace(indicator):

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 )
 
 // A syntax is a way to write a row.
@@ -105,7 +106,8 @@ func isFormula(value []byte) bool {
 	case '+', '-':
 		return !signedNumber.Match(value)
 	case "＝"[0]:
-		return strings.Contains("＝ ＠ ＋ －", string(value[:min(len(value), len("＝"))]))
+		first, _ := utf8.DecodeRune(value)
+		return strings.ContainsRune("＝＠＋－", first)
 	}
 	return false
 }

@@ -78,7 +78,7 @@ func (t *plainText) unpadded(data []byte) []byte {
 // that a packed or binary field looks like, and any edit may move the field.
 func CheckRewrite(r io.ReaderAt, size int64, f Format) error {
 	if !f.Fixed() && !f.Variable() || f.checkConvertible() != nil || Notice(r, size, f) != nil {
-		return nil
+		return nil //nolint:nilerr // what the view cannot show, no one has edited
 	}
 	in, plain := newScanner(r, DataSize(r, size, f), f), newPlainText(f)
 	var text []byte

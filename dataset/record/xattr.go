@@ -73,11 +73,12 @@ func readFormat(get getxattr) (Format, error) {
 	}
 	f := Format{RecFM: RecFM(recfm), RDW: RDW(rdw), BDW: bdw == "yes", NoBDW: bdw == "no", CodePage: CodePage(page), Copybook: copybook}
 	f.LRecL, err = strconv.Atoi(lrecl)
-	if lrecl != "" && err != nil {
+	switch {
+	case lrecl != "" && err != nil:
 		err = fmt.Errorf("lrecl %q is not a number", lrecl)
-	} else if bdw != "" && !f.BDW && !f.NoBDW {
+	case bdw != "" && !f.BDW && !f.NoBDW:
 		err = fmt.Errorf("bdw %q is neither yes nor no", bdw)
-	} else {
+	default:
 		err = f.Check()
 	}
 	if err != nil {

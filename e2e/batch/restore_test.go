@@ -39,7 +39,7 @@ func TestSQLiteIsRestoredInEachJournalMode(t *testing.T) {
 		m.Run("sqlite3", db, "pragma journal_mode="+mode, "create table t(x); create index i on t(x); insert into t values(7)").OK()
 		before := m.Read(db)
 		m.Run(append(job(work+"; false", "--dd", "DB:old,keep,restore="+db), "sh", mode)...).Exits(137, "restored")
-		assert.True(t, before == m.Read(db), mode)
+		same(t, before, m.Read(db), mode)
 		assert.Equal(t, "ok\n7\n", m.Run("sqlite3", db, "pragma integrity_check", "select * from t").OK(), mode)
 	}
 }

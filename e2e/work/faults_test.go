@@ -88,6 +88,7 @@ func TestAFullDiskFailsTheItemAndPublishesNothing(t *testing.T) {
 	rig.Options{Backing: rig.Tmpfs(t, "2m")}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		t.Helper()
 		s := onMount(t, m)
+		s.AllowLog("the history is losing entries") // it may write while the disk is full
 		for _, name := range []string{"big", "small", "big.out"} {
 			s.Write(name, name+"\n")
 		}

@@ -33,7 +33,7 @@ func TestStandardInputIsAnInput(t *testing.T) {
 func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	run := s.Env("TMPDIR=" + rig.Tmpfs(t, "25m")).StartSh(`head -c 50M /dev/zero | dsfs map -j 2 --split 512K --in-format f,1024 - -- cat | { gate reader; wc -c; }`)
+	run := s.Env("TMPDIR=" + rig.Tmpfs(t, "100m")).StartSh(`head -c 200M /dev/zero | dsfs map -j 2 --split 2M --in-format f,1024 - -- cat | { gate reader; wc -c; }`)
 	q := s.onlyQueue()
 	idle := 0
 	q.await("the map to stall", func(st status) bool {
@@ -44,7 +44,7 @@ func TestAStreamTakesBoundedSpaceThoughItsReaderIsSlow(t *testing.T) {
 		return idle > 20
 	})
 	s.open("all")
-	assert.Equal(t, fmt.Sprintln(50<<20), run.Wait().OK())
+	assert.Equal(t, fmt.Sprintln(200<<20), run.Wait().OK())
 }
 
 func TestAStreamIsProcessedAsItComesAndCanBeInterrupted(t *testing.T) {

@@ -15,14 +15,14 @@ import (
 	"dsfs/internal/common/ctl"
 )
 
-// A lostConflict is the end of an atomic job that a deadlock has rolled back.
-type lostConflict struct {
+// A lostConflictError is the end of an atomic job that a deadlock has rolled back.
+type lostConflictError struct {
 	cause error
 	wants ctl.Wants
 }
 
-func (l *lostConflict) Error() string { return l.cause.Error() }
-func (l *lostConflict) Unwrap() error { return l.cause }
+func (l *lostConflictError) Error() string { return l.cause.Error() }
+func (l *lostConflictError) Unwrap() error { return l.cause }
 
 // Run runs argv as a job. The error carries the command's status, unless that is 0.
 func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opts Options) error {
@@ -37,7 +37,7 @@ func Run(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string, opt
 	}
 	for retry := 1; ; retry++ {
 		err := attempt(ctx, m, spec, argv, opts, in)
-		lost, deadlocked := errors.AsType[*lostConflict](err)
+		lost, deadlocked := errors.AsType[*lostConflictError](err)
 		switch {
 		case !deadlocked:
 			return err

@@ -82,7 +82,7 @@ func (r run) finish(status syscall.WaitStatus, timedOut bool) error {
 	}
 	switch {
 	case r.job.Wants != nil:
-		return &lostConflict{err, *r.job.Wants}
+		return &lostConflictError{err, *r.job.Wants}
 	case err != nil:
 		return cli.Exit(cli.StatusRefused, err)
 	// After Ctrl-C, a shell stops its script only if the wrapper too dies of it.

@@ -76,7 +76,7 @@ func variables(env []string) map[string]string {
 	for _, setting := range env {
 		name, value, _ := strings.Cut(setting, "=")
 		if !slices.Contains([]string{"_", "PWD", "OLDPWD", "SHLVL", "PATH", "LD_LIBRARY_PATH", "CLASSPATH"}, name) &&
-			!strings.HasPrefix(name, "DSFS_") && !(strings.HasPrefix(name, "DD_") && isPerRun(value)) {
+			!strings.HasPrefix(name, "DSFS_") && (!strings.HasPrefix(name, "DD_") || !isPerRun(value)) {
 			digests[name] = digest(value)
 		}
 	}

@@ -79,7 +79,7 @@ func attempt(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string,
 	unstarted := func(err error) error {
 		ended := job.EndWith(ctl.End{Unstarted: true, Why: ctl.Text(err.Error())})
 		if job.Wants != nil { // its own open of the program, or of an input, has lost
-			return &lostConflict{ended, *job.Wants}
+			return &lostConflictError{ended, *job.Wants}
 		}
 		return errors.Join(err, ended)
 	}

@@ -31,7 +31,7 @@ func (j *job) identity() ctl.StepIdentity {
 func (j *job) beginStep() (skipped *restart.Step, err error) {
 	// An unnamed job that changes nothing is only a part of the script.
 	writes := j.spec.Atomic != nil || len(j.spec.OLD) > 0 || slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
-	if !j.spec.Restartable && !(writes && j.recorded()) {
+	if !j.spec.Restartable && (!writes || !j.recorded()) {
 		return nil, nil
 	}
 	// A failed atomic job is undone with all its steps, so a restart may skip none.

@@ -87,7 +87,7 @@ const slowToMeasure = 256 << 10
 func (t *textTree) measure(c vfile.Caller, name string) (int64, error) {
 	file, _, err := t.open(c.User(), name, syscall.O_RDONLY)
 	if err != nil {
-		return 1, nil //nolint:nilerr // the caller's own open will say why
+		return 1, nil // the caller's own open will say why
 	}
 	defer file.Close()
 	now, err := stateOf(file)
