@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"sync/atomic"
@@ -114,6 +115,17 @@ func (p player) disturb(process *rig.Process) (fatal bool) {
 	return false
 }
 
+// openFiles says where the daemon's descriptors lead.
+func openFiles(m *rig.Mount) (files []string) {
+	links, _ := filepath.Glob("/proc/" + m.Status()["pid"] + "/fd/*") // the pattern is valid
+	for _, link := range links {
+		if file, err := os.Readlink(link); err == nil {
+			files = append(files, file)
+		}
+	}
+	return files
+}
+
 func TestStress(t *testing.T) {
 	t.Parallel()
 	rig.Options{Deadline: *stressDuration + 3*time.Minute}.Modes(t, func(t *testing.T, m *rig.Mount) {
@@ -162,7 +174,8 @@ func TestStress(t *testing.T) {
 			// The FUSE library keeps some readers waiting after a burst.
 			const idleReaders = 16
 			assert.LessOrEqual(c, m.Count("goroutines"), goroutines+idleReaders)
-			assert.LessOrEqual(c, m.Count("descriptors"), descriptors)
+			// The first transaction opens the journal's pulse file for good.
+			assert.LessOrEqual(c, m.Count("descriptors"), descriptors+1, openFiles(m))
 		}, rig.Patience, 50*time.Millisecond)
 	})
 }

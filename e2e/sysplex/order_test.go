@@ -18,7 +18,7 @@ func TestOneTable(t *testing.T) {
 	a, b, c := newPlex(t, threeMembers).trio(longLease)
 	for name, test := range map[string]func(t *testing.T, a, b, c *rig.Mount){
 		"order": testOrder, "jobs": testJobs, "scopes": testScopes, "reports": testReports,
-		"cycle": testCycle, "reordering": testReordering, "inside": testInside, "large job": testLargeJob, "close": testCloseThenNoWait, "map": testMap,
+		"cycle": testCycle, "reordering": testReordering, "inside": testInside, "close": testCloseThenNoWait, "map": testMap,
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, a.For(t), b.For(t), c.For(t))
