@@ -28,6 +28,7 @@ func Locks(w io.Writer, rows []ctl.Lock, now time.Time) error {
 	return Table(w, table)
 }
 
+// Cell returns text as a table shows it: quoted if need be, or None if it is empty.
 func Cell(text string) string {
 	if text == "" {
 		return None

@@ -104,9 +104,8 @@ func TestReplicasAgreeThoughTheyMissOps(t *testing.T) {
 				behind--
 				if behind > 0 {
 					continue
-				} else {
-					grantsByRestore += restore(t, follower, transmit(t, h.table.Save()))
 				}
+				grantsByRestore += restore(t, follower, transmit(t, h.table.Save()))
 			}
 			require.Equal(t, state(h.table), state(follower), "seed %d, step %d", seed, step)
 
