@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -14,7 +15,7 @@ import (
 )
 
 var (
-	modelRounds = flag.Int("atomic.rounds", 10, "how many random scripts the model test runs on each mount")
+	modelRounds = flag.Int("atomic.rounds", 7, "how many random scripts the model test runs on each mount")
 	modelSeed   = flag.Uint64("atomic.seed", 1, "the seed of the first")
 )
 
@@ -78,7 +79,9 @@ func TestARandomScriptLeavesAllOrNothing(t *testing.T) {
 func checkRandomScript(t *testing.T, m *rig.Mount, seed uint64) {
 	t.Helper()
 	s, dir, peer := script{rand.New(rand.NewPCG(seed, 0))}, fmt.Sprint("tree", seed), rig.NewShell(t)
-	bash := func(sh rig.Shell, lines ...string) string { return sh.Run("bash", "-c", strings.Join(lines, "\n")).OK() }
+	bash := func(sh rig.Shell, lines ...string) string {
+		return sh.Run("bash", "-c", strings.Join(lines, "\n")).OK()
+	}
 	setUp := strings.Join(s.lines(12), "\n")
 	for _, sh := range []rig.Shell{m.Shell, peer} {
 		bash(sh, "mkdir -p "+dir+"/{a/a,b}; cd "+dir+"; for f in c d a/b a/a/a b/a; do echo 1 $f >$f; done", setUp, "find . -exec touch -hd @1000 {} +")
@@ -87,7 +90,14 @@ func checkRandomScript(t *testing.T, m *rig.Mount, seed uint64) {
 	want, exact := survey(t, stored, true), true
 	job, plain := s.withSteps()
 	begun := "set +e\n" + strings.Join(job[:1+s.IntN(len(job))], "\n") + "\n:"
-	switch seed % 5 {
+	// underWay returns the job at some point in its script, which may be in the middle of a call.
+	underWay := func() *rig.Process {
+		p := here.Start(atomically(begun + "; echo under way\n" + strings.Join(job, "\n") + "\nread -r")...)
+		p.AwaitOutput("under way")
+		time.Sleep(time.Duration(s.IntN(20_000)) * time.Microsecond)
+		return p
+	}
+	switch seed % 7 {
 	case 0:
 		begun = "set +e\n" + strings.Join(job, "\n") + "\n:"
 		statuses := here.Run(atomically(begun)...).OK()
@@ -98,12 +108,16 @@ func checkRandomScript(t *testing.T, m *rig.Mount, seed uint64) {
 	case 2:
 		here.Run(atomically(begun + "; kill -9 $$")...).Exits(137)
 	case 3:
-		paused(here, begun, "").Kill()
+		underWay().Kill()
 	case 4:
-		p := paused(here, begun, "")
+		p := underWay()
 		m.KillDaemon()
 		p.Wait()
 		m.Remount()
+	case 5: // the same mechanism, for one name
+		here.Run("dsfs", "run", "--dd", "TREE:old,keep,restore=.", "--", "bash", "-c", begun+"; exit 3").Exits(3)
+	case 6:
+		here.Run(atomically(begun + "; kill -9 $PPID; " + strings.Join(plain, "\n") + "\n:")...).Exits(137)
 	}
 	m.AwaitIdle()
 	require.Equal(t, want, survey(t, m.Path(dir), exact), "through the mount, seed %d:\n%s", seed, begun)

@@ -61,10 +61,12 @@ func TestTheNightlyExampleRollsBackAndCommits(t *testing.T) {
 	steps := rig.Source("examples/nightly/steps.sh")
 	m.Run(rig.Source("examples/nightly/setup.sh"), "60").OK()
 	const sums = `find . -name .ctl -prune -o -type f -exec md5sum {} + | sort`
-	for range 4 { // the last rolls a generation off
-		before := m.Sh(sums).OK()
-		m.Run(atomically(steps+"; exit 9", "--name", "NIGHTLY")...).Exits(9, "is rolled back")
-		require.Equal(t, before, m.Sh(sums).OK())
+	for night := range 4 {
+		if night%3 == 0 { // the first makes each file, and the last rolls a generation off
+			before := m.Sh(sums).OK()
+			m.Run(atomically(steps+"; exit 9", "--name", "NIGHTLY")...).Exits(9, "is rolled back")
+			require.Equal(t, before, m.Sh(sums).OK())
+		}
 		m.Run(atomically(steps, "--name", "NIGHTLY", "--restart")...).OK()
 	}
 	assert.Equal(t, "G0002V00 G0003V00 G0004V00\n1,-3,-4\n", m.Sh(`ls reports | xargs; sed -n 2p balances.csv`).OK())

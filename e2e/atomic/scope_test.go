@@ -41,7 +41,7 @@ func TestAStepRollsBackAloneOrWithItsJob(t *testing.T) {
 	const steps = `echo job >>f; dsfs run --atomic -- sh -c 'echo good >>f'
 		dsfs run --atomic -- sh -c 'echo bad >>f; : >g; exit 1' || echo failed >>f
 		dsfs run --dd F:old,keep,restore=f --dd G:new=g -- sh -c 'echo bad >f; exit 1' || dsfs run --dd H:new=h -- true`
-	m.Run(atomically(steps+"; exit 2")...).Exits(2)
+	m.Run(atomically(steps + "; exit 2")...).Exits(2)
 	assert.Empty(t, m.Run("ls").OK())
 	m.Run(atomically(steps)...).OK()
 	assert.Equal(t, "f h\njob\ngood\nfailed\n", m.Sh(`echo *; cat f`).OK())
@@ -92,6 +92,7 @@ func TestWhatCannotBeAtomicIsRefused(t *testing.T) {
 	m := rig.New(t)
 	m.Run("dsfs", "run", "--retries", "3", "--", "true").Exits(125, "need --atomic")
 	m.Run(atomically(`: >f`, "--keep", "[")...).Exits(125, "not a valid glob")
+	m.Run(atomically(`: >f; chattr +d f`)...).Exits(1, "not supported")
 	m.Sh(`dsfs set --on-contention observe`).OK()
 	m.Run(atomically(`: >f`)...).Exits(125, "only observes", "dsfs set --on-contention wait")
 	assert.Empty(t, m.Sh(`ls; dsfs set --on-contention wait >/dev/null`).OK())

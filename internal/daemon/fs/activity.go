@@ -34,7 +34,7 @@ func (f *fileSystem) partyOf(op *operation) locks.Party {
 		party = hold.Party()
 	}
 	if party.Process().PID == 0 {
-		party = f.Locks.Describe(op.caller)
+		party = f.describe(op.call)
 	}
 	return party
 }

@@ -45,7 +45,7 @@ func (f *fileSystem) jobOf(c call) *atomicjob.Job {
 	if !f.Locks.AnyAtomic() {
 		return nil
 	}
-	job, _ := f.Locks.AtomicOf(f.Locks.Describe(c.caller)).(*atomicjob.Job)
+	job, _ := f.Locks.AtomicOf(f.describe(c)).(*atomicjob.Job)
 	return job
 }
 

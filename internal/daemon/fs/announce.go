@@ -141,9 +141,11 @@ func (a *announcer) pretend(change *announcement) {
 	}
 }
 
+func (a *announcer) isThread(tid int) bool { return tid != 0 && int64(tid) == a.tid.Load() }
+
 // madeBy returns the announcement that a thread is making, or nil.
 func (a *announcer) madeBy(tid uint32) *announcement {
-	if tid == 0 || int64(tid) != a.tid.Load() {
+	if !a.isThread(int(tid)) {
 		return nil
 	}
 	return a.current.Load()

@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
 )
@@ -24,10 +25,27 @@ type call struct {
 	// restartable is set where any signal may end the wait, since the call
 	// loses no place in a queue.
 	restartable bool
+	// party, unless it is nil, has room to remember who the caller is.
+	party *locks.Party
 }
 
 func (f *fileSystem) call(interrupted <-chan struct{}, h *fuse.InHeader) call {
-	return call{f: f, caller: callerOf(h), opcode: h.Opcode, unique: h.Unique, interrupted: interrupted, resumed: f.suspensions.get(h.Unique)}
+	c := call{f: f, caller: callerOf(h), opcode: h.Opcode, unique: h.Unique, interrupted: interrupted, resumed: f.suspensions.get(h.Unique)}
+	if f.Locks.AnyAtomic() { // one call then asks several times which jobs its caller is in
+		c.party = new(locks.Party)
+	}
+	return c
+}
+
+// describe identifies the maker of a call.
+func (f *fileSystem) describe(c call) locks.Party {
+	if c.party == nil {
+		return f.Locks.Describe(c.caller)
+	}
+	if c.party.TID == 0 {
+		*c.party = f.Locks.Describe(c.caller)
+	}
+	return *c.party
 }
 
 func callerOf(h *fuse.InHeader) vfile.Caller {

@@ -43,7 +43,7 @@ func (f *fileSystem) provisionsIn(dir *node, tid int) []locks.Provision {
 		return nil
 	}
 	party := f.Locks.Describe(vfile.Caller{TID: tid})
-	marks := f.Locks.ProvisionsIn(f.nodes.name(f.nodes.placeOf(dir, tid)), func(job enq.Token) bool { return f.Locks.IsMember(party, job) })
+	marks := f.Locks.ProvisionsIn(f.nodes.name(f.placeAsked(dir, tid)), func(job enq.Token) bool { return f.Locks.IsMember(party, job) })
 	if len(marks) > 0 && proc.IsCommand(tid) {
 		return nil
 	}

@@ -170,7 +170,7 @@ func (f *fileSystem) submit(op *operation, r locks.Request) error {
 	// The hold of an open outlasts its call, and so may that of a link.
 	r.Party.Caller = op.caller
 	if r.Kind == locks.Open || op.node != nil {
-		r.Party = f.Locks.Describe(op.caller)
+		r.Party = f.describe(op.call)
 	}
 	hold, err := f.Locks.Submit(r)
 	op.hold.own(hold)

@@ -1,6 +1,8 @@
 package fs
 
 import (
+	"cmp"
+	"path"
 	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -22,6 +24,16 @@ import (
 // file is given a ghost: a node that stands for no file, and on which the call that
 // follows can wait. A removed directory has no such call, and gets a pending retry.
 
+// placeAsked returns the place that a thread's call on a node is about. Only a regular
+// file's lookups are followed through a rename, so those of another kind may be stale.
+func (f *fileSystem) placeAsked(n *node, tid int) place {
+	at := f.nodes.placeOf(n, tid)
+	if n.kind == unix.S_IFREG {
+		return at
+	}
+	return cmp.Or(f.nodes.presentPlace(n, at), at)
+}
+
 // fileAt describes the file that a node has at a place.
 func (f *fileSystem) fileAt(n *node, at place) locks.File {
 	file := locks.File{Name: f.nodes.name(at)}
@@ -37,7 +49,7 @@ func (f *fileSystem) othersProvisions(c call, file locks.File) []locks.Provision
 	if len(marks) == 0 || f.exempt(file.Name) {
 		return nil
 	}
-	party := f.Locks.Describe(c.caller)
+	party := f.describe(c)
 	return slices.DeleteFunc(marks, func(p locks.Provision) bool { return f.Locks.IsMember(party, p.Job) })
 }
 
@@ -47,14 +59,20 @@ func (f *fileSystem) isProvisional(n *node) bool {
 	if !f.Locks.AnyProvisional() || !f.hosts.alone() || n == f.nodes.root {
 		return false
 	}
-	file := f.fileAt(n, f.nodes.placeOf(n, 0))
+	file := f.fileAt(n, f.placeAsked(n, 0))
 	return slices.ContainsFunc(f.Locks.Provisions(file), func(p locks.Provision) bool { return n.kind != unix.S_IFDIR || p.Name == file.Name })
+}
+
+// inNewDirectory reports whether a name is beneath a directory that a job has made, and
+// that others are yet to see.
+func (f *fileSystem) inNewDirectory(name string) bool {
+	return slices.ContainsFunc(f.Locks.Provisions(locks.File{Name: path.Dir(name)}), func(p locks.Provision) bool { return p.Before.Kind == 0 })
 }
 
 // mustAwaitVerdict reports whether a caller's use of a node at a place is to wait.
 // dsfs's own commands must be able to name a file in order to say who holds it.
 func (f *fileSystem) mustAwaitVerdict(c call, n *node, at place) bool {
-	if at.dir == nil || c.caller.TID == 0 {
+	if at.dir == nil || c.caller.TID == 0 || f.announcer.isThread(c.caller.TID) {
 		return false
 	}
 	return (n.isGhost() || len(f.othersProvisions(c, f.fileAt(n, at))) > 0) && !proc.IsCommand(c.caller.TID)
@@ -63,7 +81,7 @@ func (f *fileSystem) mustAwaitVerdict(c call, n *node, at place) bool {
 // awaitVerdict waits as a read would. The caller releases the hold, which keeps the
 // next job out until it has its answer.
 func (f *fileSystem) awaitVerdict(c call, n *node, at place) (*locks.Hold, error) {
-	r := locks.Request{Kind: locks.Open, Party: f.Locks.Describe(c.caller), Claims: f.Locks.Claims(nil, f.fileAt(n, at), enq.Shared)}
+	r := locks.Request{Kind: locks.Open, Party: f.describe(c), Claims: f.Locks.Claims(nil, f.fileAt(n, at), enq.Shared)}
 	if n.kind == unix.S_IFDIR {
 		r.Kind = locks.DirectoryCall // it does not wait for the files that are open beneath it
 	}
@@ -78,7 +96,7 @@ func (f *fileSystem) statAfterVerdict(c call, n *node, out *fuse.AttrOut) (serve
 	if !f.Locks.AnyProvisional() && !n.isGhost() {
 		return false, nil
 	}
-	at := f.nodes.placeOf(n, c.caller.TID)
+	at := f.placeAsked(n, c.caller.TID)
 	if !f.mustAwaitVerdict(c, n, at) || !proc.StatsByName(c.caller.TID) {
 		return false, nil
 	}
@@ -115,7 +133,7 @@ func (f *fileSystem) afterVerdict(c call, id uint64, use func(n *node, fd int) e
 	if err != nil {
 		return err
 	}
-	if at := f.nodes.placeOf(n, c.caller.TID); f.mustAwaitVerdict(c, n, at) {
+	if at := f.placeAsked(n, c.caller.TID); f.mustAwaitVerdict(c, n, at) {
 		hold, err := f.awaitVerdict(c, n, at)
 		if err != nil {
 			return err
@@ -131,7 +149,7 @@ func (f *fileSystem) afterVerdict(c call, id uint64, use func(n *node, fd int) e
 // lookUpRemoved answers the LOOKUP of a place where nothing is. It fails with ENOENT
 // unless a job that the caller is not in may yet put something back there.
 func (f *fileSystem) lookUpRemoved(c call, at place, out *fuse.EntryOut) error {
-	if !f.Locks.AnyProvisional() || c.caller.TID == 0 {
+	if !f.Locks.AnyProvisional() || c.caller.TID == 0 || f.announcer.isThread(c.caller.TID) {
 		return unix.ENOENT
 	}
 	name := f.nodes.name(at)

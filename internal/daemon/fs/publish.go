@@ -110,8 +110,9 @@ func (f *fileSystem) change(name string, complete bool, step func() error) (expi
 		if old != nil && at.dir != nil {
 			f.kernel.ExpireEntry(at.dir.id, at.base)
 		}
-		// No one can be watching a directory that the kernel does not know.
-		if news && at.dir != nil {
+		// No one can be watching a directory that the kernel does not know. To announce each
+		// file that a rollback takes out of a new directory would triple its time.
+		if news && at.dir != nil && (!gone || !f.inNewDirectory(name)) {
 			f.announcer.announce(name, gone)
 		}
 	}, err

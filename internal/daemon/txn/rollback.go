@@ -126,6 +126,10 @@ func (t *shared) pending() bool {
 
 func (t *Txn) rollBackStep(around Around) (Result, error) {
 	t.mu.Lock()
+	if t.state.phase == undoing { // the rollback of the whole transaction takes in the step
+		t.mu.Unlock()
+		return Result{}, nil
+	}
 	// Only one step's progress fits in the log's name, so a doomed transaction undoes no other.
 	err := t.refusal()
 	t.over = true
