@@ -12,11 +12,11 @@ import (
 // Undoing is the txn.Around that makes the mount show each step of a job's rollback.
 // A program whose working directory the job has renamed or touched stays in it.
 func (s *Server) Undoing(r txn.Record, step func() error) error {
-	switch {
-	case r.Op == txn.Listed || r.Op == txn.Attributed:
+	switch r.Op {
+	case txn.Listed, txn.Attributed:
 		defer s.Unsettle(r.Name)
 		return step()
-	case r.Op == txn.Renamed:
+	case txn.Renamed:
 		return s.files.renameBack(r, step)
 	default:
 		return s.Change(r.Name, step)
