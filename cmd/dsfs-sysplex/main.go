@@ -14,6 +14,9 @@ import (
 )
 
 func main() {
+	if daemon.Summoned() {
+		os.Exit(daemon.Succeed(context.Background(), join))
+	}
 	mount := daemon.Command(join)
 	mount.Name = "dsfs mount"
 	os.Exit(cli.Main(context.Background(), mount, os.Args[1:]))

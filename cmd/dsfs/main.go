@@ -17,6 +17,9 @@ import (
 )
 
 func main() {
+	if daemon.Summoned() {
+		os.Exit(daemon.Succeed(context.Background(), nil))
+	}
 	if isMountHelper(os.Args[0]) {
 		os.Exit(mountHelper())
 	}
@@ -55,6 +58,7 @@ Durations are seconds (30) or have a unit (1.5s, 2m).`,
 			// Mounts.
 			daemon.Command(nil),
 			unmountCommand(),
+			upgradeCommand(),
 			ruleCommand(),
 			setCommand(),
 

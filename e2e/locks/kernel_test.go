@@ -294,14 +294,14 @@ func TestHoldOutlivesTheProcessThatOpenedIt(t *testing.T) {
 	}, "--wait-timeout", "1m")
 }
 
-// A daemon that started a child, or used its own mount, could wait for itself.
-func TestDaemonHasNoChildrenAndKeepsOutOfItsMount(t *testing.T) {
+// A daemon that ran a command, or used its own mount, could wait for itself.
+func TestDaemonHasNoChildButItsKeeperAndKeepsOutOfItsMount(t *testing.T) {
 	t.Parallel()
 	rig.Options{InPlace: true}.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.HoldJob("--old", "f")
 		m.QueueSh(`: >f`)
 		pid := fmt.Sprint(m.Daemon().PID)
-		assert.Empty(t, m.Sh(`cat /proc/$1/task/*/children`, pid).OK())
+		assert.Equal(t, []string{fmt.Sprint(m.Keeper())}, strings.Fields(m.Sh(`cat /proc/$1/task/*/children`, pid).OK()))
 		device := m.Run("stat", "-c", "%d", ".").OK()
 		used := m.Sh(`stat -L -c %d /proc/$1/cwd /proc/$1/fd/* 2>/dev/null || :`, pid).OK()
 		assert.NotContains(t, strings.Fields(used), strings.TrimSpace(device))

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/cli"
 	"dsfs/internal/common/rules"
@@ -36,7 +37,8 @@ Shows the files of BACKING at MOUNTPOINT, and returns once they are there. With
 one path it mounts over the directory itself, so that no program can go around
 it. The files stay ordinary files; dsfs adds only a directory called .dsfs.
 
-A mount whose daemon was killed is cleared away first. SIGTERM unmounts, fails
+A keeper process replaces the daemon if that dies, and 'dsfs upgrade' replaces it
+on purpose. A mount that has lost both is cleared away first. SIGTERM unmounts, fails
 the waiters and stops the jobs. Without --log, a daemon in the background logs
 to .ctl/log, and one in the foreground to standard error.
 
@@ -63,7 +65,12 @@ With --etcd, hosts that share BACKING also share one lock table.`,
 				if c.Sysplex.Endpoints != nil && join == nil {
 					return execCompanion(flags, args.All())
 				}
-				return start(c, func(ready func()) error { return run(ctx, c, join, ready) })
+				if os.Getenv(childEnv) == "" {
+					return launch(c)
+				}
+				const socket = 3
+				unix.CloseOnExec(socket)
+				return cli.Exit(parent(socket).end(run(ctx, c, join, socket)), nil)
 			}
 		},
 	}

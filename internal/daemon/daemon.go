@@ -4,15 +4,20 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/cli"
 	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/keeper"
 	"dsfs/internal/daemon/store"
 )
 
@@ -35,26 +40,50 @@ type daemon struct {
 	services
 	// member is nil outside a sysplex.
 	member Member
+	parent parent
+	// stop ends the mount in good order.
+	stop func()
+
+	keeper *keeper.Keeper
+	// memoryErr is why there is no memory for a successor's records, if there is none.
+	memoryErr error
+	// succession and inherited are set if this daemon has taken over from another.
+	succession   *keeper.Succession
+	inherited    *mountRecord
+	lastTakeover atomic.Pointer[takeoverRecord]
+	upgrading    sync.Mutex
 }
 
-// run serves a mount until it is unmounted, or the daemon is told to stop.
-func run(ctx context.Context, c Config, join Joiner, ready func()) error {
-	stops := []os.Signal{unix.SIGTERM, unix.SIGINT}
-	if !signal.Ignored(unix.SIGHUP) {
-		stops = append(stops, unix.SIGHUP)
-	}
-	ctx, restore := signal.NotifyContext(ctx, stops...)
-	defer restore()
+// beDaemon readies this process, and returns a context that ends when it is told to stop.
+func beDaemon(ctx context.Context) (_ context.Context, stop func()) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, stopSignals()...)
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		<-signals
+		stop()
+	}()
 	signal.Ignore(unix.SIGPIPE, unix.SIGXFSZ) // the write that causes one fails instead
 	if runtime.GOMAXPROCS(0) < minProcs {
 		runtime.GOMAXPROCS(minProcs)
 	}
 
+	return ctx, stop
+}
+
+// run serves a new mount until it is unmounted, or the daemon is told to stop.
+func run(ctx context.Context, c Config, join Joiner, launcher parent) error {
+	ctx, stop := beDaemon(ctx)
+	defer stop()
+	if c.Foreground && launcher != 0 {
+		go launcher.obey(stop)
+	}
 	point, err := c.resolve()
 	if err != nil {
 		return err
 	}
-	d := &daemon{Config: c, started: time.Now(), point: point}
+	d := &daemon{Config: c, started: time.Now(), point: point, parent: launcher, stop: stop}
+	d.memory, d.memoryErr = handover.Create()
 	defer d.close()
 	if err := d.open(ctx, join); err != nil {
 		return point.explain(err)
@@ -62,15 +91,35 @@ func run(ctx context.Context, c Config, join Joiner, ready func()) error {
 	if err := d.start(ctx); err != nil {
 		return errors.Join(err, d.abandon())
 	}
-	return d.serve(ctx, ready)
+	return d.serve(ctx, d.mounted)
+}
+
+// mounted is called once the kernel has agreed to a new mount.
+func (d *daemon) mounted() {
+	d.log.Info("mounted", "backing", d.Backing, "mountpoint", d.Mountpoint, "system", d.System, "version", cli.Version)
+	if !d.Foreground {
+		// This must not come before the mount: autofs blocks a look at an automount point unless
+		// it comes from the process group that was asked to mount it. It must come before the keeper.
+		_, _ = unix.Setsid() // it fails only if done already
+	}
+	if err := d.keep(); err != nil {
+		d.warn(fmt.Sprintf("this mount will not outlive its daemon, and cannot be upgraded: %v; raise the limits of 'ulimit -f', -v and -u, and mount again", err))
+	}
+	if !d.Foreground {
+		dropStderr()
+	}
+	d.parent.send(readyMessage, "")
 }
 
 // open joins the sysplex, and opens the backing directory and the log.
 func (d *daemon) open(ctx context.Context, join Joiner) (err error) {
 	sharing := store.Options{System: d.System}
+	if d.inherited != nil {
+		sharing.Inherited = &d.inherited.Store
+	}
 	// Joining comes first: opening the store clears this system's temporary files.
 	if d.Sysplex.Endpoints != nil {
-		d.Sysplex.Waiting = func(reason string) { tell(reason); notify("STATUS=" + reason) }
+		d.Sysplex.Waiting = func(reason string) { tell(reason); d.parent.send(statusMessage, reason) }
 		member, err := join(ctx, d.System, d.Sysplex)
 		if err != nil {
 			return err
@@ -115,7 +164,7 @@ func (d *daemon) start(ctx context.Context) error {
 // any path under the mount point.
 func (d *daemon) attach() (err error) {
 	d.conn, d.device, err = d.point.mount(fusedev.Options{
-		Source: d.Backing, Subtype: "dsfs", Mountpoint: d.Mountpoint, AllowOther: d.AllowOther, Flags: d.Flags,
+		Source: d.Backing, Subtype: "dsfs", Mountpoint: d.Mountpoint, AllowOther: d.AllowOther, Flags: d.Flags, Memory: d.memory,
 	})
 	return err
 }
@@ -142,14 +191,8 @@ func (d *daemon) close() {
 }
 
 func (d *daemon) serve(ctx context.Context, ready func()) error {
-	tree := d.controlTree()
 	served := make(chan error, 1)
-	go func() {
-		served <- d.server.Serve(tree, func() {
-			d.log.Info("mounted", "backing", d.Backing, "mountpoint", d.Mountpoint, "system", d.System, "version", cli.Version)
-			ready()
-		})
-	}()
+	go func() { served <- d.server.Serve(ready) }()
 	var err error
 	select {
 	case err = <-served:
@@ -158,6 +201,9 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 		}
 	case <-ctx.Done():
 	}
+	d.memory.Shared().Stopping.Store(1) // for the successor, if an upgrade is under way
+	d.upgrading.Lock()
+	d.keeper.Dismiss()
 	d.locks.Stop()
 	d.jobs.Stop()
 	d.undo.Stop()

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -11,10 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/common/cli"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/locks"
@@ -26,12 +27,17 @@ var errJoined = errors.New("joined")
 // mountCommand runs 'dsfs mount' as far as joining a sysplex, and returns what it would join.
 func mountCommand(t *testing.T, args ...string) (joined Sysplex, err error) {
 	t.Helper()
-	flags, action := Command(func(_ context.Context, _ string, c Sysplex) (Member, error) {
+	var c Config
+	flags := pflag.NewFlagSet("mount", pflag.ContinueOnError)
+	c.declare(flags)
+	require.NoError(t, flags.Parse(args))
+	if err := cmp.Or(c.check(flags.Args()), c.Sysplex.check(flags, c.System)); err != nil {
+		return joined, err
+	}
+	err = run(t.Context(), c, func(_ context.Context, _ string, c Sysplex) (Member, error) {
 		joined = c
 		return nil, errJoined
-	}).Flags()
-	require.NoError(t, flags.Parse(append([]string{"--foreground"}, args...)))
-	err = action(t.Context(), cli.Args{Operands: flags.Args()})
+	}, 0)
 	return joined, err
 }
 

@@ -49,7 +49,7 @@ func (d *daemon) warnOfHazards() {
 func (d *daemon) bypassers(device uint64) (lines []string) {
 	for _, pid := range proc.All() {
 		st, err := proc.ReadStat(pid)
-		if err != nil || pid == os.Getpid() || pid == os.Getppid() && !d.Foreground {
+		if err != nil || pid == os.Getpid() || pid == os.Getppid() {
 			continue
 		}
 		who := fmt.Sprintf("pid %d (%s)", pid, ctl.Escape(proc.CommandLine(st.ID)))

@@ -13,11 +13,17 @@ import (
 // maxStoredLog is the size at which the stored log becomes the old log.
 const maxStoredLog = 8 << 20
 
-// openLog returns the log, and its name in the store if it is kept there.
-func openLog(c Config, state *os.Root) (log io.Writer, stored string, err error) {
+// openLog returns the log, and its name in the store if it is kept there. inherited is
+// the last daemon's descriptor of the file that --log names, or 0.
+func openLog(c Config, state *os.Root, inherited int) (log io.Writer, stored string, err error) {
 	switch {
 	case c.Log != "":
-		f, err := os.OpenFile(c.Log, logFlags, 0o600)
+		var f *os.File
+		if inherited != 0 { // the mount may cover its path
+			f = os.NewFile(uintptr(inherited), c.Log)
+		} else {
+			f, err = os.OpenFile(c.Log, logFlags, 0o600)
+		}
 		if err != nil {
 			return nil, "", fmt.Errorf("log: %w", err)
 		}

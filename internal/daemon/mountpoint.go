@@ -26,7 +26,8 @@ type mountpoint struct {
 	// crashed is set if a dead mount was found there.
 	crashed bool
 	// covered is a path to the directory, while dead mounts still cover it.
-	covered string
+	covered   string
+	coveredFD int
 	// devices are those of the mounts that are this daemon's to remove.
 	devices []uint64
 }
@@ -66,7 +67,7 @@ func (p *mountpoint) uncover() error {
 	}
 	// The descriptor stays open, since mounts inside the directory go with it.
 	if fd, err := fusedev.OpenCovered(p.path); err == nil {
-		p.covered = store.FDPath(fd)
+		p.covered, p.coveredFD = store.FDPath(fd), fd
 		return nil
 	}
 	// Without root, the directory must be bare for the moment that it takes to mount.

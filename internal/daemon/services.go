@@ -1,12 +1,14 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"path"
 	"sync/atomic"
 
 	"dsfs/dataset"
+	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
@@ -16,6 +18,7 @@ import (
 	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/fs"
 	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/job"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/registry"
@@ -30,6 +33,8 @@ import (
 
 // services are the parts that a daemon puts together on top of its store.
 type services struct {
+	// memory has the records for a successor. It may be nil.
+	memory   *handover.Memory
 	log      *slog.Logger
 	logQueue logQueue
 	// storedLog is the log's name in the store, if it is kept there.
@@ -58,7 +63,7 @@ type services struct {
 // It runs before recovery.
 func (d *daemon) openState() (err error) {
 	state := store.Private(d.store)
-	d.logQueue.out, d.storedLog, err = openLog(d.Config, state)
+	d.logQueue.out, d.storedLog, err = openLog(d.Config, state, cmp.Or(d.inherited, new(mountRecord)).Log)
 	if err != nil {
 		return err
 	}
@@ -88,6 +93,17 @@ func (d *daemon) loadRules(ctx context.Context) (err error) {
 	for _, glob := range d.Exempt {
 		opts.Flags = append(opts.Flags, rules.Rule{Kind: rules.Exempt, Glob: glob})
 	}
+	changed, err := handover.Load[settingsRecord](d.memory)
+	if err != nil {
+		return err
+	}
+	var record handover.Record
+	for _, r := range changed {
+		record, opts.Flags, opts.Settings = r.Record, r.Value.Flags, r.Value.Settings
+	}
+	opts.Changed = func(flags []rules.Rule, settings rules.Settings) {
+		d.memory.Save(&record, settingsRecord{flags, settings})
+	}
 	if d.member != nil {
 		opts.Refresh = func() { d.store.Refresh(name) }
 	}
@@ -110,7 +126,7 @@ func (d *daemon) closeState() {
 
 // mount makes the lock table and the filesystem, on the connection that attach made.
 func (d *daemon) mount() error {
-	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now, MayUse: d.sight.Reach, Observe: d.observe, Advise: d.advise}
+	opts := locks.Options{System: d.System, Log: d.log, MaySee: d.sight.Now, MayUse: d.sight.Reach, Observe: d.observe, Advise: d.advise, Memory: d.memory}
 	if d.member != nil {
 		opts.Table, opts.TokenPrefix, opts.Refresh = d.member, d.member.TokenPrefix(), d.store.Refresh
 	}
@@ -119,7 +135,7 @@ func (d *daemon) mount() error {
 	d.server, err = fs.New(d.conn, d.device, fs.Options{
 		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
 		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Activity: d.activity, History: d.history, Mountpoint: d.Mountpoint,
-		Versions: d.versions, Journal: d.journal,
+		Versions: d.versions, Journal: d.journal, Memory: d.memory,
 	})
 	if err != nil {
 		return err
@@ -138,6 +154,7 @@ func (d *daemon) mount() error {
 		Locks: d.locks, Store: d.store, Dispose: d.dispose, Versions: d.versions, Files: d.server,
 		Log: d.log, History: d.history, Activity: d.activity, RecordRun: d.undo.RecordRun,
 	}
+	d.server.Attach(d.controlTree())
 	return nil
 }
 
@@ -148,7 +165,8 @@ func (d *daemon) controlTree() vfile.Tree {
 		Versions: d.versions, Undo: d.undo.Open, Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
 		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Activity: d.activity, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{
-			"failed": d.versions.FailedTree(),
+			ctl.UpgradeFile: upgradeTree{d},
+			"failed":        d.versions.FailedTree(),
 			wire.Dir: registry.NewTree(registry.Options{
 				ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
 				History: d.history, JobOf: d.jobs.JobOf, OpenBatch: d.jobs.OpenBatch, CheckHold: d.locks.CheckHold,

@@ -28,6 +28,7 @@ func (d *daemon) status() [][2]string {
 		{"goroutines", strconv.Itoa(runtime.NumGoroutine())},
 		{"descriptors", strconv.Itoa(proc.CountDescriptors(os.Getpid()))},
 	}
+	lines = append(lines, d.takeoverStatus()...)
 	lines = append(lines, d.rules.Settings().Status()...)
 	lines = append(lines, d.versions.Status()...)
 	if d.member != nil {

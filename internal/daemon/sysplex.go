@@ -43,7 +43,7 @@ type Sysplex struct {
 	User, Password                        string
 	InsecureTransport, InsecureSkipVerify bool
 	// Waiting is told why joining takes a while.
-	Waiting func(reason string)
+	Waiting func(reason string) `cbor:"-"`
 }
 
 // A Joiner makes a system a member of a sysplex.

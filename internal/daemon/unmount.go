@@ -24,16 +24,9 @@ const (
 // Unmount unmounts a dsfs, and returns once its daemon has let go of the
 // backing directory. With force it does so even if the mount is in use.
 func Unmount(dir string, force bool) error {
-	mountpoint, dev, err := locate(dir)
+	mountpoint, dev, mounts, err := findMount(dir)
 	if err != nil {
 		return err
-	}
-	mounts, err := mountpoints(dev)
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(mounts, mountpoint) {
-		return fmt.Errorf("%s is not the mount point of a dsfs; 'findmnt -t %s' lists those", ctl.Quote(dir), ctl.FSType)
 	}
 	if err := os.Chdir("/"); err != nil {
 		return err
@@ -61,6 +54,18 @@ func Unmount(dir string, force bool) error {
 		}
 	}
 	return nil
+}
+
+// findMount returns the path and the device of the dsfs at dir, and all the places where it is mounted.
+func findMount(dir string) (mountpoint string, dev uint64, mounts []string, err error) {
+	mountpoint, dev, err = locate(dir)
+	if err == nil {
+		mounts, err = mountpoints(dev)
+	}
+	if err == nil && !slices.Contains(mounts, mountpoint) {
+		err = fmt.Errorf("%s is not the mount point of a dsfs; 'findmnt -t %s' lists those", ctl.Quote(dir), ctl.FSType)
+	}
+	return mountpoint, dev, mounts, err
 }
 
 // clearDead recovers a dead mount's backing directory, and removes the mount.

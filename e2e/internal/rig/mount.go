@@ -2,6 +2,7 @@ package rig
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,9 +55,11 @@ type server struct {
 	host    Shell // runs the daemon, outside the mount
 	logPath string
 
-	mu       sync.Mutex
-	daemon   *Process
-	expected []string
+	mu sync.Mutex
+	// launcher is 'dsfs mount', and daemon the same with the pid of the daemon that was last seen.
+	launcher, daemon *Process
+	keeper           int
+	expected         []string
 }
 
 // New mounts a dsfs for the length of a test.
@@ -150,17 +153,29 @@ func lateCleanup(tb testing.TB) *late {
 
 func (l *late) Cleanup(cleanup func()) { l.cleanups = append(l.cleanups, cleanup) }
 
-// Daemon returns the process that serves the mount, or that last did.
+// Daemon returns the process that serves the mount, or that last did. Waiting for it waits
+// for the end of the mount. After a takeover it is the successor, once AwaitTakeover has seen that.
 func (m *Mount) Daemon() *Process {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.daemon
 }
 
-// KillDaemon sends the daemon SIGKILL, which leaves a stale mount.
+// KillDaemon sends the daemon and its keeper SIGKILL, which leaves a stale mount.
 func (m *Mount) KillDaemon() {
 	m.tb.Helper()
-	m.Daemon().Kill()
+	m.mu.Lock()
+	launcher, daemon := m.launcher, m.daemon
+	m.mu.Unlock()
+	_ = unix.Kill(-launcher.PID, unix.SIGKILL) // they are one process group, which may have ended
+	launcher.Wait()
+	Eventually(m.tb, "the daemon's death", func() bool { return !hasThreads(daemon.PID) && !hasThreads(m.Keeper()) })
+}
+
+// hasThreads reports whether any of a process's threads has yet to close its files.
+func hasThreads(pid int) bool {
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	return len(threads) > 1 || Alive(pid)
 }
 
 // Remount starts a new daemon on the same paths, once the last has ended.
@@ -173,18 +188,19 @@ func (m *Mount) Remount() {
 	}
 	daemon := m.host.StartCommand(m.host.Command(argv...))
 	m.mu.Lock()
-	m.daemon = daemon
+	m.launcher, m.daemon = daemon, daemon
 	m.mu.Unlock()
-	if b, ok := tb.(*testing.B); ok {
-		CountDaemon(b, daemon)
-	}
 	Eventually(tb, "the mount", func() bool {
 		if !daemon.Running() {
 			tb.Fatalf("mount: %v\nlog: %s", daemon.Wait(), m.Log())
 		}
-		_, err := asUser(m.opts.UID, m.Ctl.Status)
+		status, err := asUser(m.opts.UID, m.Ctl.Status)
+		m.follow(status)
 		return err == nil
 	})
+	if b, ok := tb.(*testing.B); ok {
+		CountDaemon(b, m.Daemon())
+	}
 }
 
 // Unmount runs dsfs unmount, and requires that the daemon ends cleanly.
@@ -198,7 +214,10 @@ func (m *Mount) Unmount() {
 func (m *Mount) abort() {
 	m.tb.Error("the mount reached its deadline; aborting it")
 	daemon := m.Daemon()
-	_ = daemon.cmd.Process.Signal(unix.SIGQUIT) // for its stacks; it may be gone
+	if keeper := m.Keeper(); keeper != 0 {
+		_ = unix.Kill(keeper, unix.SIGKILL) // it may have gone
+	}
+	daemon.TrySignal(unix.SIGQUIT) // for its stacks
 	daemon.exitsWithin(5 * time.Second)
 	_ = unix.Unmount(m.Root, unix.MNT_FORCE|unix.MNT_DETACH)
 }
@@ -215,7 +234,7 @@ func (m *Mount) finish() {
 		if !tb.Failed() {
 			m.AwaitIdle()
 		}
-		daemon.Signal(unix.SIGTERM)
+		m.launcher.Signal(unix.SIGTERM)
 		if !daemon.exitsWithin(Patience) {
 			m.abort()
 		}

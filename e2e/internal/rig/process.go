@@ -127,11 +127,18 @@ func (p *Process) Proceed() {
 // Signal signals the process, but not its children.
 func (p *Process) Signal(sig syscall.Signal) {
 	p.tb.Helper()
-	require.NoError(p.tb, p.cmd.Process.Signal(sig), "signal %q\nstderr: %s", p.cmd.Args, p.Stderr())
+	require.NoError(p.tb, p.signal(sig), "signal %q\nstderr: %s", p.cmd.Args, p.Stderr())
 }
 
 // TrySignal is Signal for a process that may have exited, and reports whether it had not.
-func (p *Process) TrySignal(sig syscall.Signal) bool { return p.cmd.Process.Signal(sig) == nil }
+func (p *Process) TrySignal(sig syscall.Signal) bool { return p.signal(sig) == nil }
+
+func (p *Process) signal(sig syscall.Signal) error {
+	if p.PID != p.cmd.Process.Pid && p.Running() { // it stands for a daemon
+		return unix.Kill(p.PID, sig)
+	}
+	return p.cmd.Process.Signal(sig)
+}
 
 // Kill sends SIGKILL to the process, but not its children, and waits for it.
 func (p *Process) Kill() Result {

@@ -36,7 +36,9 @@ type Options struct {
 	// Flags and Settings come from the mount's command line.
 	Flags    []Rule
 	Settings Settings
-	Log      *slog.Logger
+	// Changed, if set, is told what has become of those two, which are not stored.
+	Changed func(flags []Rule, settings Settings)
+	Log     *slog.Logger
 }
 
 // A Keeper has the rules and settings that are in force on a mount.
@@ -87,6 +89,14 @@ func (k *Keeper) use(stored, flags *Set) {
 	defer k.mu.Unlock()
 	k.stored, k.flags = stored, flags
 	k.publish()
+	k.tell()
+}
+
+// tell calls Changed. The caller has k.mu.
+func (k *Keeper) tell() {
+	if k.opts.Changed != nil {
+		k.opts.Changed(k.flags.Rules(), k.settings)
+	}
 }
 
 // Settings returns the settings in force.
@@ -105,6 +115,7 @@ func (k *Keeper) Set(assignments []string) error {
 		return err
 	}
 	k.settings = settings
+	k.tell()
 	k.target.SetSettings(settings)
 	k.opts.Log.Info("settings changed", "to", assignments)
 	return nil

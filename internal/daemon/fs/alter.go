@@ -153,9 +153,6 @@ func (f *fileSystem) mark(job *atomicjob.Job, targets ...*target) error {
 
 // create is alter for a name that is to be made.
 func (f *fileSystem) create(c call, at place, do func() error) error {
-	if !f.Locks.AnyAtomic() {
-		return do()
-	}
 	t := &target{place: at}
 	if err := f.inspect(t); err != nil {
 		return err
@@ -163,6 +160,7 @@ func (f *fileSystem) create(c call, at place, do func() error) error {
 	if t.exists {
 		return unix.EEXIST
 	}
+	c.leave(note{Acting: true})
 	return f.alter(c, alteration{verb: creating, of: t}, do)
 }
 
@@ -326,7 +324,7 @@ func (f *fileSystem) refuse(op *operation, claims []enq.Claim) error {
 // changeAttrs calls change with a descriptor of a node, which may be O_PATH. It takes
 // no enqueue, unless a transaction may undo this change or could undo it by mistake.
 func (f *fileSystem) changeAttrs(c call, id uint64, change func(n *node, fd int) error) error {
-	if !f.Locks.AnyAtomic() && !f.Locks.AnyProvisional() {
+	if !f.Locks.AnyAtomic() && !f.Locks.AnyProvisional() && !c.isRehearsal() {
 		return f.withNode(id, change)
 	}
 	op, err := f.onNode(c, id)
@@ -365,7 +363,7 @@ func (f *fileSystem) changeAttrs(c call, id uint64, change func(n *node, fd int)
 		return done, f.alter(c, alteration{verb: attributing, of: t, fd: file.fd}, do)
 	}
 	err = f.run(op)
-	if err == unix.EBUSY && member == nil {
+	if err == unix.EBUSY && member == nil && !c.isRehearsal() {
 		return f.withNode(id, change) // it cannot wait, and a chmod has never failed for a hold
 	}
 	return err

@@ -13,6 +13,7 @@ import (
 
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/stuck"
+	"dsfs/internal/daemon/handover"
 )
 
 // announcePatience is how long a change waits for its announcement.
@@ -27,6 +28,7 @@ const announcePatience = 100 * time.Millisecond
 type announcer struct {
 	mountpoint string
 	device     uint64
+	memory     *handover.Memory
 	// news is nil if there is no such thread.
 	news chan announcement
 	// tid is that thread, and current what it is announcing.
@@ -69,7 +71,7 @@ func (a *announcer) run(news <-chan announcement, started chan<- bool) {
 	a.tid.Store(int64(unix.Gettid()))
 	started <- true
 	for change := range news {
-		a.pretend(&change)
+		a.memory.CallMount(func() { a.pretend(&change) })
 		close(change.made)
 	}
 }
@@ -141,10 +143,15 @@ func (a *announcer) pretend(change *announcement) {
 	}
 }
 
-func (a *announcer) isThread(tid int) bool { return tid != 0 && int64(tid) == a.tid.Load() }
+func (a *announcer) isThread(tid int) bool {
+	return tid != 0 && int64(tid) == a.tid.Load() || a.memory.IsFormerCaller(tid)
+}
 
 // madeBy returns the announcement that a thread is making, or nil.
 func (a *announcer) madeBy(tid uint32) *announcement {
+	if a.memory.IsFormerCaller(int(tid)) { // a dead daemon's last call must not be obeyed either
+		return new(announcement)
+	}
 	if !a.isThread(int(tid)) {
 		return nil
 	}

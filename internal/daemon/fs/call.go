@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
@@ -25,12 +26,17 @@ type call struct {
 	// restartable is set where any signal may end the wait, since the call
 	// loses no place in a queue.
 	restartable bool
+	// earlier is set if the last daemon had read the request.
+	earlier *note
+	// slot is set if the call opens a control file.
+	slot *handover.Slot
 	// party, unless it is nil, has room to remember who the caller is.
 	party *locks.Party
 }
 
 func (f *fileSystem) call(interrupted <-chan struct{}, h *fuse.InHeader) call {
 	c := call{f: f, caller: callerOf(h), opcode: h.Opcode, unique: h.Unique, interrupted: interrupted, resumed: f.suspensions.get(h.Unique)}
+	c.earlier = f.redone.get(h.Unique)
 	if f.Locks.AnyAtomic() { // one call then asks several times which jobs its caller is in
 		c.party = new(locks.Party)
 	}
@@ -48,6 +54,9 @@ func (f *fileSystem) describe(c call) locks.Party {
 	return *c.party
 }
 
+// isRehearsal reports whether the call has been answered already, and must change nothing.
+func (c call) isRehearsal() bool { return c.f.rehearsing.Load() == c.unique && c.unique != 0 }
+
 func callerOf(h *fuse.InHeader) vfile.Caller {
 	return vfile.Caller{UID: h.Uid, GID: h.Gid, TID: int(h.Pid)}
 }
@@ -64,6 +73,7 @@ func (c call) Wait(done <-chan struct{}) error {
 	} else {
 		c.f.kernel.Yield()
 	}
+	defer c.f.kernel.Waiting(c.unique)()
 	select {
 	case <-done:
 		return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -42,6 +43,7 @@ type controlNode struct {
 	key  controlKey
 	path []string
 	// These are guarded by the controlFS's mu.
+	record  handover.Record
 	lookups uint64
 	info    vfile.Info
 	// open has the node's open files that can describe themselves, by handle.
@@ -59,10 +61,13 @@ type controlFile struct {
 	descriptors int
 	// writers is 1 if it can only write.
 	writers int
+	// record is for a successor, and slot for the file's own state.
+	record handover.Record
+	slot   *handover.Slot
 }
 
 func newControlFS(f *fileSystem, tree vfile.Tree) *controlFS {
-	return &controlFS{f: f, tree: tree, lastID: controlBit, byID: map[uint64]*controlNode{}, byKey: map[controlKey]*controlNode{}}
+	return &controlFS{f: f, tree: tree, files: handleTable[*controlFile]{last: f.numbers()}, lastID: controlBit, byID: map[uint64]*controlNode{}, byKey: map[controlKey]*controlNode{}}
 }
 
 func (c *controlFS) node(id uint64) *controlNode {
@@ -94,11 +99,15 @@ func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOu
 		info.Size = n.info.Size
 	}
 	n.info = info
+	c.save(n)
 	out.NodeId, out.Attr = n.id, controlAttr(path, info)
 	out.SetEntryTimeout(controlLife(info))
 	out.SetAttrTimeout(controlLife(info))
 	return nil
 }
+
+// dummyPath is that of the nodes that enterDummy makes.
+var dummyPath = []string{""}
 
 // enterDummy gives the kernel an empty file for the announcer's call to act on.
 // The kernel may not cache its name, so no other call can reach it.
@@ -106,8 +115,9 @@ func (c *controlFS) enterDummy(in *fuse.InHeader, out *fuse.EntryOut) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.lastID++
-	n := &controlNode{id: c.lastID, path: []string{""}, lookups: 1, info: vfile.Info{Mode: 0o600, UID: in.Uid, GID: in.Gid}}
+	n := &controlNode{id: c.lastID, path: dummyPath, lookups: 1, info: vfile.Info{Mode: 0o600, UID: in.Uid, GID: in.Gid}}
 	c.byID[n.id] = n
+	c.save(n)
 	out.NodeId, out.Attr = n.id, controlAttr(n.path, n.info)
 }
 
@@ -116,7 +126,10 @@ func (c *controlFS) forget(id, lookups uint64) {
 	defer c.mu.Unlock()
 	n := c.byID[id]
 	n.lookups -= lookups
-	if n.lookups == 0 {
+	if n.lookups > 0 {
+		c.save(n)
+	} else {
+		c.f.Memory.Delete(&n.record)
 		delete(c.byID, id)
 		if c.byKey[n.key] == n {
 			delete(c.byKey, n.key)
@@ -208,19 +221,19 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 			return err
 		}
 	}
+	out.Fh = c.files.next()
+	open.slot = c.f.Memory.NewSlot(out.Fh)
+	call.slot = open.slot
 	file, err := c.tree.Open(call, n.path, int(in.Flags))
 	if err != nil {
+		open.slot.Delete()
 		return err
 	}
 	open.file = file
-	if in.Flags&unix.O_ACCMODE == unix.O_WRONLY {
-		open.writers = 1
-	}
-	c.f.descriptors.add(open.uid, open.descriptors)
-	out.Fh, out.OpenFlags = c.files.add(open), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	c.add(&in.InHeader, n, out.Fh, open, int(in.Flags))
+	out.OpenFlags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NOFLUSH
 	c.mu.Lock()
 	cached := n.info.Cached
-	n.writers += open.writers
 	c.mu.Unlock()
 	if cached && c.f.hosts.alone() { // in a sysplex, each read must check the hold
 		out.OpenFlags &^= fuse.FOPEN_DIRECT_IO
@@ -232,26 +245,54 @@ func (c *controlFS) open(call call, in *fuse.OpenIn, out *fuse.OpenOut) error {
 	if _, ok := file.(vfile.Editor); ok {
 		out.OpenFlags &^= fuse.FOPEN_NOFLUSH
 	}
-	if stater, ok := file.(vfile.Stater); ok {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if n.open == nil {
-			n.open = map[uint64]vfile.Stater{}
-		}
-		n.open[out.Fh] = stater
-	}
 	return nil
 }
 
+// add records a new open, and registers it.
+func (c *controlFS) add(in *fuse.InHeader, n *controlNode, fh uint64, open *controlFile, flags int) {
+	c.f.Memory.Save(&open.record, &controlFileRecord{fh, n.id, in.Unique, callerOf(in), flags, open.descriptors, open.entries})
+	c.register(n, fh, open, flags)
+}
+
+func (c *controlFS) register(n *controlNode, fh uint64, open *controlFile, flags int) {
+	if flags&unix.O_ACCMODE == unix.O_WRONLY {
+		open.writers = 1
+	}
+	c.f.descriptors.add(open.uid, open.descriptors)
+	c.files.put(fh, open)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n.writers += open.writers
+	if stater, ok := open.file.(vfile.Stater); ok {
+		if n.open == nil {
+			n.open = map[uint64]vfile.Stater{}
+		}
+		n.open[fh] = stater
+	}
+}
+
+// openDummy opens a node that enterDummy has made.
+func (c *controlFS) openDummy(in *fuse.InHeader, out *fuse.CreateOut) {
+	out.Fh, out.OpenFlags = c.files.next(), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	c.add(in, c.node(out.NodeId), out.Fh, &controlFile{file: vfile.Snapshot(nil)}, unix.O_RDONLY)
+}
+
+// release closes a file or a directory.
 func (c *controlFS) release(in *fuse.ReleaseIn) {
 	open := c.files.remove(in.Fh)
+	if open == nil { // the last daemon had closed it
+		return
+	}
 	c.mu.Lock()
 	if n := c.byID[in.NodeId]; n != nil {
 		delete(n.open, in.Fh)
 		n.writers -= open.writers
 	}
 	c.mu.Unlock()
-	open.file.Close()
+	if open.file != nil {
+		open.file.Close()
+	}
+	c.f.Memory.Commit(handover.Remove(&open.record), open.slot.Remove())
 	c.f.descriptors.add(open.uid, -open.descriptors)
 }
 
@@ -283,7 +324,8 @@ func (c *controlFS) openDir(in *fuse.OpenIn, out *fuse.OpenOut) error {
 	for _, info := range infos {
 		entries = append(entries, fuse.DirEntry{Name: info.Name, Mode: fileType(info.Mode), Ino: vfile.Inode(append(slices.Clip(path), info.Name))})
 	}
-	out.Fh = c.files.add(&controlFile{entries: entries})
+	out.Fh = c.files.next()
+	c.add(&in.InHeader, c.node(in.NodeId), out.Fh, &controlFile{entries: entries}, unix.O_RDONLY)
 	return nil
 }
 

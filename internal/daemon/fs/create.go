@@ -39,6 +39,7 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		r.Private = isTemporary(base, flags, in.Mode)
 		return r, nil
 	}
+	op.redo = func() (bool, error) { return false, f.takeBackCreate(op.call, op.at) }
 	op.act = func() (outcome, error) {
 		if err := f.descriptors.admit(op.caller.UID); err != nil {
 			return done, err
@@ -129,6 +130,7 @@ func (f *fileSystem) makeHeld(c call, dir uint64, base string, mayWait bool, out
 		r.Policy.NoWait = !mayWait
 		return r, err
 	}
+	op.redo = func() (bool, error) { return f.redoMake(c, op.at, out) }
 	op.act = func() (outcome, error) {
 		err := f.inDirectory(op.at, func(dir int) error { return f.makeAt(c, dir, op.at, out, create) })
 		if err == nil {
@@ -164,7 +166,7 @@ func (f *fileSystem) Mkdir(interrupted <-chan struct{}, in *fuse.MkdirIn, base s
 	}
 	c := f.call(interrupted, &in.InHeader)
 	mkdir := func(dir int) error { return unix.Mkdirat(dir, base, store.ApplyUmask(dir, in.Mode, in.Umask)) }
-	if f.mkdirNeedsHold(c, at) {
+	if f.mkdirNeedsHold(c, at) || c.isRehearsal() || c.wasActing() {
 		return f.makeHeld(c, in.NodeId, base, true, out, mkdir)
 	}
 	for {

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/store"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -12,9 +13,10 @@ import (
 
 // A listing is one open of a directory. Its offsets are the backing directory's.
 type listing struct {
-	node *node
-	fd   int
-	uid  uint32
+	fh, opening uint64
+	node        *node
+	fd          int
+	uid         uint32
 
 	mu sync.Mutex
 	// pending has the entries from offset on that have been read but not sent.
@@ -22,6 +24,7 @@ type listing struct {
 	offset  uint64
 	// before, unless it is nil, has all the entries, as listAsBefore returned them.
 	before []fuse.DirEntry
+	record handover.Record
 }
 
 func (f *fileSystem) OpenDir(interrupted <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -33,7 +36,10 @@ func (f *fileSystem) OpenDir(interrupted <-chan struct{}, in *fuse.OpenIn, out *
 		fd, err := unix.Open(store.FDPath(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err == nil {
 			f.descriptors.add(in.Uid, 1)
-			out.Fh = f.listings.add(&listing{node: n, fd: fd, uid: in.Uid})
+			l := &listing{fh: f.listings.next(), opening: in.Unique, node: n, fd: fd, uid: in.Uid}
+			f.saveListing(l)
+			f.listings.put(l.fh, l)
+			out.Fh = l.fh
 		}
 		return err
 	}))
@@ -41,6 +47,7 @@ func (f *fileSystem) OpenDir(interrupted <-chan struct{}, in *fuse.OpenIn, out *
 
 func (f *fileSystem) ReleaseDir(in *fuse.ReleaseIn) {
 	if l := f.listings.remove(in.Fh); l != nil {
+		f.Memory.Delete(&l.record)
 		_ = unix.Close(l.fd)
 		f.descriptors.add(l.uid, -1)
 	}
@@ -80,7 +87,11 @@ func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) b
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if in.Offset == 0 {
+		had := l.before != nil
 		l.before, err = f.listAsBefore(l, int(in.Pid))
+		if had || l.before != nil {
+			f.saveListing(l)
+		}
 	}
 	if l.before != nil || err != nil {
 		for i := in.Offset; err == nil && i < uint64(len(l.before)) && add(l.before[i]); {

@@ -57,5 +57,6 @@ func (f *fileSystem) holdUnlessExempt(h *handle, at place) {
 	defer n.mu.Unlock()
 	if !h.closed && h.hold.get().Exempted() {
 		h.takeHold(&granted, f.nodes.inode(n.file))
+		f.saveLocked(h)
 	}
 }

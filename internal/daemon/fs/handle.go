@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/daemon/atomicjob"
+	"dsfs/internal/daemon/handover"
 
 	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/verdict"
@@ -17,10 +18,12 @@ import (
 
 // A handle is one open of a dataset.
 type handle struct {
-	fh    uint64
-	node  *node
-	fd    int
-	flags int
+	fh uint64
+	// opening is the request that made it.
+	opening uint64
+	node    *node
+	fd      int
+	flags   int
 	// opener is the thread that opened the file, and uid its user.
 	opener reader
 	uid    uint32
@@ -53,6 +56,11 @@ type handle struct {
 	closed, leaving bool
 	// mapping is set, under the same mu, if the hold is kept after the close.
 	mapping *mapping
+	// These are for a successor, and are guarded by the same mu. released is set once the
+	// kernel has reported the close, and swapping is as in writerRecord.
+	record   handover.Record
+	released bool
+	swapping int
 }
 
 // takeHold makes a granted request the hold of this open.
@@ -82,20 +90,21 @@ func (h *handle) Size() (int64, error) {
 type handleTable[H interface {
 	*handle | *listing | *controlFile
 }] struct {
+	last *atomic.Uint64
+
 	mu   sync.Mutex
-	last uint64
 	open map[uint64]H
 }
 
-func (t *handleTable[H]) add(h H) uint64 {
+func (t *handleTable[H]) next() uint64 { return t.last.Add(1) }
+
+func (t *handleTable[H]) put(fh uint64, h H) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.open == nil {
 		t.open = map[uint64]H{}
 	}
-	t.last++
-	t.open[t.last] = h
-	return t.last
+	t.open[fh] = h
 }
 
 func (t *handleTable[H]) get(fh uint64) H {
@@ -139,7 +148,9 @@ func (f *fileSystem) withHandle(fh uint64, use func(*handle) error) fuse.Status 
 
 func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (result fuse.ReadResult, status fuse.Status) {
 	status = f.withHandle(in.Fh, func(h *handle) error {
-		h.mod.read()
+		if h.mod.read() {
+			f.save(h)
+		}
 		n, err := unix.Pread(h.fd, buffer[:in.Size], int64(in.Offset))
 		result = fuse.ReadResultData(buffer[:max(n, 0)])
 		return err
@@ -147,7 +158,8 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buffer []byte) (re
 	return result, status
 }
 
-func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, status fuse.Status) {
+func (f *fileSystem) Write(interrupted <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, status fuse.Status) {
+	c := f.call(interrupted, &in.InHeader)
 	status = f.withHandle(in.Fh, func(h *handle) error {
 		if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 && dropPrivileges(h.fd) {
 			f.kernel.ExpireAttributes(in.NodeId)
@@ -157,7 +169,7 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 		appends := in.Flags&unix.O_APPEND != 0 && !mapped
 		if h.mod != nil && !appends {
 			var err error
-			appends, err = h.placeWrite(from, len(data), mapped)
+			appends, err = f.placeWrite(c, h, from, len(data), mapped)
 			if err != nil {
 				return err
 			}
@@ -176,6 +188,12 @@ func (f *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (wr
 			h.write.writtenBy(in.Pid)
 		}
 		err := f.changing(h, from, func() (err error) {
+			if appends {
+				written, err = f.beforeAppending(c, h, len(data))
+			}
+			if h.mod != nil {
+				f.save(h)
+			}
 			for err == nil && int(written) < len(data) {
 				var n int
 				err = f.withRoom(h.uid, 0, func() (err error) {
@@ -302,11 +320,14 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 }
 
 func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	h := f.handles.remove(in.Fh)
-	if h == nil {
-		return
+	if h := f.handles.remove(in.Fh); h != nil {
+		f.release(h)
 	}
+}
+
+func (f *fileSystem) release(h *handle) {
 	if h.temp != nil {
+		f.Memory.Delete(&h.record)
 		f.temps.set(f.nodes.inode(h.node.file), nil)
 		h.temp.discard()
 		f.descriptors.add(h.uid, -1)
@@ -322,9 +343,10 @@ func (f *fileSystem) finish(h *handle) {
 	f.hosts.beforeRelease(h)
 	f.leaveWrite(h)
 	f.leaveMark(h)
+	f.rewrites.closed(h)
+	f.Memory.Delete(&h.record)
 	if original := f.detach(h); original != 0 {
 		defer unix.Close(original)
 	}
-	f.rewrites.closed(h)
 	h.hold.release()
 }

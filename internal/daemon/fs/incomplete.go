@@ -22,17 +22,20 @@ func (n *node) markOf(fd int, st *unix.Stat_t) *mark.Mark {
 	return cmp.Or(mark.Of(fd, st), n.unstoredMark.Load().On(st))
 }
 
-func (n *node) setMark(fd int, m *mark.Mark) error {
+func (f *fileSystem) setMark(n *node, fd int, m *mark.Mark) error {
 	err := mark.Set(fd, m)
 	if err != nil {
 		n.unstoredMark.Store(m)
+		f.nodes.saveNode(n)
 	}
 	return err
 }
 
-func (n *node) clearMark(fd int) {
+func (f *fileSystem) clearMark(n *node, fd int) {
 	mark.Clear(fd)
-	n.unstoredMark.Store(nil)
+	if n.unstoredMark.Swap(nil) != nil {
+		f.nodes.saveNode(n)
+	}
 }
 
 // observes reports whether the mount only records what it would have done.
@@ -59,7 +62,7 @@ func (f *fileSystem) heedMark(op *operation, h *handle, st *unix.Stat_t) error {
 		return nil
 	}
 	if h.mark != nil {
-		h.node.clearMark(h.fd)
+		f.clearMark(h.node, h.fd)
 	}
 	const mode = unix.O_ACCMODE | unix.O_APPEND | unix.O_DSYNC
 	if h.flags&mode == unix.O_WRONLY && h.holdsAtOpen && h.mod == nil && h.job == nil {
@@ -85,7 +88,7 @@ func (f *fileSystem) leaveMark(h *handle) {
 	}
 	if h.unruled == nil {
 		if w := h.write; w != nil && (h.mark != nil || h.uploads) && w.hasEnded() && w.verdict.Failure() == "" {
-			h.node.clearMark(h.fd)
+			f.clearMark(h.node, h.fd)
 		}
 		return
 	}
@@ -96,7 +99,7 @@ func (f *fileSystem) leaveMark(h *handle) {
 	name := f.nodes.name(f.nodes.placeOf(h.node, 0))
 	log := f.Log.With("name", name, "uid", h.uid, "reason", m.Cause())
 	if !f.observes() {
-		if err := h.node.setMark(h.fd, m); err != nil {
+		if err := f.setMark(h.node, h.fd, m); err != nil {
 			log = log.With("mark_not_stored", err)
 		}
 	}
@@ -114,6 +117,7 @@ func (f *fileSystem) beforeUpload(h *handle, offset int64) error {
 	if !h.uploads || h.uploadBegun.Swap(true) {
 		return nil
 	}
+	defer f.save(h)
 	if h.mark != nil && offset > 0 {
 		h.write.verdict.Erred(unix.EOWNERDEAD)
 		f.Log.Info("an upload was undone, and so cannot be resumed", "name", f.nodes.name(f.nodes.placeOf(h.node, 0)), "uid", h.uid,
@@ -122,7 +126,7 @@ func (f *fileSystem) beforeUpload(h *handle, offset int64) error {
 	}
 	// The mark is set beforehand, so that it is there whoever undoes the write.
 	if old := (mark.Content{Size: h.version.size, Modified: h.version.modified.Nano()}); h.mark == nil && offset < old.Size {
-		_ = h.node.setMark(h.fd, &mark.Mark{Kind: mark.Restored, Content: old}) // the node has it, at least
+		_ = f.setMark(h.node, h.fd, &mark.Mark{Kind: mark.Restored, Content: old}) // the node has it, at least
 	}
 	return nil
 }

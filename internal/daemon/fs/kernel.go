@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/handover"
 )
 
 // Kernel is the connection to a mount. It is a *fusedev.Conn, whose methods say
@@ -19,4 +20,8 @@ type Kernel interface {
 	ExpireEntry(dir uint64, name string)
 	OpenBacking(fd int) (int32, error)
 	CloseBacking(id int32)
+	KeepBackings(inUse map[int32]bool) error
+	Waiting(unique uint64) (done func())
+	Note(unique uint64) *handover.Record
+	AdoptNote(unique uint64, note handover.Record) bool
 }

@@ -34,6 +34,27 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 		}
 		return locks.Request{Kind: locks.FileCall, Effect: locks.AddsName, Claims: claims, Writes: true}, nil
 	}
+	follow := func(dir int) error {
+		f.noteUse(op, activity.Read, source.place)
+		f.noteUse(op, activity.Create, at)
+		inode := f.nodes.inode(n.file)
+		if source.dir != nil {
+			f.Locks.Linked(locks.File{Name: source.name, Inode: inode})
+		} else {
+			f.inherit(n, &op.hold, inode)
+		}
+		return f.lookUp(dir, at, op.caller.TID, out)
+	}
+	op.redo = func() (bool, error) {
+		made := &target{place: at}
+		if err := f.inspect(made); err != nil || !made.exists {
+			return false, err
+		}
+		if request, _ := op.plan(); source.dir == nil && len(n.openHolds()) == 0 && len(request.Claims) > 0 && !op.holds(request) {
+			_ = f.submit(op, request) // for the open to inherit; the last daemon's is still there
+		}
+		return true, f.inDirectory(at, follow)
+	}
 	op.act = func() (outcome, error) {
 		if source.dir != nil && f.nodes.find(&source.st) != n {
 			return nameChanged, nil
@@ -50,15 +71,7 @@ func (f *fileSystem) Link(interrupted <-chan struct{}, in *fuse.LinkIn, base str
 			if err := f.linkInJob(op.call, source, at, func() error { return f.link(n, dir, base) }); err != nil {
 				return err
 			}
-			f.noteUse(op, activity.Read, source.place)
-			f.noteUse(op, activity.Create, at)
-			inode := f.nodes.inode(n.file)
-			if source.dir != nil {
-				f.Locks.Linked(locks.File{Name: source.name, Inode: inode})
-			} else {
-				n.inherit(&op.hold, inode)
-			}
-			return f.lookUp(dir, at, op.caller.TID, out)
+			return follow(dir)
 		})
 	}
 	return f.status(f.run(op))

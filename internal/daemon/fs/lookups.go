@@ -63,6 +63,11 @@ func (t *nodeTable) placeOf(n *node, tid int) place {
 	if at, ok := n.history.via[tid]; ok {
 		return at
 	}
+	return n.placeWithoutLookup()
+}
+
+// placeWithoutLookup is placeOf for a thread that has made none. The caller has the table's mu.
+func (n *node) placeWithoutLookup() place {
 	if n.history.cachedAt.dir != nil && (n.history.cached || n.history.following()) {
 		return n.history.cachedAt
 	}
@@ -92,5 +97,6 @@ func (t *nodeTable) aboutToMove(at place, st *unix.Stat_t) bool {
 		return false
 	}
 	n.history.follow(time.Now())
+	t.save(n)
 	return n.history.cached && n.history.cachedAt == at
 }

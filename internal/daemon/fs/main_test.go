@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
@@ -34,6 +35,10 @@ func (*fakeKernel) ExpireAttributes(uint64)                    {}
 func (*fakeKernel) ExpireContent(uint64)                       {}
 func (*fakeKernel) ExpireEntry(uint64, string)                 {}
 func (*fakeKernel) OpenBacking(int) (int32, error)             { return 0, unix.EPERM }
+func (*fakeKernel) KeepBackings(map[int32]bool) error          { return nil }
+func (*fakeKernel) Waiting(uint64) func()                      { return func() {} }
+func (*fakeKernel) Note(uint64) *handover.Record               { return nil }
+func (*fakeKernel) AdoptNote(uint64, handover.Record) bool     { return false }
 func (*fakeKernel) CloseBacking(int32)                         {}
 
 type lockedBuffer struct {
@@ -79,7 +84,8 @@ func newFixture(t *testing.T, table locks.Table) *fixture {
 	x.fileSystem = x.server.files
 	// The callers are made up, and are always taken to be on their way back.
 	x.retries.Observe, x.rewrites.kept.Observe = mayReturn, mayReturn
-	require.NoError(t, x.server.Serve(nil, func() {}))
+	x.server.Attach(nil)
+	require.NoError(t, x.server.Serve(func() {}))
 	t.Cleanup(func() { assert.Empty(t, x.held(), "a hold is left") })
 	return x
 }

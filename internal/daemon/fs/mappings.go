@@ -65,7 +65,8 @@ func (f *fileSystem) awaitUnmap(h *handle) bool {
 	}
 	f.rewrites.forget(h)
 	h.node.mu.Lock()
-	h.mapping = m
+	h.mapping, h.released = m, true
+	f.saveLocked(h)
 	h.node.mu.Unlock()
 	f.addMapping(m)
 	if known || hold.Awaited() {
@@ -90,9 +91,11 @@ func (f *fileSystem) closeForLease(h *handle) bool {
 	if writes(h.flags) && !lastWriter || o.backing == 0 {
 		return false
 	}
-	if h.fd != o.guard.fd {
-		_ = unix.Close(h.fd)
-		h.fd = -1
+	if h.fd != o.guard.fd && h.fd >= 0 {
+		own := h.fd
+		h.fd, h.released = -1, true
+		f.saveLocked(h)
+		_ = unix.Close(own)
 		f.descriptors.add(h.uid, -1)
 	}
 	return true

@@ -25,13 +25,14 @@ type appender struct {
 	hasRead, refused bool
 }
 
-// read notes that the program has read the file. a may be nil.
-func (a *appender) read() {
+// read notes that the program has read the file, and reports whether that is news. a may be nil.
+func (a *appender) read() (first bool) {
 	if a != nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.hasRead = true
+		first, a.hasRead = !a.hasRead, true
 	}
+	return first
 }
 
 // place says whether a write that is aimed at offset goes to the end of a file of the
@@ -53,7 +54,13 @@ func (a *appender) place(offset, length, size int64) (appends bool, err error) {
 }
 
 // placeWrite is appender.place for an open file. A mapped page has a fixed place.
-func (h *handle) placeWrite(offset int64, length int, mapped bool) (appends bool, err error) {
+func (f *fileSystem) placeWrite(c call, h *handle, offset int64, length int, mapped bool) (appends bool, err error) {
+	if c.wasActing() { // the last daemon has moved it to the end
+		h.mod.mu.Lock()
+		defer h.mod.mu.Unlock()
+		h.mod.next = offset + int64(length)
+		return true, nil
+	}
 	var st unix.Stat_t
 	if err := unix.Fstat(h.fd, &st); err != nil {
 		return false, err
@@ -63,6 +70,7 @@ func (h *handle) placeWrite(offset int64, length int, mapped bool) (appends bool
 	}
 	appends, err = h.mod.place(offset, int64(length), st.Size)
 	if err != nil {
+		f.save(h)
 		return false, h.changeInPlace()
 	}
 	return appends, nil

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/mark"
+	"dsfs/internal/daemon/handover"
 )
 
 // A fileID identifies a backing file.
@@ -40,6 +41,7 @@ type node struct {
 	unstoredMark atomic.Pointer[mark.Mark]
 
 	// The rest is guarded by the table's mu.
+	record  handover.Record
 	lookups uint64
 	// places are the node's known names, the latest last. former is the one
 	// that it lost last.
@@ -68,7 +70,8 @@ func (n *node) is(st *unix.Stat_t) bool {
 }
 
 type nodeTable struct {
-	root *node
+	root   *node
+	memory *handover.Memory
 	// replaced counts the nodes in byFile that have a replacement.
 	replaced atomic.Int32
 
@@ -78,9 +81,9 @@ type nodeTable struct {
 	byFile map[fileID]*node
 }
 
-func newNodeTable(root *unix.Stat_t) *nodeTable {
+func newNodeTable(root *unix.Stat_t, memory *handover.Memory) *nodeTable {
 	n := &node{id: fuse.FUSE_ROOT_ID, file: idOf(root), kind: unix.S_IFDIR, lookups: 1}
-	return &nodeTable{root: n, lastID: n.id, byID: map[uint64]*node{n.id: n}, byFile: map[fileID]*node{n.file: n}}
+	return &nodeTable{root: n, memory: memory, lastID: n.id, byID: map[uint64]*node{n.id: n}, byFile: map[fileID]*node{n.file: n}}
 }
 
 // get fails for a control file, which no call on datasets may touch.
@@ -113,6 +116,11 @@ func (t *nodeTable) inode(id fileID) uint64 {
 		}
 		t.mu.Unlock()
 	}
+	return t.number(id)
+}
+
+// number is inode for a file that is no node's replacement.
+func (t *nodeTable) number(id fileID) uint64 {
 	if id.dev == t.root.file.dev {
 		return id.ino
 	}
@@ -130,6 +138,7 @@ func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int, volatile bool) (n 
 	if n == nil || !n.is(st) || n.leaving {
 		if n != nil {
 			t.unindex(n)
+			t.save(n)
 		}
 		t.lastID++
 		n = &node{id: t.lastID, file: idOf(st), kind: st.Mode & unix.S_IFMT}
@@ -140,6 +149,8 @@ func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int, volatile bool) (n 
 		return nil, false, unix.ELOOP
 	}
 	n.lookups++
+	n.attr.Mode, n.attr.Owner, n.attr.Nlink = st.Mode, fuse.Owner{Uid: st.Uid, Gid: st.Gid}, uint32(st.Nlink)
+	defer t.save(n)
 	if at.dir == nil {
 		return n, false, nil
 	}
@@ -178,6 +189,20 @@ func (t *nodeTable) forget(id, lookups uint64) {
 	if n.lookups == 0 {
 		delete(t.byID, id)
 		t.unindex(n)
+		t.memory.Delete(&n.record)
+	}
+	t.save(n)
+}
+
+func (t *nodeTable) index(n *node) {
+	id := n.backingFile()
+	if stale := t.byFile[id]; stale != nil {
+		t.unindex(stale)
+		t.save(stale)
+	}
+	t.byFile[id] = n
+	if id != n.file {
+		t.replaced.Add(1)
 	}
 }
 
@@ -194,13 +219,32 @@ func (t *nodeTable) unindex(n *node) {
 func (t *nodeTable) replace(n *node, id fileID) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if stale := t.byFile[id]; stale != nil {
-		t.unindex(stale)
-	}
 	t.unindex(n)
 	n.replacement.Store(&id)
-	t.byFile[id] = n
-	t.replaced.Add(1)
+	t.index(n)
+	t.save(n)
+}
+
+// unreplace makes a node stand for its first file again.
+func (t *nodeTable) unreplace(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.unindex(n)
+	n.replacement.Store(nil)
+	t.index(n)
+	t.save(n)
+}
+
+// withReplacements returns the nodes that have one, and have not been retired.
+func (t *nodeTable) withReplacements() (all []*node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, n := range t.byFile {
+		if id != n.file {
+			all = append(all, n)
+		}
+	}
+	return all
 }
 
 // retire makes the next lookup of a node's file give the kernel a new node. An
@@ -209,6 +253,7 @@ func (t *nodeTable) retire(n *node) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.unindex(n)
+	t.save(n)
 }
 
 // aboutToRemove returns the node, or nil, of a file that a call may now unlink.
@@ -219,6 +264,7 @@ func (t *nodeTable) aboutToRemove(st *unix.Stat_t) *node {
 	n := t.byFile[idOf(st)]
 	if n != nil {
 		n.leaving = links(st) == 1
+		t.save(n)
 	}
 	return n
 }
@@ -229,15 +275,17 @@ func (t *nodeTable) kept(n *node) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		n.leaving = false
+		t.save(n)
 	}
 }
 
-// removed notes that a node, which st described, has lost a place.
-func (t *nodeTable) removed(n *node, at place, st *unix.Stat_t) {
+// removed notes that a node, which had some links, has lost a place.
+func (t *nodeTable) removed(n *node, at place, links uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	defer t.save(n)
 	n.places, n.former = slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at
-	n.attr.Nlink = uint32(st.Nlink) - 1
+	n.attr.Nlink = uint32(links) - 1
 	if n.attr.Nlink == 0 || n.kind == unix.S_IFDIR {
 		n.attr.Nlink = 0
 		t.unindex(n) // its number may now be reused
@@ -258,6 +306,7 @@ func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
 	if !n.holds(to.dir) {
 		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
 		n.history.follow(time.Now())
+		t.save(n)
 	}
 }
 

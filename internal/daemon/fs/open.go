@@ -53,6 +53,9 @@ func (f *fileSystem) onNode(c call, id uint64) (*operation, error) {
 	if p := op.previous; p != nil && p.op.at == op.at && !p.op.began.IsZero() {
 		op.began = p.op.began
 	}
+	if was := c.earlier; was != nil && was.At.Dir != 0 { // the file may have been renamed during the wait
+		op.at, op.began = f.nodes.resumePlace(was.At), time.Unix(0, was.Began)
+	}
 	op.via = op.at.base
 	return op, nil
 }
@@ -193,6 +196,7 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 // operation's hold, cut down to claims. Unless it succeeds it closes the file.
 func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []enq.Claim, out *fuse.OpenOut) (outcome, error) {
 	h.node, h.opener, h.uid = op.node, reader{op.caller.TID, op.at.dir}, op.caller.UID
+	h.fh, h.opening = f.handles.next(), op.unique
 	hold := op.hold.get()
 	h.holdsAtOpen = len(claims) > 0
 	if h.holdsAtOpen {
@@ -225,7 +229,8 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 	if h.holdsAtOpen {
 		h.takeHold(&op.hold, f.nodes.inode(h.node.file))
 	}
-	h.fh = f.handles.add(h)
+	f.save(h)
+	f.handles.put(h.fh, h)
 	out.Fh = h.fh
 	if !h.holdsAtOpen && h.temp == nil && op.at.dir != nil {
 		f.holdUnlessExempt(h, op.at) // the rule may have been removed since the plan

@@ -70,12 +70,14 @@ func (o *opens) shareGuard() *sharedFD {
 }
 
 // inherit gives the hold of a link to the open of the unnamed file that it named.
-func (o *opens) inherit(link *holdOwner, inode uint64) {
+func (f *fileSystem) inherit(n *node, link *holdOwner, inode uint64) {
+	o := &n.opens
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, h := range o.handles {
 		if link.get() != nil && h.hold.get() == nil {
 			h.takeHold(link, inode)
+			f.saveLocked(h)
 		}
 	}
 }
@@ -124,9 +126,7 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 	if first && passthrough && !o.cache.servesBetter(h, st) {
 		f.openBacking(h)
 	}
-	if o.backing != 0 && writes(h.flags) && o.returned == nil && f.Journal != nil {
-		o.returned = f.Journal.Lend(st.Ino)
-	}
+	f.lend(h, st.Ino)
 	o.shareKeeper(h)
 	o.handles = append(o.handles, h)
 	f.joinWrite(h)
@@ -146,6 +146,13 @@ func (f *fileSystem) attach(op *operation, h *handle, st *unix.Stat_t, out *fuse
 		}
 	}
 	return done, nil
+}
+
+// lend tells the journal if a handle can write its file without the daemon. The caller has the node's mu.
+func (f *fileSystem) lend(h *handle, inode uint64) {
+	if o := &h.node.opens; o.backing != 0 && writes(h.flags) && o.returned == nil && f.Journal != nil {
+		o.returned = f.Journal.Lend(inode)
+	}
 }
 
 // detach closes a handle. It returns a descriptor for the caller to close, or 0.

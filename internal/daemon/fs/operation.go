@@ -33,7 +33,10 @@ type operation struct {
 	plan func() (locks.Request, error)
 	// act makes the call, under the same lock, once hold covers what plan last
 	// returned. Its outcome counts only if it returns no error.
-	act  func() (outcome, error)
+	act func() (outcome, error)
+	// redo, if set, reports whether the last daemon has made the call. It runs with the
+	// places locked, and with no hold, since that daemon may have released its own.
+	redo func() (made bool, err error)
 	hold holdOwner
 	// waitsAt has the nodes in whose GETATTR the call can wait. If it is empty,
 	// the kernel holds no lock and the call waits where it is.
@@ -69,8 +72,19 @@ const (
 // run obtains what an operation needs, and acts.
 func (f *fileSystem) run(op *operation) error {
 	defer op.hold.release()
+	if op.isRehearsal() {
+		return f.rehearseOperation(op)
+	}
 	if err := f.resume(op); err != nil {
 		return err
+	}
+	if op.redo != nil && op.wasActing() {
+		lock := f.lockPlaces(op.access, op.at, op.also)
+		made, err := op.redo()
+		lock.Unlock()
+		if made || err != nil {
+			return err
+		}
 	}
 	for {
 		request, result, err := f.attempt(op)

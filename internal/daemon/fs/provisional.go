@@ -204,6 +204,7 @@ func (t *nodeTable) enterGhost(at place, owner uint32) *node {
 	n := &node{id: t.lastID, kind: unix.S_IFREG, lookups: 1, places: []place{at}}
 	n.attr = fuse.Attr{Ino: unknownInode, Mode: unix.S_IFREG | 0o777, Nlink: 1, Owner: fuse.Owner{Uid: owner}}
 	t.byID[n.id] = n
+	t.save(n)
 	return n
 }
 

@@ -113,11 +113,16 @@ func (f *fileSystem) removing(by vfile.Caller, t *target, remove func() error) e
 		f.nodes.kept(n)
 		return err
 	}
+	f.lostName(by, n, t, links(&t.st))
+	return nil
+}
+
+// lostName follows the removal of a target, whose node had some links.
+func (f *fileSystem) lostName(by vfile.Caller, n *node, t *target, links uint64) {
 	if n.isOpen() {
 		f.Locks.Unlinked(locks.File{Name: t.name, Inode: f.nodes.inode(n.file)}, f.Locks.Describe(by))
 	}
-	f.nodes.removed(n, t.place, &t.st)
-	return nil
+	f.nodes.removed(n, t.place, links)
 }
 
 func (f *fileSystem) Unlink(interrupted <-chan struct{}, in *fuse.InHeader, base string) fuse.Status {
@@ -138,12 +143,14 @@ func (f *fileSystem) remove(c call, dir uint64, base string, flags int) error {
 	t := &target{place: at}
 	op := &operation{call: c, at: at, access: namelock.Change, waitsAt: []*node{at.dir}}
 	op.plan = func() (locks.Request, error) { return f.survey(t) }
+	op.redo = func() (bool, error) { return f.redoRemoval(c, t) }
 	op.act = func() (result outcome, err error) {
 		err = f.inDirectory(at, func(dir int) (err error) {
 			result, err = f.prepare(op, &victims, dir, t)
 			if result != done || err != nil {
 				return err
 			}
+			c.leave(note{Acting: t.exists, From: f.targetRecordOf(t)})
 			unlink := func() error { return f.unlinkAt(dir, base, flags) }
 			plain := func() error { return f.unlinking(c.caller, dir, t, unlink) }
 			return f.removing(c.caller, t, func() error { return f.alter(c, alteration{verb: removing, of: t}, plain) })
@@ -178,6 +185,7 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 		cached = flags&unix.RENAME_EXCHANGE != 0 && f.nodes.aboutToMove(to.place, &to.st) || cached
 		return r, err
 	}
+	op.redo = func() (bool, error) { return f.redoRename(op.call, from, to, flags) }
 	op.act = func() (result outcome, err error) {
 		// The kernel would go on caching the old name's entry under the new name, and
 		// so make no lookups for the file's history. A second walk expires the entry.
@@ -208,6 +216,7 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 // fromDir and toDir have the targets' directories open.
 func (f *fileSystem) move(c call, fromDir int, from *target, toDir int, to *target, flags uint) error {
 	by, exchange := c.caller, flags&unix.RENAME_EXCHANGE != 0
+	c.leave(note{Acting: from.exists, From: f.targetRecordOf(from), To: f.targetRecordOf(to)})
 	plain := func() error {
 		call := func() error { return unix.Renameat2(fromDir, from.base, toDir, to.base, flags) }
 		if f.Writes == nil || !from.is(unix.S_IFDIR) && !to.is(unix.S_IFDIR) {
@@ -228,5 +237,8 @@ func (f *fileSystem) move(c call, fromDir int, from *target, toDir int, to *targ
 	}
 	f.nodes.moved(from.place, to.place, &from.st)
 	f.Locks.Renamed(from.name, to.name, exchange)
+	if exchange { // it would change the holds back if it were followed twice
+		c.leave(note{Acting: true, Done: true})
+	}
 	return nil
 }

@@ -20,7 +20,11 @@ type pendingRetry struct {
 	walked atomic.Bool
 }
 
-func (p *pendingRetry) Drop() { p.hold.release() }
+func (p *pendingRetry) Drop() {
+	f := p.op.f
+	f.tries.end(f.Memory, p.op.caller.TID, func(try *firstTry) bool { return try.unique == p.op.unique })
+	p.hold.release()
+}
 
 // isRetry reports whether the operation is the second try of a system call. The
 // thread's last call may instead have been another, whose retry failed unseen.

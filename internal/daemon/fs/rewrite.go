@@ -1,8 +1,10 @@
 package fs
 
 import (
+	"cmp"
 	"sync"
 
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/retry"
 )
@@ -15,7 +17,8 @@ import (
 // reading, the read's hold is kept until the thread's next call is granted, or until
 // the thread is seen to have no such call coming.
 type rewrites struct {
-	kept retry.Table[*keptRead]
+	kept   retry.Table[*keptRead]
+	memory *handover.Memory
 
 	mu      sync.Mutex
 	readers map[reader]readsInProgress
@@ -31,6 +34,8 @@ type readsInProgress struct {
 	count int
 	// created is the handle of the last file that the reader made there with O_EXCL.
 	created uint64
+	// record is set along with created.
+	record *handover.Record
 }
 
 type keptRead struct{ hold holdOwner }
@@ -63,6 +68,10 @@ func (r *rewrites) opened(h *handle, created bool) {
 	if !writes(h.flags) && h.holdsAtOpen {
 		reads.count++
 	}
+	if reads.count > 0 && created && h.opener.dir != nil {
+		reads.record = cmp.Or(reads.record, new(handover.Record))
+		r.memory.Save(reads.record, rewriteRecord{h.opener.tid, h.opener.dir.id, h.fh})
+	}
 	if reads.count > 0 {
 		r.readers[h.opener] = reads
 	}
@@ -77,17 +86,22 @@ func (r *rewrites) keeps(h *handle) bool {
 
 // closed takes over the hold of a closed handle, if it is the read of a rewrite.
 func (r *rewrites) closed(h *handle) {
-	if h.mapping == nil && r.forget(h) && h.hold.get().KeepForRewrite() {
+	if h.mapping != nil {
+		return
+	}
+	isKept := r.keeps(h) && h.holdsAtOpen && h.hold.get().KeepForRewrite()
+	r.forget(h)
+	if isKept {
 		kept := new(keptRead)
 		h.hold.transferTo(&kept.hold)
 		r.kept.Add(h.opener.tid, kept, false)
 	}
 }
 
-// forget undoes opened, and reports whether the handle was the read of a rewrite.
-func (r *rewrites) forget(h *handle) bool {
+// forget undoes opened.
+func (r *rewrites) forget(h *handle) {
 	if writes(h.flags) || !h.holdsAtOpen {
-		return false
+		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -97,6 +111,6 @@ func (r *rewrites) forget(h *handle) bool {
 		r.readers[h.opener] = reads
 	} else {
 		delete(r.readers, h.opener)
+		r.memory.Delete(reads.record)
 	}
-	return reads.created > h.fh
 }

@@ -38,7 +38,7 @@ func (f *fileSystem) renameBack(r txn.Record, step func() error) error {
 		f.Locks.Renamed(from.name, to.name, false)
 	default:
 		if n := f.nodes.find(&from.st); n != nil && !f.locate(r.To).exists {
-			f.nodes.removed(n, from.place, &from.st)
+			f.nodes.removed(n, from.place, links(&from.st))
 		}
 	}
 	lock.Unlock()

@@ -6,7 +6,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/daemon/vfile"
 )
 
 // router sends the requests that control files support to the controlFS. Any
@@ -51,7 +50,7 @@ func (r *router) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base str
 		return status
 	}
 	r.control.enterDummy(&in.InHeader, &out.EntryOut)
-	out.Fh, out.OpenFlags = r.control.files.add(&controlFile{file: vfile.Snapshot(nil)}), fuse.FOPEN_DIRECT_IO|fuse.FOPEN_NOFLUSH
+	r.control.openDummy(&in.InHeader, out)
 	return fuse.OK
 }
 
@@ -145,6 +144,9 @@ func (r *router) Read(interrupted <-chan struct{}, in *fuse.ReadIn, buffer []byt
 	// A signal's handler cannot run until the read returns.
 	c := r.controlCall(interrupted, &in.InHeader)
 	c.restartable = true
+	if c.isDone() {
+		return fuse.ReadResultData(buffer[:copy(buffer, c.earlier.Result)]), fuse.OK
+	}
 	n, err := r.control.files.get(in.Fh).file.Read(c, buffer, int64(in.Offset))
 	return fuse.ReadResultData(buffer[:n]), r.status(err)
 }
@@ -154,6 +156,9 @@ func (r *router) Write(interrupted <-chan struct{}, in *fuse.WriteIn, data []byt
 		return r.fileSystem.Write(interrupted, in, data)
 	}
 	c := r.controlCall(interrupted, &in.InHeader)
+	if c.isDone() {
+		return uint32(len(data)), fuse.OK
+	}
 	if editor, ok := r.control.editor(in.Fh); ok {
 		return uint32(len(data)), r.status(editor.WriteAt(c, data, int64(in.Offset)))
 	}
@@ -237,7 +242,7 @@ func (r *router) ReadDirPlus(interrupted <-chan struct{}, in *fuse.ReadIn, out *
 
 func (r *router) ReleaseDir(in *fuse.ReleaseIn) {
 	if isControl(in.NodeId) {
-		r.control.files.remove(in.Fh)
+		r.control.release(in)
 	} else {
 		r.fileSystem.ReleaseDir(in)
 	}

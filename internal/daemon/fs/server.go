@@ -16,6 +16,7 @@ import (
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/activity"
 	"dsfs/internal/daemon/fusedev"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/retry"
@@ -49,10 +50,15 @@ type Options struct {
 	// Shared says that other hosts change the backing directory. The kernel then
 	// caches nothing, and every transfer first checks that its hold stands.
 	Shared bool
+	// Memory, if set, gets what a successor needs in order to Resume.
+	Memory *handover.Memory
 }
 
 // A Server serves one mount.
-type Server struct{ files *fileSystem }
+type Server struct {
+	files      *fileSystem
+	dispatcher *dispatcher
+}
 
 // fileSystem is the part of the mount that is the backing directory.
 type fileSystem struct {
@@ -88,6 +94,10 @@ type fileSystem struct {
 	removals    removals
 	closers     verdict.Watcher
 	announcer   announcer
+	redone      redone
+	tries       firstTries
+	// rehearsing is the request that is being rehearsed, or 0.
+	rehearsing atomic.Uint64
 	// fileLookedUp is when a LOOKUP last found a regular file.
 	fileLookedUp atomic.Pointer[time.Time]
 }
@@ -115,14 +125,24 @@ func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
 	if opts.Shared {
 		f.hosts = sysplex{kernel: kernel, remote: remoteTypes[uint32(backing.Type)]}
 	}
-	f.nodes = newNodeTable(&f.root.last.st)
+	f.nodes = newNodeTable(&f.root.last.st, opts.Memory)
+	f.handles.last, f.listings.last, f.rewrites.memory = f.numbers(), f.numbers(), opts.Memory
 	f.descriptors = newDescriptorShares(int(limit.Cur), opts.Log)
+	f.announcer.memory = opts.Memory
 	f.names.BeforeWait = kernel.Yield
 	f.retries.Observe, f.rewrites.kept.Observe = f.observe, f.observe
 	f.Locks.OnUnexempt(f.holdOpenFiles)
 	f.rewrites.readers = map[reader]readsInProgress{}
 	f.noPassthrough = f.passthroughProbe()
-	return &Server{f}, nil
+	return &Server{files: f}, nil
+}
+
+// numbers returns a counter for open files that no earlier daemon has reached.
+func (f *fileSystem) numbers() *atomic.Uint64 {
+	if f.Memory == nil {
+		return new(atomic.Uint64)
+	}
+	return &f.Memory.Shared().LastOpen
 }
 
 var remoteTypes = map[uint32]bool{
@@ -130,9 +150,8 @@ var remoteTypes = map[uint32]bool{
 	unix.SMB2_SUPER_MAGIC: true, unix.V9FS_MAGIC: true, unix.FUSE_SUPER_MAGIC: true,
 }
 
-// Serve serves the mount, with control as its .ctl/, until it is unmounted or
-// its connection is closed. It calls ready once the kernel has agreed to it.
-func (s *Server) Serve(control vfile.Tree, ready func()) error {
+// Attach gives the mount its .ctl/.
+func (s *Server) Attach(control vfile.Tree) {
 	f := s.files
 	opts := &fuse.MountOptions{
 		MaxWrite: fusedev.MaxWrite,
@@ -151,9 +170,17 @@ func (s *Server) Serve(control vfile.Tree, ready func()) error {
 	if f.NoPassthrough || f.network || !f.hosts.alone() {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
-	f.announcer.start(f.Mountpoint, f.device)
 	routes := &router{fileSystem: f, control: newControlFS(f, control)}
-	return f.kernel.Serve(&dispatcher{f: f, ready: ready, protocol: fuse.NewProtocolServer(routes, opts)})
+	s.dispatcher = &dispatcher{f: f, control: routes.control, protocol: fuse.NewProtocolServer(routes, opts)}
+}
+
+// Serve serves the mount until it is unmounted or its connection is closed. It calls ready
+// once the kernel has agreed to it or, after Resume, once it has caught up.
+func (s *Server) Serve(ready func()) error {
+	f := s.files
+	s.dispatcher.ready = ready
+	f.announcer.start(f.Mountpoint, f.device)
+	return f.kernel.Serve(s.dispatcher)
 }
 
 // Device returns the mount's device number.
@@ -170,6 +197,7 @@ func (s *Server) Passthrough() string {
 // dispatcher passes the kernel's messages to go-fuse to be decoded.
 type dispatcher struct {
 	f        *fileSystem
+	control  *controlFS
 	protocol *fuse.ProtocolServer
 	ready    func()
 }
@@ -189,13 +217,17 @@ func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait
 	defer d.f.retries.Begin(int(h.TID)).End()
 	defer d.f.rewrites.kept.Begin(int(h.TID)).End()
 	n, _ := d.protocol.HandleRequest([][]byte{in}, [][]byte{out}) // it fails only on a buffer that is too short
+	if d.f.redone.get(h.Unique) != nil && !h.MayBeAsynchronous() {
+		d.f.Locks.DropUnownedOf(int(h.TID))
+	}
 	if resumed != nil {
 		suspensions.end(h.Unique, resumed)
 	} else if s := suspensions.get(h.Unique); s != nil {
 		return 0, s.wait
-	} else if h.Opcode == fusedev.OpInit {
+	} else if h.Opcode == fusedev.OpInit && d.f.redone.get(h.Unique) == nil {
 		d.ready()
 	}
+	d.f.followRetry(h, in)
 	return n, nil
 }
 

@@ -34,6 +34,9 @@ func (f *fileSystem) await(c call, op *operation) error {
 	if c.resumed != nil || !op.hold.waiting() {
 		return op.hold.get().Wait(c)
 	}
+	if op.node != nil && len(op.waitsAt) == 0 {
+		c.leave(note{At: op.at.record(), Began: op.began.UnixNano()})
+	}
 	op.act = nil // it would keep go-fuse's copy of the request alive
 	t := &f.suspensions
 	t.mu.Lock()

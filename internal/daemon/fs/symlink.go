@@ -15,6 +15,7 @@ func (t *nodeTable) keepTarget(dir int, link *target) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		n.target = slices.Clone(buffer[:length])
+		t.save(n)
 	}
 }
 

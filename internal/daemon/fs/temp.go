@@ -12,7 +12,9 @@ import (
 // A temp is a file made with O_TMPFILE. It takes no enqueue until it has a name.
 type temp struct {
 	uid uint32
-	mu  sync.Mutex
+	// made is how a successor finds the file.
+	made tempRecord
+	mu   sync.Mutex
 	// file is nil once the open that made it is closed.
 	file *store.Temp
 }
@@ -67,7 +69,7 @@ func (f *fileSystem) Tmpfile(interrupted <-chan struct{}, in *fuse.CreateIn, out
 		if err != nil {
 			return err
 		}
-		h := &handle{flags: int(in.Flags), temp: &temp{uid: in.Uid, file: file}}
+		h := &handle{flags: int(in.Flags), temp: &temp{uid: in.Uid, file: file, made: tempRecord{file.FD, file.HiddenName()}}}
 		h.job = f.jobOf(op.call)
 		h.fd, err = unix.FcntlInt(uintptr(file.FD), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil {

@@ -201,6 +201,7 @@ func (f *fileSystem) keepOnce(h *handle, access namelock.Access, why versions.Re
 		err = f.notKept(name, err)
 	}
 	k.done.Store(err == nil)
+	f.save(h)
 	return err
 }
 
@@ -220,6 +221,8 @@ func (f *fileSystem) swapFile(h *handle, replace func() (fresh int, err error)) 
 	if err != nil {
 		return false, err
 	}
+	f.noteSwap(h, original)
+	defer f.noteSwap(h, 0)
 	fresh, err := replace()
 	var st unix.Stat_t
 	if fresh >= 0 {
@@ -227,6 +230,7 @@ func (f *fileSystem) swapFile(h *handle, replace func() (fresh int, err error)) 
 		err = cmp.Or(unix.Fstat(fresh, &st), unix.Dup3(fresh, h.fd, unix.O_CLOEXEC))
 	}
 	if fresh < 0 || err != nil {
+		f.noteSwap(h, 0)
 		_ = unix.Close(original)
 		return false, err
 	}

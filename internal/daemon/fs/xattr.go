@@ -128,6 +128,9 @@ func (f *fileSystem) SetXAttr(interrupted <-chan struct{}, in *fuse.SetXAttrIn, 
 	}
 	return f.status(f.changeXAttr(interrupted, &in.InHeader, key, func(path string) error {
 		set := func() error { return unix.Setxattr(path, key, value, int(in.Flags)) }
+		if in.Flags&unix.XATTR_CREATE != 0 && key != accessACL {
+			return f.call(interrupted, &in.InHeader).onceOnXAttr(path, key, false, set)
+		}
 		if key == accessACL { // whether it clears the set-group-id bit depends on who sets it
 			return callerOf(&in.InHeader).User().Do(set)
 		}
@@ -139,5 +142,7 @@ func (f *fileSystem) RemoveXAttr(interrupted <-chan struct{}, in *fuse.InHeader,
 	if isOwnAttr(key) {
 		return fuse.EPERM
 	}
-	return f.status(f.changeXAttr(interrupted, in, key, func(path string) error { return unix.Removexattr(path, key) }))
+	return f.status(f.changeXAttr(interrupted, in, key, func(path string) error {
+		return f.call(interrupted, in).onceOnXAttr(path, key, true, func() error { return unix.Removexattr(path, key) })
+	}))
 }

@@ -13,11 +13,12 @@ package fusedev
 import (
 	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
+
+	"dsfs/internal/daemon/handover"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,6 +42,10 @@ type Handler interface {
 	Handle(h *Header, in, out []byte) (length int, wait func())
 	// Settles reports whether Settle must wait for the request.
 	Settles(h *Header) bool
+	// Answered follows the answer to a request.
+	Answered(h *Header)
+	// CaughtUp is called once a successor has begun all that the last daemon left unanswered.
+	CaughtUp()
 }
 
 // A Conn is the daemon's end of a mount.
@@ -52,7 +57,7 @@ type Conn struct {
 	closed   atomic.Bool
 
 	// buffer and spinner pass with the lead.
-	buffer  *[]byte
+	buffer  *inbox
 	spinner spinner
 
 	// busy is the number of the request that the leader is handling, or 0.
@@ -67,13 +72,25 @@ type Conn struct {
 	// chores has the work that AfterReply has put off.
 	chores chan func()
 
+	// memory has what a successor needs. It may be nil.
+	memory   *handover.Memory
+	requests requests
+	inboxes  inboxes
+	backings backings
+	notices  earlyNotices
+	// paused is set once no more requests are to be read.
+	paused atomic.Bool
+
 	// mu makes taking a request from the kernel and noting it one step.
 	mu        sync.Mutex
 	unsettled map[uint64]unsettled
 	lastRead  time.Time
+	// redo has the requests that the last daemon left unanswered, oldest first. It is
+	// nil once the handler has been told that there are no more.
+	redo []*request
 }
 
-func newConn(fd int) (*Conn, error) {
+func newConn(fd int, m *handover.Memory) (*Conn, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, err
 	}
@@ -81,13 +98,14 @@ func newConn(fd int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{fd: fd, wake: wake, ended: make(chan error, 1), chores: make(chan func(), maxChores), unsettled: map[uint64]unsettled{}}, nil
+	return &Conn{fd: fd, wake: wake, memory: m, ended: make(chan error, 1), chores: make(chan func(), maxChores), unsettled: map[uint64]unsettled{}}, nil
 }
 
 // Serve answers requests until the filesystem is unmounted or c is closed.
 func (c *Conn) Serve(h Handler) error {
 	c.handler = h
 	go c.lead()
+	go c.notices.send()
 	return <-c.ended
 }
 
@@ -104,6 +122,7 @@ func (c *Conn) Close() {
 // Yield lets other requests be served while the caller blocks.
 func (c *Conn) Yield() {
 	if n := c.busy.Load(); n != 0 && c.busy.CompareAndSwap(n, 0) {
+		c.memory.Shared().Leading.Store(0)
 		go c.lead()
 	}
 }
@@ -131,62 +150,65 @@ func (c *Conn) doChores() {
 
 func (c *Conn) lead() {
 	for leading := true; leading; {
-		if c.buffer == nil {
-			c.buffer = getBuffer(MaxWrite)
+		r := c.nextRedone()
+		if r == nil {
+			if c.buffer == nil {
+				c.buffer = c.getInbox()
+			}
+			in, err := c.receive(c.buffer.bytes)
+			if err != nil {
+				c.end(err)
+				return
+			}
+			r = c.admit(in)
 		}
-		in, err := c.receive(*c.buffer)
-		if err != nil {
-			c.end(err)
-			return
-		}
-		if len(in) <= smallRequest { // it may wait for hours, so it keeps no more than it needs
-			leading = c.serve(slices.Clone(in))
-			continue
-		}
-		buffer := c.buffer
-		c.buffer = nil
-		leading = c.serve(in)
-		putBuffer(buffer)
+		leading = c.serve(r)
 	}
 }
 
 // serve handles one request, and reports whether the caller still has the lead.
-func (c *Conn) serve(in []byte) bool {
-	h, n := header(in), c.served.Load()+1
+func (c *Conn) serve(r *request) bool {
+	h, n := *header(r.in), c.served.Load()+1
 	slow := &c.slow[h.Opcode%uint32(len(c.slow))]
 	c.served.Store(n)
+	c.memory.Shared().Leading.Store(h.Unique)
 	c.busy.Store(n)
 	if slow.Load() {
 		c.Yield()
 	} else if h.Opcode != OpInit && !c.watching.Load() && !c.watching.Swap(true) { // nothing may run beside INIT
 		go c.watch()
 	}
-
-	slow.Store(c.answer(in) > slowRequest)
-	if c.handler.Settles(h) {
-		c.settled(h)
+	slow.Store(c.answer(r) > slowRequest)
+	if c.handler.Settles(&h) {
+		c.settled(&h)
 	}
 	c.doChores()
 	return c.busy.CompareAndSwap(n, 0)
 }
 
 // answer returns how long the handler took.
-func (c *Conn) answer(in []byte) time.Duration {
-	start, out := time.Now(), getBuffer(replySize(header(in), in))
+func (c *Conn) answer(r *request) time.Duration {
+	start, out := time.Now(), getBuffer(replySize(header(r.in), r.in))
 	defer putBuffer(out)
-	length, wait := c.handler.Handle(header(in), in, *out)
+	length, wait := c.handler.Handle(header(r.in), r.in, *out)
 	took := time.Since(start)
 	if wait != nil {
 		c.parked.Add(1)
+		r.setWaiting(true)
 		go func() {
 			wait()
+			r.setWaiting(false)
 			c.parked.Add(-1)
-			c.answer(in)
+			c.answer(r)
 		}()
-	} else if length > 0 {
+		return took
+	}
+	if length > 0 {
 		// This fails only if the caller or the mount has gone.
 		_, _ = unix.Write(c.fd, (*out)[:length])
 	}
+	c.handler.Answered(header(r.in))
+	c.forget(r)
 	return took
 }
 
@@ -202,6 +224,10 @@ func (c *Conn) end(err error) {
 func (c *Conn) receive(buffer []byte) ([]byte, error) {
 	c.spinner.begin()
 	for !c.closed.Load() {
+		if c.paused.Load() {
+			time.Sleep(watchdogTick) // the daemon is about to end
+			continue
+		}
 		n, errno := c.take(buffer)
 		switch {
 		case errno == 0 && n >= headerSize:
@@ -228,12 +254,8 @@ func (c *Conn) take(buffer []byte) (int, unix.Errno) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n, _, errno := unix.Syscall(unix.SYS_READ, uintptr(c.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)))
-	if h := header(buffer); errno == 0 && int(n) >= headerSize && c.handler.Settles(h) {
-		now := time.Now()
-		c.unsettled[h.Unique] = unsettled{header: *h, start: now}
-		if h.Opcode == OpRead {
-			c.lastRead = now
-		}
+	if errno == 0 && int(n) >= headerSize {
+		c.noteUnsettled(header(buffer))
 	}
 	return int(n), errno
 }

@@ -31,6 +31,9 @@ func (f handlerFunc) Handle(h *Header, in, out []byte) (int, func()) {
 	return 8, f(h, in)
 }
 
+func (handlerFunc) Answered(*Header) {}
+func (handlerFunc) CaughtUp()        {}
+
 func (handlerFunc) Settles(h *Header) bool { return h.Opcode == OpRelease || h.Opcode == OpRead }
 
 func newFakeDevice(t *testing.T) *fakeDevice {
@@ -38,7 +41,7 @@ func newFakeDevice(t *testing.T) *fakeDevice {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 	require.NoError(t, unix.SetsockoptTimeval(pair[1], unix.SOL_SOCKET, unix.SO_RCVTIMEO, new(unix.NsecToTimeval(int64(patience)))))
-	conn, err := newConn(pair[0])
+	conn, err := newConn(pair[0], nil)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		conn.Close()

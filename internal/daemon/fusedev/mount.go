@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"strings"
 
+	"dsfs/internal/daemon/handover"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -25,6 +27,8 @@ type Options struct {
 	AllowOther      bool
 	// Flags are those of mount(8) that ParseFlags knows.
 	Flags []string
+	// Memory, if set, gets what a successor needs in order to Resume.
+	Memory *handover.Memory
 }
 
 // Mount mounts a filesystem, whose calls block until the Conn is served.
@@ -56,11 +60,12 @@ func Mount(o Options) (*Conn, error) {
 			return nil, err
 		}
 	}
-	c, err := newConn(fd)
+	c, err := newConn(fd, o.Memory)
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, errors.Join(err, Unmount(o.Mountpoint, true))
 	}
+	o.Memory.Save(new(handover.Record), connRecord{FD: fd})
 	return c, nil
 }
 

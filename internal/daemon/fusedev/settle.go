@@ -63,6 +63,18 @@ func (c *Conn) awaitUnsettled(patience func(*Header) time.Duration) (recentReads
 	return recentReads
 }
 
+// noteUnsettled notes a request that has just been taken. The caller has c.mu.
+func (c *Conn) noteUnsettled(h *Header) {
+	if !c.handler.Settles(h) {
+		return
+	}
+	now := time.Now()
+	c.unsettled[h.Unique] = unsettled{header: *h, start: now}
+	if h.Opcode == OpRead {
+		c.lastRead = now
+	}
+}
+
 func (c *Conn) settled(h *Header) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -78,7 +90,7 @@ func (c *Conn) queued() bool {
 	defer c.mu.Unlock()
 	fds := []unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}}
 	_, err := unix.Poll(fds, 0)
-	return err != nil || fds[0].Revents&unix.POLLIN != 0
+	return err != nil || len(c.redo) > 0 || fds[0].Revents&unix.POLLIN != 0
 }
 
 // Idle reports whether every request so far has been taken up by a handler.

@@ -19,6 +19,9 @@ type Header struct {
 
 const headerSize = int(unsafe.Sizeof(Header{}))
 
+// outHeaderSize is that of fuse_out_header, which starts every reply and notice.
+const outHeaderSize = 16
+
 // The opcodes that are told apart before a request is decoded.
 const (
 	OpLookup    = 1
@@ -28,6 +31,10 @@ const (
 	OpInterrupt = 36
 	OpSyncfs    = 50
 
+	opForget      = 2
+	opBatchForget = 42
+	opWrite       = 16
+	opReleasedir  = 29
 	opReadlink    = 5
 	opGetxattr    = 22
 	opListxattr   = 23
@@ -37,6 +44,14 @@ const (
 )
 
 func header(in []byte) *Header { return (*Header)(unsafe.Pointer(&in[0])) }
+
+// HeaderOf returns the header of a request.
+func HeaderOf(in []byte) *Header { return header(in) }
+
+// MayBeAsynchronous reports whether the thread may have gone on without waiting for the answer.
+func (h *Header) MayBeAsynchronous() bool {
+	return h.Opcode == OpRelease || h.Opcode == opReleasedir || h.Opcode == OpRead || h.Opcode == opWrite
+}
 
 // Interrupted returns the request that an INTERRUPT is about.
 func Interrupted(in []byte) uint64 { return binary.NativeEndian.Uint64(in[headerSize:]) }

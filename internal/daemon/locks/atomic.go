@@ -172,6 +172,7 @@ func (h *Hold) grow(claims []enq.Claim) error {
 		return fault.New(syscall.ENOLCK, fmt.Sprintf("it has used %d files, which is the limit for an atomic job; split it into several jobs, "+
 			"declare a directory that it only reads with --shr, or leave scratch files out with --keep", MaxRetained))
 	}
+	h.saveGrowth(claims)
 	return h.s.table.Extend(h.entry, claims)
 }
 

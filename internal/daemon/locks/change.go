@@ -133,5 +133,6 @@ func (h *Hold) rebind(claims []enq.Claim) error {
 		return err
 	}
 	h.update(func(st *waitgraph.State) { st.Claims = slices.Clone(claims) })
+	h.save()
 	return nil
 }

@@ -18,7 +18,9 @@ func (h *Hold) contend() error {
 	a := s.graph.Analyze(&h.node)
 	for _, job := range a.Jobs {
 		if job := s.find(job.Token); job != nil {
+			s.mu.Lock()
 			h.jobs = append(h.jobs, job)
+			s.mu.Unlock()
 		}
 	}
 	if len(a.Inside) > 0 {

@@ -90,6 +90,9 @@ func (h *Hold) failDeadlocked(explain func(*lockview.View) (description, prevent
 		}
 	}
 	s.mu.Unlock()
+	for _, job := range h.jobs {
+		job.save()
+	}
 	if !h.abort(err, EventDeadlock) {
 		return nil
 	}

@@ -22,9 +22,9 @@ func (s *Service) Renamed(from, to string, exchange bool) {
 		if *name == from || *name == to {
 			h.losePrivacy()
 		}
-		if rest, ok := beneath(from, *name); ok && (rest != "" || !h.unlinked) {
+		if rest, ok := beneath(from, *name); ok && (rest != "" || !h.unlinked.Load()) {
 			*name = to + rest
-		} else if rest, ok := beneath(to, *name); ok && exchange && (rest != "" || !h.unlinked) {
+		} else if rest, ok := beneath(to, *name); ok && exchange && (rest != "" || !h.unlinked.Load()) {
 			*name = from + rest
 		}
 		return []enq.Claim{c}
@@ -51,7 +51,7 @@ func (s *Service) Unlinked(f File, by Party) {
 		if by.thread.SameProgram(h.node.Thread) || h.graphState().Runs {
 			return []enq.Claim{s.InodeClaim(f, c.Mode)}
 		}
-		h.unlinked = true
+		h.unlinked.Store(true)
 		return s.Claims(nil, f, c.Mode)
 	})
 }
@@ -89,6 +89,8 @@ func (h *Hold) rebindEach(change func(*Hold, enq.Claim) []enq.Claim) {
 	after = slices.Compact(after)
 	if !slices.Equal(before, after) {
 		_ = h.rebind(after) // it fails only if the hold has ended
+	} else {
+		h.save() // it may have lost its privacy or its name
 	}
 }
 

@@ -32,8 +32,9 @@ type Hold struct {
 	request Request
 	// node is the request in the service's graph.
 	node waitgraph.Request
-	// submitted is when the request was made.
+	// submitted is when the request was made, perhaps of an earlier daemon.
 	submitted time.Time
+	kept      kept
 	// judged is closed once the request is granted, refused or waiting.
 	judged chan struct{}
 	// entry and lease are set, under s.mu, before Submit returns.
@@ -56,10 +57,10 @@ type Hold struct {
 	relations        enq.Relations
 	admitted, passed []enq.Token
 
-	// rebinding orders the changes to the hold's claims, and guards unlinked, which
-	// is set if the hold's name no longer leads to its file.
+	// rebinding orders the changes to the hold's claims. unlinked is set, under it,
+	// if the hold's name no longer leads to its file.
 	rebinding sync.Mutex
-	unlinked  bool
+	unlinked  atomic.Bool
 
 	// examined is set once the table knows all that the request is inside, and
 	// isVictim once it is to fail to end a deadlock. They are guarded by s.judging.
@@ -67,6 +68,8 @@ type Hold struct {
 
 	// The rest is guarded by s.mu.
 	state state
+	// since is when it was granted, or else submitted.
+	since time.Time
 	wait  *wait
 	// file is set for the hold of an open dataset.
 	file Sizer
@@ -118,10 +121,9 @@ func (h *Hold) queued() bool {
 	}
 }
 
-func (h *Hold) owner() enq.Owner {
-	r := h.request
+func (s *Service) ownerOf(r Request) enq.Owner {
 	return enq.Owner{
-		System: h.s.opts.System, Job: r.Job, Command: cmp.Or(r.Command, r.Party.thread.Name),
+		System: s.opts.System, Job: r.Job, Command: cmp.Or(r.Command, r.Party.thread.Name),
 		PID: r.Party.Process().PID, TID: r.Party.TID, UID: r.Party.UID,
 	}
 }
@@ -143,6 +145,7 @@ func (h *Hold) granted() bool {
 	}
 	s.mu.Unlock()
 	if was < held {
+		h.save()
 		if s.opts.Refresh != nil {
 			s.opts.Refresh(datasets(h.request.Claims)...)
 		}
@@ -164,6 +167,7 @@ func (h *Hold) enter(next state) {
 		delete(s.waiting, h.Token())
 		s.metrics.Waiters.Add(-1)
 		s.metrics.AddWait(time.Since(h.wait.start))
+		h.since = time.Now()
 	case held:
 		s.metrics.Holds.Add(-1)
 	}
@@ -226,6 +230,7 @@ func (h *Hold) Closing() { h.update(func(st *waitgraph.State) { st.Closing = tru
 func (h *Hold) KeepForRewrite() bool {
 	kept := h.request.Party.thread.Threads == 1
 	h.update(func(st *waitgraph.State) { st.Kept = kept })
+	h.save()
 	return kept
 }
 
@@ -255,7 +260,10 @@ func (h *Hold) Awaited() bool { return h.entry.Blocks() }
 func (h *Hold) Opener() proc.ID { return h.node.Thread.Process }
 
 // Admit makes a process and its descendants the members of a granted job.
-func (h *Hold) Admit(anchor proc.ID) { h.s.graph.Anchor(&h.node, anchor) }
+func (h *Hold) Admit(anchor proc.ID) {
+	h.s.graph.Anchor(&h.node, anchor)
+	h.save()
+}
 
 // Release ends the hold or the wait. A second call does nothing.
 func (h *Hold) Release() {
@@ -282,6 +290,7 @@ func (h *Hold) Release() {
 		defer s.marking.Add(-1)
 	}
 	s.mu.Unlock()
+	h.kept.forget(s.opts.Memory)
 
 	switch was {
 	case held:

@@ -19,7 +19,11 @@ func (h *Hold) isLockFile(obstacles []enq.Token, look waitgraph.Look) bool {
 }
 
 // joinLockFile lets a writer past the holders of a lock file, and reports whether any was new.
-func (h *Hold) joinLockFile() bool { return h.letInside(h.s.graph.JoinLockFile(&h.node)) }
+func (h *Hold) joinLockFile() bool {
+	peers := h.s.graph.JoinLockFile(&h.node)
+	h.s.saveAll(peers)
+	return h.letInside(peers)
+}
 
 // passLockFilePeers lets a request that is inside one hold of a lock file past the others.
 func (h *Hold) passLockFilePeers() bool {

@@ -5,8 +5,9 @@ import "slices"
 // AppendOnly makes every write to the named datasets append, while the job lasts.
 func (h *Hold) AppendOnly(names []string) {
 	h.s.mu.Lock()
-	defer h.s.mu.Unlock()
 	h.appends = names
+	h.s.mu.Unlock()
+	h.save()
 }
 
 // Appends reports whether the hold is inside a job that only appends to name.
@@ -35,9 +36,13 @@ func (h *Hold) NoteMisuse(name string, why error) {
 		return
 	}
 	h.s.mu.Lock()
-	defer h.s.mu.Unlock()
-	for _, job := range h.appendingJobs(name) {
+	jobs := h.appendingJobs(name)
+	for _, job := range jobs {
 		job.misuse = why
+	}
+	h.s.mu.Unlock()
+	for _, job := range jobs {
+		job.save()
 	}
 }
 

@@ -50,6 +50,8 @@ type Request struct {
 	// Named is set for an open of .ctl/enq, whose maker asks for the enqueue itself.
 	// No rule or setting lets it past a hold, and no self-wait enters it.
 	Named bool
+	// Resumes names an inherited request, whose place this one takes if it asks for the same.
+	Resumes enq.Token
 
 	// reach says which datasets the party could use. It is nil for all.
 	reach func(name string) bool
@@ -77,14 +79,20 @@ func (s *Service) Obtain(w Waiter, r Request) (*Hold, error) {
 
 // submit queues a request that, if parent is set, will add to that hold.
 func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
-	if !r.Party.described() {
+	old := s.heirloomFor(r)
+	if !r.Party.described() && old == nil {
 		if h := s.obtainUndescribed(r, parent); h != nil {
 			return h, nil
 		}
+	}
+	if !r.Party.described() {
 		r.Party = s.Describe(r.Party.Caller)
 	}
-	h, err := s.register(r, parent)
+	h, err := s.register(r, parent, old)
 	if err != nil {
+		if old != nil {
+			s.drop(old)
+		}
 		return nil, err
 	}
 	submitted := false
@@ -94,18 +102,12 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 		}
 		close(h.judged)
 	}()
-	entry, lease, err := s.table.Submit(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token(), Relations: h.enterRetainers()})
+	entry, lease, err := h.enqueue(old)
 	if err != nil {
 		return nil, err
 	}
 	s.mu.Lock()
-	h.entry, h.lease = entry, lease
-	if lease != Forever {
-		if s.byLease[lease] == nil {
-			s.byLease[lease] = map[*Hold]struct{}{}
-		}
-		s.byLease[lease][h] = struct{}{}
-	}
+	h.setEntry(entry, lease)
 	anyDead := len(s.byLease) > 1
 	s.mu.Unlock()
 	if anyDead && lease != Forever {
@@ -117,6 +119,7 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 		h.pass(func(string) bool { return true })
 	}
 	if !h.granted() {
+		h.save()
 		if err := h.contend(); err != nil {
 			return nil, err
 		}
@@ -125,18 +128,67 @@ func (s *Service) submit(r Request, parent *Hold) (*Hold, error) {
 	return h, nil
 }
 
-func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
+// enqueue puts a request in the table, or gives it the place of an inherited one.
+func (h *Hold) enqueue(old *heirloom) (*enq.Enqueue, Lease, error) {
+	relations := h.enterRetainers()
+	if old == nil {
+		return h.s.table.Submit(enq.Request{Claims: h.request.Claims, Owner: h.s.ownerOf(h.request), Token: h.Token(), Relations: relations})
+	}
+	if old.Held {
+		h.update(func(st *waitgraph.State) { st.Inside = old.more.Inside })
+	} else if len(relations.Inside) > 0 {
+		h.s.table.Relate(old.entry, relations)
+	}
+	return old.entry, old.lease, nil
+}
+
+// setEntry notes the request's place in the table. The caller has s.mu.
+func (h *Hold) setEntry(entry *enq.Enqueue, lease Lease) {
+	s := h.s
+	h.entry, h.lease = entry, lease
+	if lease == Forever {
+		return
+	}
+	if s.byLease[lease] == nil {
+		s.byLease[lease] = map[*Hold]struct{}{}
+	}
+	s.byLease[lease][h] = struct{}{}
+}
+
+// newHold makes a request, which has the token and the records of old unless that is nil.
+func (s *Service) newHold(r Request, parent *Hold, old *heirloom) *Hold {
 	r.reach = s.reachOf(r)
 	h := &Hold{s: s, request: r, submitted: time.Now(), judged: make(chan struct{}), retainers: s.retainersOf(r.Party)}
-	seq := s.seq.Add(1)
 	h.node = waitgraph.Request{
-		Token: enq.Token(s.opts.TokenPrefix + strconv.FormatUint(seq, 10)), Seq: seq,
 		Kind: r.Kind, Effect: r.Effect, Thread: r.Party.thread, Asked: r.Claims, Named: r.Named,
 		Job: r.Job, Command: r.Command,
 	}
 	if parent != nil {
 		h.node.Parent = &parent.node
 	}
+	if old == nil {
+		h.node.Seq = s.seq.Add(1)
+		h.node.Token = enq.Token(s.opts.TokenPrefix + strconv.FormatUint(h.node.Seq, 10))
+	} else {
+		h.node.Seq, h.node.Token, h.submitted = old.Seq, old.Token, time.Now().Add(-time.Since(time.Unix(0, old.Since)))
+		h.kept.record, h.kept.growth, h.marks = old.record, old.growth, old.marks
+	}
+	h.since = h.submitted
+	return h
+}
+
+// add enters a request in the service. The caller has s.mu.
+func (s *Service) add(h *Hold) {
+	s.usage[h.request.Party.UID] += len(h.request.Claims)
+	s.holds[h.Token()] = h
+	s.graph.Add(&h.node)
+	if h.marks {
+		s.marking.Add(1)
+	}
+}
+
+func (s *Service) register(r Request, parent *Hold, old *heirloom) (*Hold, error) {
+	h := s.newHold(r, parent, old)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
@@ -145,9 +197,7 @@ func (s *Service) register(r Request, parent *Hold) (*Hold, error) {
 	if s.usage[r.Party.UID]+len(r.Claims) > maxPerUser {
 		return nil, fault.New(syscall.ENOLCK, fmt.Sprintf("user %d has reached the limit of %d enqueues; find the runaway with 'dsfs locks'", r.Party.UID, maxPerUser))
 	}
-	s.usage[r.Party.UID] += len(r.Claims)
-	s.holds[h.Token()] = h
-	s.graph.Add(&h.node)
+	s.add(h)
 	return h, nil
 }
 
@@ -168,12 +218,12 @@ func (s *Service) Impose(claims []enq.Claim, description string) (*Hold, error) 
 
 // obtainAtOnce enters a request in this host's manager alone, by a call that grants it or fails.
 func (s *Service) obtainAtOnce(r Request, parent *Hold, obtain func(enq.Request) (*enq.Enqueue, error)) (*Hold, error) {
-	h, err := s.register(r, parent)
+	h, err := s.register(r, parent, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer close(h.judged)
-	entry, err := obtain(enq.Request{Claims: r.Claims, Owner: h.owner(), Token: h.Token()})
+	entry, err := obtain(enq.Request{Claims: r.Claims, Owner: s.ownerOf(r), Token: h.Token()})
 	if err != nil {
 		h.Release()
 		return nil, err

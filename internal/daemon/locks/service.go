@@ -13,7 +13,7 @@
 //  1. The watcher's turn at one holder, and then Hold.relating or Hold.rebinding,
 //     which belong to one request. These are held while the Table is changed,
 //     which in a sysplex waits for etcd.
-//  2. Service.judging.
+//  2. Service.judging, or the mutex of a request's records.
 //  3. Service.mu, or the mutex of the watcher, of its turns, of the gates or of the long waits.
 //  4. The graph's mutex, and then the manager's.
 //
@@ -37,6 +37,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/lockview"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/waitgraph"
@@ -71,6 +72,8 @@ type Options struct {
 	TokenPrefix string
 	// Refresh is then called with the datasets of each grant, before their use.
 	Refresh func(names ...string)
+	// Memory, if set, gets what a successor needs in order to Inherit.
+	Memory *handover.Memory
 }
 
 // A Mount is the filesystem whose opens the service orders.
@@ -102,10 +105,11 @@ type Service struct {
 	gates     gates
 	retainers retainers
 	// marking counts the holds of this host that have made a name provisional.
-	marking  atomic.Int32
-	seq      atomic.Uint64
-	rules    atomic.Pointer[rules.Set]
-	settings atomic.Pointer[rules.Settings]
+	marking   atomic.Int32
+	seq       *atomic.Uint64
+	inherited inheritance
+	rules     atomic.Pointer[rules.Set]
+	settings  atomic.Pointer[rules.Settings]
 
 	// judging makes finding a cycle and choosing its victim one step, so that a
 	// deadlock has one victim.
@@ -130,6 +134,10 @@ func New(opts Options) *Service {
 	}
 	if s.table == nil {
 		s.table, s.scope = NewLocalTable(), enq.System
+	}
+	s.seq = new(atomic.Uint64)
+	if opts.Memory != nil {
+		s.seq = &opts.Memory.Shared().LastToken
 	}
 	s.settings.Store(new(rules.Settings))
 	s.inspector.Device = func() uint64 { return s.mount.Device() }

@@ -14,6 +14,9 @@ type Table interface {
 	// and shows in the manager by the time that they return.
 	Manager() *enq.Manager
 	Submit(enq.Request) (*enq.Enqueue, Lease, error)
+	// Inherit returns the place of a request that the last daemon made. It is called for
+	// the holds and then for the waiters, each in their order.
+	Inherit(r enq.Request, held bool) (*enq.Enqueue, Lease, error)
 	Relate(*enq.Enqueue, enq.Relations)
 	Rebind(*enq.Enqueue, []enq.Claim) error
 	Extend(*enq.Enqueue, []enq.Claim) error
@@ -48,6 +51,14 @@ func (t *localTable) Manager() *enq.Manager { return &t.manager }
 
 func (t *localTable) Submit(r enq.Request) (*enq.Enqueue, Lease, error) {
 	e, err := t.manager.Submit(r)
+	return e, Forever, err
+}
+
+func (t *localTable) Inherit(r enq.Request, held bool) (*enq.Enqueue, Lease, error) {
+	if !held {
+		return t.Submit(r)
+	}
+	e, err := t.manager.Impose(r)
 	return e, Forever, err
 }
 

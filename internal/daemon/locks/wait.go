@@ -51,7 +51,7 @@ func (h *Hold) beginWait(a *waitgraph.Analysis) error {
 		defer s.mu.Unlock()
 		return h.wait.failure
 	}
-	h.wait = &wait{start: time.Now(), lineage: a.Lineage}
+	h.wait = &wait{start: h.submitted, lineage: a.Lineage}
 	h.enter(waiting)
 	s.mu.Unlock()
 	s.metrics.Waits.Add(1)

@@ -24,6 +24,8 @@ type state struct {
 	// dir is StateDir, and own is the part of it that only this system uses.
 	dir, own *os.Root
 	locks    []*os.File
+	// inherited has the descriptors by which the last daemon had those locks, if this one takes over.
+	inherited []int
 	// ownName is own's path in dir. system is empty outside a sysplex.
 	ownName, system string
 	// id is the directory's, in a sysplex.
@@ -31,7 +33,7 @@ type state struct {
 }
 
 func (st *state) open(s *Store, opts Options) error {
-	if _, err := s.Stat(".ctl"); err == nil {
+	if _, err := s.Stat(".ctl"); err == nil && opts.Inherited == nil {
 		return errors.New("it holds a .ctl, which the control directory would hide; rename that")
 	}
 	if err := st.openDir(s); err != nil {
@@ -70,6 +72,9 @@ func (st *state) open(s *Store, opts Options) error {
 	}
 	if err := st.lock(st.own, unix.LOCK_EX); err != nil {
 		return fmt.Errorf("system %q already serves it; give each daemon its own --system: %w", opts.System, err)
+	}
+	if opts.Inherited != nil { // its temporary files may be in use
+		return nil
 	}
 	return st.emptyTempDir()
 }
@@ -158,6 +163,10 @@ func (s *Store) denied(what, remedy string, err error) error {
 }
 
 func (st *state) lock(dir *os.Root, how int) error {
+	if next := len(st.locks); next < len(st.inherited) {
+		st.locks = append(st.locks, os.NewFile(uintptr(st.inherited[next]), "lock"))
+		return nil
+	}
 	f, err := dir.OpenFile("lock", os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err

@@ -45,15 +45,37 @@ type Options struct {
 	Sysplex string
 	// Table tells the sysplex's lock table from any other of that name.
 	Table string
+	// Inherited, if set, is the claim of the daemon that this one takes over from.
+	Inherited *Claim
+}
+
+// A Claim is the descriptors by which a daemon has a backing directory.
+type Claim struct {
+	Root  int
+	Locks []int
+}
+
+// Claim returns what a successor needs in order to open the directory.
+func (s *Store) Claim() Claim {
+	c := Claim{Root: s.root}
+	for _, f := range s.state.locks {
+		c.Locks = append(c.Locks, int(f.Fd()))
+	}
+	return c
 }
 
 // Open claims dir as a backing directory, creating its private state if need be.
 func Open(dir string, opts Options) (*Store, error) {
-	root, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	s := new(Store)
+	var err error
+	if opts.Inherited != nil {
+		s.root, s.state.inherited = opts.Inherited.Root, opts.Inherited.Locks
+	} else {
+		s.root, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	}
 	if err != nil {
 		return nil, &fs.PathError{Op: "open backing directory", Path: dir, Err: err}
 	}
-	s := &Store{root: root}
 	if err := s.state.open(s, opts); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("%s: %w", dir, err)

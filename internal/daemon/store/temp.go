@@ -31,6 +31,14 @@ func (s *Store) CreateTemp(u User, dir int, mode uint32) (*Temp, error) {
 	return t, nil
 }
 
+// HiddenName returns what ResumeTemp needs besides FD.
+func (t *Temp) HiddenName() string { return t.tempName }
+
+// ResumeTemp returns a Temp that the last daemon made.
+func (s *Store) ResumeTemp(fd int, hiddenName string) *Temp {
+	return &Temp{FD: fd, store: s, tempName: hiddenName}
+}
+
 func (t *Temp) createNamed(u User, dir int, mode uint32) error {
 	var parent unix.Stat_t
 	if err := unix.Fstat(dir, &parent); err != nil {

@@ -1,0 +1,10 @@
+// Package takeover tests that a mount outlives its daemon.
+package takeover
+
+import (
+	"testing"
+
+	"dsfs/e2e/internal/rig"
+)
+
+func TestMain(m *testing.M) { rig.Main(m) }
