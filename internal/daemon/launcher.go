@@ -80,7 +80,10 @@ func spawn(socket *os.File, foreground bool) (*exec.Cmd, error) {
 // receive returns the next message. Its kind is 0 once no daemon and no keeper is left.
 func receive(reports *os.File) (kind byte, text string) {
 	message := make([]byte, 64<<10)
-	n, _ := reports.Read(message) // any error is the end
+	n, err := reports.Read(message)
+	if errors.Is(err, unix.ECONNRESET) { // it only says that the order to stop was left unread
+		n, _ = reports.Read(message) // any other error is the end
+	}
 	return message[0], string(message[min(n, 1):n])
 }
 
