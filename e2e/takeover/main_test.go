@@ -1,5 +1,5 @@
-// Package takeover tests that a mount outlives its daemon.
-package takeover
+// Package takeover_test tests that a mount outlives its daemon.
+package takeover_test
 
 import (
 	"testing"

@@ -116,11 +116,7 @@ func (d *daemon) takeOver(ctx context.Context, join Joiner) error {
 	if err := d.resumeWork(); err != nil {
 		return err
 	}
-	if err := d.server.Resume(left, func() error { return d.recoverRest(ctx) }); err != nil {
-		return err
-	}
-	d.memory.CloseUnclaimed()
-	return nil
+	return d.server.Resume(left, func() error { return d.recoverRest(ctx) })
 }
 
 func (d *daemon) inheritMount() error {

@@ -29,6 +29,7 @@ func (s *Server) Resume(left fusedev.Inheritance, recoverRest func() error) erro
 	if err != nil {
 		return err
 	}
+	f.Memory.CloseUnclaimed() // their flocks would pass for survivors
 	if err := recoverRest(); err != nil {
 		return err
 	}
