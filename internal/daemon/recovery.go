@@ -25,6 +25,7 @@ import (
 func (d *daemon) openJournal() {
 	log := slog.New(&recoveryHandler{Handler: d.log.Handler(), daemon: d})
 	d.journal = txn.Open(d.store, d.versions, log)
+	d.journal.Memory = d.memory
 	d.writes = whole.Open(d.store, d.journal, log, d.history)
 	d.writes.Keeps = d.keeps
 	d.dispose = &dispose.Manager{

@@ -7,7 +7,7 @@ import (
 )
 
 // resumeWork restores the transactions and the jobs. The lock table is back, and the open files are not.
-func (d *daemon) resumeWork() error { return nil }
+func (d *daemon) resumeWork() error { return d.journal.Inherit() }
 
 // recoverRest ends the transactions that no job and no open file has taken up.
 func (d *daemon) recoverRest(context.Context) error {

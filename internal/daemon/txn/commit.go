@@ -34,6 +34,12 @@ func (t *Txn) Commit() (Result, error) {
 	if t.parent != nil {
 		return t.merge()
 	}
+	return t.commit()
+}
+
+// commit is Commit for a caller that has t.ending.
+func (t *Txn) commit() (Result, error) {
+	t.finishStep(t.journal.ThroughMount)
 	names, err := t.close()
 	if err != nil {
 		return Result{}, err
@@ -41,6 +47,10 @@ func (t *Txn) Commit() (Result, error) {
 	// This can take long, so it does not keep a directory's rename waiting for t.mu.
 	if !t.header.Final {
 		if err := t.flushWithOthers(func() error { return t.flushNames(names) }); err != nil {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.doomed = cmp.Or(t.doomed, err) // a second flush might report nothing
+			t.remember()
 			return Result{}, err
 		}
 	}
@@ -67,6 +77,10 @@ func (t *Txn) Commit() (Result, error) {
 func (t *Txn) close() ([]string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.resumed && t.dir >= 0 && (t.wasClosing || t.state.phase == committed) {
+		t.wasClosing = false
+		return t.changedNames(), nil
+	}
 	if err := t.refusal(); err != nil {
 		return nil, err
 	}
@@ -105,10 +119,17 @@ func (t *Txn) changes(wanted func(*Record) bool) []Record {
 func (t *Txn) merge() (Result, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.refusal(); err != nil {
-		return Result{}, err
+	if !t.resumed || !t.merged {
+		if err := t.refusal(); err != nil {
+			return Result{}, err
+		}
+		t.decide(true)
+		t.mergeFiles()
 	}
-	t.over = true
+	return Result{Committed: true, Records: t.changes(func(r *Record) bool { return !r.done })}, nil
+}
+
+func (t *Txn) mergeFiles() {
 	for id, f := range t.files {
 		have := t.parent.files[id]
 		if !have.sized {
@@ -116,10 +137,9 @@ func (t *Txn) merge() (Result, error) {
 		}
 		have.own, have.copied = have.own || f.own, have.copied || f.copied
 		have.attributed, have.listed = have.attributed || f.attributed, have.listed || f.listed
-		t.parent.files[id] = have
+		t.parent.setFile(id, have)
+		t.dropFile(id)
 	}
-	t.files = nil
-	return Result{Committed: true, Records: t.changes(func(r *Record) bool { return !r.done })}, nil
 }
 
 // maxFlushed is the most records for which a commit flushes each file. Past that, one

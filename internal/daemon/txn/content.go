@@ -43,7 +43,7 @@ func (t *Txn) onFile(name string, fd int, save func(Record, *unix.Stat_t, *fileS
 	}
 	f := t.files[IDOf(&st)]
 	err := save(r, &st, &f)
-	t.files[IDOf(&st)] = f
+	t.setFile(IDOf(&st), f)
 	return err
 }
 
@@ -247,13 +247,11 @@ func sameMount(a, b int) bool {
 // empty twin in its place. It returns that, opened with flags, for the caller to close.
 // If it returns -1 and no error, use Write and truncate the file instead.
 func (t *Txn) Empty(name string, fd, flags int) (fresh int, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	fresh = -1
 	if name == "" {
 		return fresh, nil
 	}
-	err = t.at(name, func(at *target) error {
+	err = t.changeName(name, func(at *target) error {
 		var st unix.Stat_t
 		if err := unix.Fstat(fd, &st); err != nil || at.st == nil || IDOf(at.st) != IDOf(&st) || st.Size == 0 || st.Nlink != 1 {
 			return err

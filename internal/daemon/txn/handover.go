@@ -74,9 +74,15 @@ func (t *shared) emptySlot(index int, suffix string) (v versions.Version, err er
 	if note.Why == "" || worthless || !isRegular(st) && !isSymlink(st) {
 		return v, slot.remove()
 	}
+	if suffix == newSuffix {
+		return t.journal.versions.Move(slot.dir, slot.base, note)
+	}
+	save := t.noteVersion(index)
+	save()
 	v, err = t.journal.versions.Move(slot.dir, slot.base, note)
-	if err == nil && suffix == oldSuffix {
+	if err == nil {
 		r.Version = v.ID
+		save()
 	}
 	return v, err
 }

@@ -19,6 +19,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/versions"
 )
@@ -28,6 +29,9 @@ const journalDir = "txn"
 
 // A Journal has the transactions of one backing directory.
 type Journal struct {
+	// Memory lets the daemon's successor go on with the transactions. It may be nil.
+	Memory *handover.Memory
+
 	store    *store.Store
 	private  *os.Root
 	versions *versions.Store
@@ -46,6 +50,8 @@ type Journal struct {
 	mu sync.Mutex
 	// live has the transactions that this daemon is at work on, by their directories.
 	live map[string]*shared
+	// inherited has those of the last daemon, from Inherit until Recover.
+	inherited map[string]*Txn
 	// stuck has those that recovery could not finish, newest first.
 	stuck  []*stuckTxn
 	holder Holder
@@ -138,6 +144,10 @@ func (j *Journal) Begin(o Options) (*Txn, error) {
 		t.Abandon()
 		return nil, err
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.memory = j.Memory
+	t.remember()
 	return t, nil
 }
 
@@ -233,6 +243,7 @@ func (j *Journal) untrack(t *shared) {
 		return
 	}
 	t.tracked = false
+	t.forgetAll()
 	j.pulse.leave()
 	j.mu.Lock()
 	defer j.mu.Unlock()

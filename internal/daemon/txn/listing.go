@@ -26,7 +26,7 @@ func (t *Txn) noteListing(at *target) error {
 		}
 	}
 	f.listed = true
-	t.files[id] = f
+	t.setFile(id, f)
 	return nil
 }
 

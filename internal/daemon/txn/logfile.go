@@ -81,6 +81,23 @@ func (l *logFile) flush() error {
 	return nil
 }
 
+// reopen lets lines be appended to the log of a daemon that has died. None of it is known to be flushed.
+func (l *logFile) reopen() error {
+	lines, err := readLines(l.fd)
+	if err != nil {
+		return err
+	}
+	text := append(bytes.Join(lines, []byte("\n")), '\n')
+	l.size, err = unix.Seek(l.fd, 0, io.SeekEnd)
+	if size := int64(len(text)); err == nil && l.size > size {
+		err = l.cut(size)
+	} else if err == nil { // a cut may have come only half way
+		err = l.append(text[l.size:], whenever)
+	}
+	l.tail = text
+	return err
+}
+
 // cut durably takes back all that was appended after the log had a size.
 func (l *logFile) cut(size int64) error {
 	if err := unix.Ftruncate(l.fd, size); err != nil {

@@ -41,11 +41,14 @@ func (t *Txn) at(name string, change func(*target) error) error {
 	return change(to)
 }
 
+// changeName is at within changeNames.
+func (t *Txn) changeName(name string, change func(*target) error) error {
+	return t.changeNames(func() error { return t.at(name, change) })
+}
+
 // Create calls create, which makes a file of any kind at a name, or links one there.
 func (t *Txn) Create(name string, create func() error) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.at(name, func(to *target) error { return t.create(to, create) })
+	return t.changeName(name, func(to *target) error { return t.create(to, create) })
 }
 
 func (t *Txn) create(to *target, create func() error) error {
@@ -61,7 +64,8 @@ func (t *Txn) create(to *target, create func() error) error {
 		}
 		// A file that cannot be examined is saved like an old one, which does no harm.
 		if st, _ := to.stat(); st != nil && (isDir(st) || st.Nlink == 1) {
-			t.files[IDOf(st)], t.records[index].Dir = fileState{own: true}, isDir(st)
+			t.setFile(IDOf(st), fileState{own: true})
+			t.records[index].Dir = isDir(st)
 		}
 		return nil
 	})
@@ -86,15 +90,13 @@ func (t *Txn) Disown(st *unix.Stat_t) bool {
 // forget drops what is known of a file that has gone, since another may get its number.
 func (t *Txn) forget(st *unix.Stat_t) {
 	for level := t; level != nil; level = level.parent {
-		delete(level.files, IDOf(st))
+		level.dropFile(IDOf(st))
 	}
 }
 
 // Remove removes a file or an empty directory.
 func (t *Txn) Remove(name string) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.at(name, func(victim *target) error {
+	return t.changeName(name, func(victim *target) error {
 		if victim.st == nil {
 			return unix.ENOENT
 		}
@@ -115,9 +117,13 @@ func (t *Txn) Remove(name string) error {
 
 // overwriteOwn runs a step that takes a name from a file that the transaction owns.
 func (t *Txn) overwriteOwn(victim *target, step func() error) error {
+	if victim.st.Nlink > 1 {
+		return step()
+	}
+	t.forget(victim.st) // first, since a successor must not take the next file with its number for this one
 	err := step()
-	if err == nil && victim.st.Nlink == 1 {
-		t.forget(victim.st)
+	if err != nil {
+		t.setFile(IDOf(victim.st), fileState{own: true})
 	}
 	return err
 }
@@ -179,13 +185,11 @@ func (t *shared) reachOf(name string) versions.Reach {
 
 // Rename is renameat2(2), with no flag or with RENAME_NOREPLACE or RENAME_EXCHANGE.
 func (t *Txn) Rename(from, to string, flags uint) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	switch flags {
 	case 0, unix.RENAME_NOREPLACE:
-		return t.rename(from, to, flags == 0)
+		return t.changeNames(func() error { return t.rename(from, to, flags == 0) })
 	case unix.RENAME_EXCHANGE:
-		return t.exchange(from, to)
+		return t.changeNames(func() error { return t.exchange(from, to) })
 	}
 	return unix.EINVAL
 }
@@ -267,9 +271,7 @@ func (t *shared) stageName() string { return dataset.StateDir + "." + path.Base(
 
 // Replace gives a name to a regular file that has none, in one step. fd has it open.
 func (t *Txn) Replace(name string, fd int) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.at(name, func(to *target) error {
+	return t.changeName(name, func(to *target) error {
 		if to.st == nil {
 			return t.create(to, func() error { return to.link(fd) })
 		}
@@ -306,6 +308,6 @@ func (t *Txn) replace(r Record, to *target, stage place) error {
 		_ = stage.remove() // or else End will
 		return err
 	}
-	t.files[IDOf(fresh)] = fileState{own: true}
+	t.setFile(IDOf(fresh), fileState{own: true})
 	return nil
 }

@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"bytes"
 	"encoding/binary"
 	"os"
 	"path"
@@ -44,6 +45,8 @@ type pulse struct {
 	mu    sync.Mutex
 	slots int64
 	free  []int64
+	// inherited counts the first slots, which are the last daemon's.
+	inherited int64
 }
 
 func (p *pulse) init(private *os.Root, system string) {
@@ -139,14 +142,34 @@ func (p *pulse) takeSlot() int64 {
 	return p.slots - 1
 }
 
-// forgetLent empties the list that the last daemon left, unless this one has begun its own.
+// forgetLent empties the list that the last daemon left.
 func (p *pulse) forgetLent() {
 	p.mu.Lock()
-	unused := p.slots == 0
-	p.mu.Unlock()
-	if file := p.file.Load(); file != nil && unused {
-		_ = file.Truncate(0) // a stale entry only makes a recovery undo a file, and keep what it had
+	defer p.mu.Unlock()
+	// A stale entry only makes a recovery undo a file, and keep what it had.
+	switch file := p.file.Load(); {
+	case file == nil:
+		return
+	case p.slots == p.inherited:
+		_ = file.Truncate(0)
+		p.slots = 0
+	default:
+		_, _ = file.WriteAt(make([]byte, p.inherited*8), 0)
+		for slot := range p.inherited {
+			p.free = append(p.free, slot)
+		}
 	}
+	p.inherited = 0
+}
+
+// inherit keeps the last daemon's list until the successor has lent the same files again.
+// Entries at its end that are not in use are written over, or each takeover would lengthen it.
+func (p *pulse) inherit() {
+	list, _ := p.private.ReadFile(p.name) // it need not exist
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.slots = int64(len(bytes.TrimRight(list, "\x00"))+7) / 8
+	p.inherited = p.slots
 }
 
 // A death is what a system's pulse file says of its last daemon.

@@ -37,6 +37,10 @@ func (j *Journal) Handle(kind Kind, h Handler) { j.handlers[kind] = h }
 // The caller grants none of their names until Recover returns nil. What cannot be undone
 // is no error: it is logged, and passed to the Holder.
 func (j *Journal) Recover(system string, fence func() error) error {
+	var unclaimed map[string]bool
+	if system == j.system {
+		unclaimed = j.dropUnclaimed()
+	}
 	dead, err := j.leftBy(system)
 	defer func() {
 		for _, t := range dead {
@@ -49,7 +53,7 @@ func (j *Journal) Recover(system string, fence func() error) error {
 	// The first recovery moves this system's own pulse, so every death is read before it.
 	deaths := map[string]death{}
 	for _, t := range dead {
-		t.header.Fence, t.deadSystem = fence, t.state.system
+		t.header.Fence, t.deadSystem, t.unclaimed = fence, t.state.system, unclaimed[t.path]
 		if _, known := deaths[t.deadSystem]; !known {
 			deaths[t.deadSystem] = j.readDeath(t.deadSystem)
 		}
@@ -171,7 +175,9 @@ func (j *Journal) recoverOne(t *Txn) error {
 	if j.system != "" {
 		j.store.Refresh(names...)
 	}
+	t.mu.Lock()
 	t.findFilesystems(names)
+	t.mu.Unlock()
 	held, err := t.settle()
 	if err == nil {
 		return nil
@@ -189,10 +195,8 @@ func (j *Journal) recoverOne(t *Txn) error {
 }
 
 // findFilesystems notes the other filesystems that some names are in, so that what is
-// committed or undone there is flushed too.
+// committed or undone there is flushed too. The caller has t.mu.
 func (t *shared) findFilesystems(names []string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	seen := map[string]bool{}
 	for _, name := range names {
 		dir := path.Dir(name)

@@ -41,6 +41,7 @@ func (t *Txn) KeepNothing() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.keepsNothing = t.parent == nil
+	t.remember()
 }
 
 // UndoesInPlace reports whether a rollback would leave each name with the file that it has.
@@ -62,7 +63,13 @@ func (t *Txn) Rollback(around Around) (Result, error) {
 		around = func(_ Record, step func() error) error { return step() }
 	}
 	if t.parent != nil {
+		t.finishStep(around)
 		return t.rollBackStep(around)
+	}
+	if t.wasClosing { // which only the holder of t.ending changes
+		if result, err := t.commit(); err == nil {
+			return result, nil
+		}
 	}
 	if result, settled, err := t.beginRollback(); settled {
 		return result, err
@@ -130,15 +137,26 @@ func (t *Txn) rollBackStep(around Around) (Result, error) {
 		t.mu.Unlock()
 		return Result{}, nil
 	}
+	if t.resumed && t.merged {
+		t.mu.Unlock()
+		return t.merge()
+	}
 	// Only one step's progress fits in the log's name, so a doomed transaction undoes no other.
-	err := t.refusal()
-	t.over = true
-	result, left := Result{Records: t.changes(func(r *Record) bool { return !r.done })}, len(t.left)
-	if err != nil || len(result.Records) == 0 {
+	err, again, begun := t.refusal(), t.resumed && t.decided, t.state.step == int64(t.step)
+	if again {
+		err = t.parent.refusal()
+	}
+	if !t.decided {
+		t.decide(false)
+	}
+	result, left := Result{Records: t.changes(func(r *Record) bool { return !r.done || again })}, len(t.left)
+	if err != nil || !begun && t.changes(func(r *Record) bool { return !r.done }) == nil {
 		t.mu.Unlock()
 		return result, err
 	}
-	err = t.setState(func(s *state) { s.step, s.stepAt = int64(t.step), int64(len(t.records)) })
+	if !begun {
+		err = t.setState(func(s *state) { s.step, s.stepAt = int64(t.step), int64(len(t.records)) })
+	}
 	t.mu.Unlock()
 	if err == nil {
 		err = t.undoAll(around)
@@ -146,6 +164,7 @@ func (t *Txn) rollBackStep(around Around) (Result, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	result.Left, t.left = slices.Clone(t.left[left:]), t.left[:left]
+	defer t.remember()
 	if t.dir < 0 {
 		return result, errOver
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/handover"
 )
 
 // MaxRecords bounds the changes of one transaction, and so its memory. A new file
@@ -41,6 +42,10 @@ type Txn struct {
 	files map[FileID]fileState
 	// over is set once it may make no more changes.
 	over bool
+	// decided is set once a step has had its verdict, and merged if that was a commit.
+	decided, merged bool
+	// resumed is set if it was begun under an earlier daemon.
+	resumed bool
 }
 
 // shared is what a transaction has in common with its steps.
@@ -82,6 +87,7 @@ type shared struct {
 	handedOver bool
 	tracked    bool
 	rollback
+	lasting
 }
 
 // A fileState says how much of a file a transaction or step can already take back.
@@ -93,6 +99,8 @@ type fileState struct {
 	// attributed and listed mean that there is a record of that kind.
 	attributed, listed bool
 	size, modified     int64
+	// record is nil if there is no successor to tell.
+	record *handover.Record
 }
 
 func (j *Journal) newTxn(dir string) *Txn {
@@ -261,6 +269,7 @@ var errTornLog = fault.New(unix.EIO, "the journal cannot be written")
 func (t *shared) cutLog(size int64) {
 	if t.log.cut(size) != nil {
 		t.doomed = errTornLog
+		t.remember()
 	}
 }
 

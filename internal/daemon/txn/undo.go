@@ -51,6 +51,7 @@ func (t *shared) undo(index int) error {
 	}
 	if !slices.ContainsFunc(t.left[max(0, len(t.left)-8):], func(l Left) bool { return l.Name == name }) {
 		t.left = append(t.left, Left{Name: name, Why: string(why)})
+		t.remember()
 	}
 	return nil
 }
