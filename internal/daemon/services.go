@@ -162,7 +162,7 @@ func (d *daemon) mount() error {
 func (d *daemon) controlTree() vfile.Tree {
 	return ctlserver.New(ctlserver.Options{
 		Locks: d.locks, Jobs: d.jobs, Store: d.store, Rules: d.rules, History: d.history, Activity: d.activity, Sight: &d.sight,
-		Versions: d.versions, Undo: d.undo.Open, Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush,
+		Versions: d.versions, Undo: d.undo.Open, Status: d.status, Log: d.storedLog, FlushLog: d.logQueue.flush, Memory: d.memory,
 		Views: view.Options{Store: d.store, Locks: d.locks, Files: d.server, Writes: d.writes, Activity: d.activity, Log: d.log, Mountpoint: d.Mountpoint},
 		Trees: map[string]vfile.Tree{
 			ctl.UpgradeFile: upgradeTree{d},

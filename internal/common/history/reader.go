@@ -129,6 +129,8 @@ type cursor struct {
 	// offset is how much of the first segment has been read.
 	offset int64
 	buffer []byte
+	// filled is where the lines in buffer end.
+	filled Place
 	// unread is the whole lines in buffer that are yet to be looked at.
 	unread []byte
 	// line is the next line that the query could choose, and time is its time.
@@ -167,6 +169,7 @@ func (c *cursor) fill() error {
 	}
 	c.unread = c.buffer[:bytes.LastIndexByte(c.buffer[:n], '\n')+1]
 	c.offset += int64(len(c.unread))
+	c.filled = Place{c.segments[0].series, c.segments[0].system, c.segments[0].number, c.offset}
 	switch {
 	case errors.Is(err, io.EOF) || gone(err):
 		c.segments, c.offset = c.segments[1:], 0

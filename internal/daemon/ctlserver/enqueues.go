@@ -7,6 +7,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/vfile"
 )
@@ -59,6 +60,26 @@ func (enqueues) List(_ vfile.Caller, path []string) ([]vfile.Info, error) {
 }
 
 func (e enqueues) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
+	hold, err := e.hold(call, path, flags)
+	if err != nil {
+		return nil, err
+	}
+	hold.Opened(vfile.Inode(slices.Concat([]string{"enq"}, path)), flags)
+	vfile.SlotOf(call).Save(enqueueRecord{hold.Token()})
+	return heldFile{vfile.Snapshot(hold.Token() + "\n"), hold}, nil
+}
+
+func (e enqueues) hold(call vfile.Call, path []string, flags int) (*locks.Hold, error) {
+	if slot := vfile.SlotOf(call); slot.Resumed() {
+		var r enqueueRecord
+		if err := slot.Load(&r); err != nil {
+			return nil, err
+		}
+		if hold := e.Locks.Resume(r.Token); hold != nil {
+			return hold, nil
+		}
+		return nil, handover.ErrNoState
+	}
 	named, err := e.named(path)
 	if err != nil {
 		return nil, err
@@ -68,15 +89,10 @@ func (e enqueues) Open(call vfile.Call, path []string, flags int) (vfile.File, e
 	if err != nil {
 		return nil, err
 	}
-	hold, err := e.Locks.Obtain(call, locks.Request{
+	return e.Locks.Obtain(call, locks.Request{
 		Kind: locks.Open, Party: e.Locks.Describe(call.Caller()), Claims: claims, Named: true,
 		Policy: locks.Policy{NoWait: flags&syscall.O_NONBLOCK != 0},
 	})
-	if err != nil {
-		return nil, err
-	}
-	hold.Opened(vfile.Inode(slices.Concat([]string{"enq"}, path)), flags)
-	return heldFile{vfile.Snapshot(hold.Token() + "\n"), hold}, nil
 }
 
 // A heldFile reads as its token.

@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"dsfs/internal/common/history"
+	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -23,17 +25,22 @@ const (
 type historyStream struct {
 	log    *history.Log
 	viewer *history.Viewer
+	slot   *handover.Slot
 
-	mu     sync.Mutex
-	query  []byte
+	mu sync.Mutex
+	historyRecord
 	reader *history.Reader
-	unread []byte
 }
 
-func (o Options) history(c vfile.Caller) vfile.Stream {
-	s := &historyStream{log: o.History}
+func (o Options) history(call vfile.Call) vfile.Stream {
+	c := call.Caller()
+	s := &historyStream{log: o.History, slot: vfile.SlotOf(call)}
+	if s.slot.Load(&s.historyRecord) != nil {
+		s.Groups = c.User().Groups // the stream may outlast the thread whose groups these are
+		s.slot.Save(s.historyRecord)
+	}
 	if c.UID != 0 {
-		s.viewer = &history.Viewer{UID: c.UID, MaySee: o.Sight.Past(c)}
+		s.viewer = &history.Viewer{UID: c.UID, MaySee: o.Sight.Past(store.User{UID: c.UID, GID: c.GID, Groups: s.Groups})}
 	}
 	return s
 }
@@ -42,43 +49,49 @@ func (*historyStream) Stream() {}
 
 func (*historyStream) Close() {}
 
-func (s *historyStream) Write(_ vfile.Call, p []byte) error {
+func (s *historyStream) Write(call vfile.Call, p []byte) error {
 	// The writers of this file share an inode, so none may wait for a read.
 	if !s.mu.TryLock() {
 		return syscall.EBUSY
 	}
 	defer s.mu.Unlock()
 	switch {
-	case s.reader != nil:
+	case s.Reading:
 		return syscall.EBUSY
-	case len(s.query)+len(p) > maxQuery:
+	case len(s.Query)+len(p) > maxQuery:
 		return syscall.EMSGSIZE
 	}
-	s.query = append(s.query, p...)
+	s.Query = append(s.Query, p...)
+	vfile.Commit(call, nil, s.slot.Put(s.historyRecord))
 	return nil
 }
 
-func (s *historyStream) Read(_ vfile.Call, p []byte, _ int64) (n int, err error) {
+func (s *historyStream) Read(call vfile.Call, p []byte, _ int64) (n int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reader == nil {
 		var q history.Query
-		if len(s.query) > 0 && json.Unmarshal(s.query, &q) != nil {
+		if len(s.Query) > 0 && json.Unmarshal(s.Query, &q) != nil {
 			return 0, syscall.EINVAL
 		}
 		s.reader, err = s.log.Read(q, s.viewer)
 		if err != nil {
+			s.reader = nil
 			return 0, err
 		}
+		s.reader.Skip(s.Places)
+		s.Reading = true
 	}
 	for n < len(p) && err == nil {
-		if len(s.unread) == 0 {
-			s.unread, err = s.reader.Next()
+		if len(s.Unread) == 0 {
+			s.Unread, err = s.reader.Next()
 		}
-		copied := copy(p[n:], s.unread)
-		n, s.unread = n+copied, s.unread[copied:]
+		copied := copy(p[n:], s.Unread)
+		n, s.Unread = n+copied, s.Unread[copied:]
 	}
 	if n > 0 || errors.Is(err, io.EOF) { // any other error comes again with the next read
+		s.Places = s.reader.Places()
+		vfile.Commit(call, p[:n], s.slot.Put(s.historyRecord))
 		return n, nil
 	}
 	return 0, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"sync"
 
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -19,22 +20,29 @@ type messageTree struct {
 
 func (t messageTree) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
 	file, err := t.Tree.Open(call, path, flags)
-	if stream, ok := file.(vfile.Stream); ok && err == nil {
-		return &messageStream{plainStream: stream, memory: t.memory, uid: call.Caller().UID}, nil
+	stream, ok := file.(vfile.Stream)
+	if !ok || err != nil {
+		return file, err
 	}
-	return file, err
+	s := &messageStream{plainStream: stream, memory: t.memory, uid: call.Caller().UID, slot: vfile.SlotOf(call)}
+	for range t.memory.inherited[s.slot.ID()] {
+		_ = s.addStep(true) // it cannot be refused
+	}
+	return s, nil
 }
 
 type messageStream struct {
 	plainStream
 	memory *shares
 	uid    uint32
+	slot   *handover.Slot
 
 	mu sync.Mutex
 	// line is the length so far of the line being written.
 	line int
 	// refunds has one for each messageStep.
 	refunds []func()
+	record  handover.Record
 }
 
 func (s *messageStream) Write(call vfile.Call, p []byte) error {
@@ -50,11 +58,9 @@ func (s *messageStream) charge(p []byte) error {
 	defer s.mu.Unlock()
 	for part := range bytes.Lines(p) {
 		for s.line+len(part) > (len(s.refunds)+1)*messageStep {
-			refund, err := s.memory.charge(s.uid, messageStep)
-			if err != nil {
+			if err := s.addStep(false); err != nil {
 				return err
 			}
-			s.refunds = append(s.refunds, refund)
 		}
 		s.line += len(part)
 		if part[len(part)-1] == '\n' {
@@ -64,10 +70,21 @@ func (s *messageStream) charge(p []byte) error {
 	return nil
 }
 
+func (s *messageStream) addStep(resumed bool) error {
+	refund, err := s.memory.charge(s.uid, messageStep, resumed)
+	if err != nil {
+		return err
+	}
+	s.refunds = append(s.refunds, refund)
+	s.slot.Memory().Save(&s.record, chargeRecord{s.slot.ID(), len(s.refunds)})
+	return nil
+}
+
 func (s *messageStream) Close() {
 	s.plainStream.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.slot.Memory().Delete(&s.record)
 	for _, refund := range s.refunds {
 		refund()
 	}

@@ -87,29 +87,20 @@ func (p peek) Open(call vfile.Call, path []string, flags int) (vfile.File, error
 	if writes(flags) {
 		return nil, unix.EROFS
 	}
-	fd, err := p.open(call.Caller(), path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
-	return peekedFile{backingFile(fd)}, err
+	file, err := vfile.OpenBacking(call, func() (int, error) {
+		return p.open(call.Caller(), path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+	})
+	return peekedFile{file}, err
 }
 
 // A peekedFile goes on describing its backing file after that has been renamed.
-type peekedFile struct{ backingFile }
+type peekedFile struct{ vfile.Backing }
 
-func (f peekedFile) Stat() (vfile.Info, error) { return describe(int(f.backingFile)) }
+func (f peekedFile) Stat() (vfile.Info, error) { return describe(f.FD) }
 
-func (o Options) log(vfile.Caller) (vfile.File, error) {
-	o.FlushLog()
-	fd, err := o.Store.OpenAt(o.Log, unix.O_RDONLY, 0)
-	return backingFile(fd), err
+func (o Options) log(call vfile.Call) (vfile.File, error) {
+	return vfile.OpenBacking(call, func() (int, error) {
+		o.FlushLog()
+		return o.Store.OpenAt(o.Log, unix.O_RDONLY, 0)
+	})
 }
-
-// A backingFile is a descriptor that is open for reading.
-type backingFile int
-
-func (f backingFile) Read(_ vfile.Call, p []byte, off int64) (int, error) {
-	n, err := unix.Pread(int(f), p, off)
-	return max(n, 0), err
-}
-
-func (backingFile) Write(vfile.Call, []byte) error { return unix.EBADF }
-
-func (f backingFile) Close() { _ = unix.Close(int(f)) }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"syscall"
 
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -21,6 +22,18 @@ const (
 type shares struct {
 	mu   sync.Mutex
 	used map[account]int
+	// inherited has the steps of each messageStream of the last daemon, by its slot.
+	inherited map[uint64]int
+}
+
+func newShares(m *handover.Memory) *shares {
+	s := &shares{used: map[account]int{}, inherited: map[uint64]int{}}
+	records, _ := handover.Load[chargeRecord](m) // without them, some files count for too little
+	for _, r := range records {
+		s.inherited[r.Value.Open] = r.Value.Steps
+		m.Delete(&r.Record) // it is saved again if its file is still open
+	}
+	return s
 }
 
 type account struct {
@@ -29,13 +42,13 @@ type account struct {
 }
 
 // charge counts size against a user until refund is called. A user who has
-// nothing open may open a file of any size.
-func (s *shares) charge(uid uint32, size int) (refund func(), err error) {
+// nothing open may open a file of any size, and a file that is resumed is never refused.
+func (s *shares) charge(uid uint32, size int, resumed bool) (refund func(), err error) {
 	a := account{uid, size <= smallFile}
 	size = max(size, smallFile)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.used[a] > 0 && s.used[a]+size > share {
+	if !resumed && s.used[a] > 0 && s.used[a]+size > share {
 		return nil, syscall.EMFILE
 	}
 	s.used[a] += size
@@ -51,12 +64,12 @@ func (s *shares) charge(uid uint32, size int) (refund func(), err error) {
 
 // table returns a file whose content is made when it is opened.
 func (s *shares) table(content func(vfile.Caller) (vfile.Snapshot, error)) file {
-	return file{mode: readOnly, open: func(c vfile.Caller) (vfile.File, error) {
-		text, err := content(c)
+	return file{mode: readOnly, open: func(call vfile.Call) (vfile.File, error) {
+		text, err := vfile.OpenSnapshot(call, func() (vfile.Snapshot, error) { return content(call.Caller()) })
 		if err != nil {
 			return nil, err
 		}
-		refund, err := s.charge(c.UID, cap(text))
+		refund, err := s.charge(call.Caller().UID, cap(text), vfile.SlotOf(call).Resumed())
 		return chargedTable{text, refund}, err
 	}}
 }
@@ -69,13 +82,13 @@ type chargedTable struct {
 func (t chargedTable) Close() { t.refund() }
 
 // stream returns a file of which each open keeps at most about size bytes.
-func (s *shares) stream(mode fs.FileMode, size int, open func(vfile.Caller) vfile.Stream) file {
-	return file{mode: mode, open: func(c vfile.Caller) (vfile.File, error) {
-		refund, err := s.charge(c.UID, size)
+func (s *shares) stream(mode fs.FileMode, size int, open func(vfile.Call) vfile.Stream) file {
+	return file{mode: mode, open: func(call vfile.Call) (vfile.File, error) {
+		refund, err := s.charge(call.Caller().UID, size, vfile.SlotOf(call).Resumed())
 		if err != nil {
 			return nil, err
 		}
-		return chargedStream{open(c), refund}, nil
+		return chargedStream{open(call), refund}, nil
 	}}
 }
 

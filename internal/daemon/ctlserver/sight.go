@@ -39,9 +39,8 @@ func (s *Sight) Now(c vfile.Caller) func(name string) bool {
 
 // Past is Now for the history. It also hides a name whose directory has gone,
 // since there is no telling who could list that.
-func (s *Sight) Past(c vfile.Caller) func(name string) bool {
-	user := c.User() // the test may outlast the thread whose groups these are
-	return s.test(c.UID, func() store.User { return user }, true)
+func (s *Sight) Past(user store.User) func(name string) bool {
+	return s.test(user.UID, func() store.User { return user }, true)
 }
 
 func (s *Sight) test(uid uint32, user func() store.User, mustExist bool) func(name string) bool {

@@ -35,7 +35,10 @@ func (s stats) Open(call vfile.Call, path []string, flags int) (vfile.File, erro
 	if writes(flags) {
 		return nil, unix.EROFS
 	}
-	c := call.Caller()
+	return vfile.OpenSnapshot(call, func() (vfile.Snapshot, error) { return s.identity(call.Caller(), path) })
+}
+
+func (s stats) identity(c vfile.Caller, path []string) (vfile.Snapshot, error) {
 	return stuck.Ask(s.sight.storage(c.UID), strings.Join(path, "/"), func() (vfile.Snapshot, error) {
 		fd, err := s.peek.open(c, path, unix.O_PATH)
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/job"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
@@ -44,6 +45,8 @@ type Options struct {
 	FlushLog func()
 	// Views say what text/, csv/, json/ and concat/ show.
 	Views view.Options
+	// Memory has the records for a successor. It may be nil.
+	Memory *handover.Memory
 	// Trees are further directories, by name.
 	Trees map[string]vfile.Tree
 }
@@ -53,7 +56,7 @@ const readOnly, writeOnly, readWrite = 0o444, 0o222, 0o666
 
 // New returns the control directory.
 func New(o Options) vfile.Tree {
-	memory := &shares{used: map[account]int{}}
+	memory := newShares(o.Memory)
 	root := directory{
 		"status":          memory.table(o.status),
 		"metrics":         memory.table(o.metrics()),
@@ -85,9 +88,9 @@ func New(o Options) vfile.Tree {
 	return root
 }
 
-func (o Options) job(vfile.Caller) (vfile.File, error) { return o.Jobs.Open(), nil }
+func (o Options) job(vfile.Call) (vfile.File, error) { return o.Jobs.Open(), nil }
 
-func (o Options) undo(vfile.Caller) (vfile.File, error) { return o.Undo(), nil }
+func (o Options) undo(vfile.Call) (vfile.File, error) { return o.Undo(), nil }
 
 // owner is the user who mounted.
 var owner = uint32(os.Geteuid())
@@ -137,7 +140,7 @@ type file struct {
 	mode fs.FileMode
 	// blocks is set if a write may wait.
 	blocks bool
-	open   func(vfile.Caller) (vfile.File, error)
+	open   func(vfile.Call) (vfile.File, error)
 }
 
 func (f file) Stat(vfile.Caller, []string) (vfile.Info, error) {
@@ -152,7 +155,7 @@ func (f file) Open(call vfile.Call, _ []string, flags int) (vfile.File, error) {
 	if writes(flags) && f.mode&0o222 == 0 { // the kernel lets root try
 		return nil, syscall.EACCES
 	}
-	return f.open(call.Caller())
+	return f.open(call)
 }
 
 func writes(flags int) bool { return flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY }

@@ -187,7 +187,7 @@ func TestPeekAndStatDescribeDatasets(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "f", link.Target)
 	assert.Contains(t, f.read("stat/f"), `"links":1`)
-	assert.False(t, f.Sight.Past(f.Caller())("gone/f"), "who could list a directory that has gone is not known")
+	assert.False(t, f.Sight.Past(f.Caller().User())("gone/f"), "who could list a directory that has gone is not known")
 	assert.True(t, f.Sight.Now(f.Caller())("gone/f"))
 }
 

@@ -55,6 +55,8 @@ type Shared struct {
 	LastBacking atomic.Int64
 	// Callers has the threads that are in a call to the daemon's own mount, and zeros.
 	Callers [128]atomic.Int32
+	// LastEvent numbers the latest event that anyone was subscribed to.
+	LastEvent atomic.Uint64
 }
 
 // A Memory is the records of one mount.

@@ -53,7 +53,7 @@ func (h *Hold) Announce(event Event, outcome string, exit int) {
 }
 
 func (h *Hold) publish(event Event, detail lockview.Detail) {
-	if h.s.events.Wanted() {
+	if h.s.events.Wanted() && event != h.announced {
 		n := h.notice(event)
 		n.Detail = detail
 		h.s.events.Publish(n)

@@ -35,6 +35,8 @@ type Hold struct {
 	// submitted is when the request was made, perhaps of an earlier daemon.
 	submitted time.Time
 	kept      kept
+	// announced is the event that an earlier daemon has published of it, if any.
+	announced Event
 	// judged is closed once the request is granted, refused or waiting.
 	judged chan struct{}
 	// entry and lease are set, under s.mu, before Submit returns.

@@ -172,6 +172,10 @@ func (s *Service) newHold(r Request, parent *Hold, old *heirloom) *Hold {
 	} else {
 		h.node.Seq, h.node.Token, h.submitted = old.Seq, old.Token, time.Now().Add(-time.Since(time.Unix(0, old.Since)))
 		h.kept.record, h.kept.growth, h.marks = old.record, old.growth, old.marks
+		h.announced = EventWait
+		if old.Held {
+			h.announced = EventGrant
+		}
 	}
 	h.since = h.submitted
 	return h

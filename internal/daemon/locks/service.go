@@ -138,6 +138,7 @@ func New(opts Options) *Service {
 	s.seq = new(atomic.Uint64)
 	if opts.Memory != nil {
 		s.seq = &opts.Memory.Shared().LastToken
+		s.events.Last = &opts.Memory.Shared().LastEvent
 	}
 	s.settings.Store(new(rules.Settings))
 	s.inspector.Device = func() uint64 { return s.mount.Device() }

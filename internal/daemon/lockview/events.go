@@ -1,6 +1,7 @@
 package lockview
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,8 @@ type Subscription struct {
 	all *Events
 	// Ready yields a value when Take may have something.
 	Ready chan struct{}
+	// After numbers the last event that came before the subscription.
+	After uint64
 	// These are guarded by all.mu.
 	queue   []Notice
 	dropped int
@@ -56,6 +59,9 @@ type Subscription struct {
 
 // Events has the subscriptions. The zero value is ready.
 type Events struct {
+	// Last numbers the events, if it is set before the first subscription. It may outlive the daemon.
+	Last *atomic.Uint64
+
 	count atomic.Int32
 	mu    sync.Mutex
 	set   map[*Subscription]struct{}
@@ -68,7 +74,9 @@ func (all *Events) Subscribe() *Subscription {
 	defer all.mu.Unlock()
 	if all.set == nil {
 		all.set = map[*Subscription]struct{}{}
+		all.Last = cmp.Or(all.Last, new(atomic.Uint64))
 	}
+	sub.After = all.Last.Load()
 	all.set[sub] = struct{}{}
 	all.count.Add(1)
 	return sub
@@ -104,6 +112,10 @@ func (all *Events) Publish(notice Notice) {
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	if len(all.set) == 0 {
+		return
+	}
+	all.Last.Add(1)
 	notice.Time = time.Now()
 	for sub := range all.set {
 		if len(sub.queue) < backlog {
