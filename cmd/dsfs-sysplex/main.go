@@ -24,7 +24,7 @@ func main() {
 
 func join(ctx context.Context, system string, c daemon.Sysplex) (daemon.Member, error) {
 	return sysplex.Join(ctx, sysplex.Config{
-		Name: c.Name, System: system, Lease: c.Lease, Waiting: c.Waiting,
+		Name: c.Name, System: system, Lease: c.Lease, Waiting: c.Waiting, Memory: c.Memory,
 		Etcd: clientv3.ConfigSpec{
 			Endpoints: c.Endpoints,
 			Secure: &clientv3.SecureConfig{

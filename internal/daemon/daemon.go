@@ -120,6 +120,7 @@ func (d *daemon) open(ctx context.Context, join Joiner) (err error) {
 	// Joining comes first: opening the store clears this system's temporary files.
 	if d.Sysplex.Endpoints != nil {
 		d.Sysplex.Waiting = func(reason string) { tell(reason); d.parent.send(statusMessage, reason) }
+		d.Sysplex.Memory = d.memory
 		member, err := join(ctx, d.System, d.Sysplex)
 		if err != nil {
 			return err

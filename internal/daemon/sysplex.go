@@ -18,6 +18,7 @@ import (
 
 	"dsfs/internal/common/cli"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
@@ -44,6 +45,8 @@ type Sysplex struct {
 	InsecureTransport, InsecureSkipVerify bool
 	// Waiting is told why joining takes a while.
 	Waiting func(reason string) `cbor:"-"`
+	// Memory has the lease of the last daemon, and keeps it for the next.
+	Memory *handover.Memory `cbor:"-"`
 }
 
 // A Joiner makes a system a member of a sysplex.
@@ -55,6 +58,8 @@ type Member interface {
 	TableID() string
 	TokenPrefix() string
 	Start(context.Context, *store.Store, *txn.Journal, *slog.Logger) error
+	Resume(context.Context, *store.Store, *txn.Journal, *slog.Logger)
+	Continue()
 	OnProbe(settle func())
 	Status() [][2]string
 	Close()

@@ -104,8 +104,8 @@ func (d *daemon) takeOver(ctx context.Context, join Joiner) error {
 	for _, h := range left.Refused {
 		d.log.Error("a request was being handled each time that the daemon died, so it fails with EIO", "opcode", h.Opcode, "thread", h.TID, "uid", h.UID)
 	}
-	if err := d.rejoin(ctx); err != nil {
-		return err
+	if d.member != nil {
+		d.member.Resume(ctx, d.store, d.journal, d.log)
 	}
 	if err := d.mount(); err != nil {
 		return err

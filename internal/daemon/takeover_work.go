@@ -11,5 +11,9 @@ func (d *daemon) resumeWork() error { return d.journal.Inherit() }
 
 // recoverRest ends the transactions that no job and no open file has taken up.
 func (d *daemon) recoverRest(context.Context) error {
+	if d.member != nil {
+		d.member.Continue()
+		return nil
+	}
 	return d.journal.Recover(store.System(d.store), nil)
 }

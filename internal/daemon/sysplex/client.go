@@ -26,22 +26,32 @@ const (
 	retryPause = 100 * time.Millisecond
 )
 
-// A client is a connection to etcd.
+// A client is a connection to etcd. Client is nil until connect succeeds.
 type client struct {
 	*clientv3.Client
+	spec      clientv3.ConfigSpec
+	options   []grpc.DialOption
 	endpoints string
 	// trouble is gRPC's account of the last timeout, such as a refused
 	// connection or a bad certificate. etcd's client keeps only "deadline exceeded".
 	trouble atomic.Pointer[string]
 }
 
-func dial(spec clientv3.ConfigSpec, options []grpc.DialOption) (*client, error) {
-	c := &client{endpoints: strings.Join(spec.Endpoints, ",")}
+func newClient(spec clientv3.ConfigSpec, options []grpc.DialOption) *client {
+	return &client{spec: spec, options: options, endpoints: strings.Join(spec.Endpoints, ",")}
+}
+
+// connect does nothing once it has succeeded.
+func (c *client) connect() error {
+	if c.Client != nil {
+		return nil
+	}
+	spec := c.spec
 	spec.DialTimeout = dialTimeout
 	spec.KeepAliveTime, spec.KeepAliveTimeout = 10*time.Second, 3*time.Second // gRPC pings no faster
 	config, err := clientv3.NewClientConfig(&spec, zap.NewNop())
 	if err != nil {
-		return nil, fmt.Errorf("check --cacert, --cert and --key: %w", err)
+		return fmt.Errorf("check --cacert, --cert and --key: %w", err)
 	}
 	config.Logger = zap.NewNop()
 	// By default gRPC comes to wait two minutes between attempts to reconnect.
@@ -50,12 +60,18 @@ func dial(spec clientv3.ConfigSpec, options []grpc.DialOption) (*client, error) 
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: dialTimeout}),
 		grpc.WithChainUnaryInterceptor(c.noteTrouble),
 	}
-	config.DialOptions = append(config.DialOptions, options...)
+	config.DialOptions = append(config.DialOptions, c.options...)
 	c.Client, err = clientv3.New(*config)
 	if err != nil {
-		return nil, c.explain(err)
+		return c.explain(err)
 	}
-	return c, nil
+	return nil
+}
+
+func (c *client) disconnect() {
+	if c.Client != nil {
+		_ = c.Close() // nothing more is to be said to etcd
+	}
 }
 
 func (c *client) noteTrouble(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {

@@ -34,6 +34,9 @@
 // key, be that a survivor or its own next daemon, completes its jobs'
 // dispositions and only then purges them.
 //
+// A daemon's successor is not a failure. It adopts the lease, trusts it no longer than
+// the last daemon would have, and moves the cursor so that no late append can commit.
+//
 // # Lock order
 //
 // session.mu, then the enqueue manager's mutex. Neither is held across a call

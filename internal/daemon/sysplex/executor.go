@@ -2,6 +2,7 @@ package sysplex
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -29,9 +30,9 @@ type executor struct {
 }
 
 // execute runs until the lease is lost. It calls ready once every dataset that
-// awaits a disposition is held in the table.
-func (s *session) execute(ready func()) {
-	x := executor{session: s, inherited: true, failures: map[string]error{}, gone: map[string]time.Time{}}
+// awaits a disposition is held in the table. inherited is as in executor.
+func (s *session) execute(inherited bool, ready func()) {
+	x := executor{session: s, inherited: inherited, failures: map[string]error{}, gone: map[string]time.Time{}}
 	var deadline time.Time
 	for s.lease.Err() == nil {
 		var retry <-chan time.Time
@@ -119,7 +120,21 @@ func (x *executor) recoverOther(system string) bool {
 		return false
 	}
 	x.log.Info("released the enqueues of a dead system", "system", system)
-	reply, err := x.txn(x.ownsMembership(system), clientv3.OpDelete(x.keys.member(system)))
+	return x.releaseName(system)
+}
+
+// releaseName deletes the member key of a system that this host has recovered. That must not
+// land late, while this daemon's successor relies on the key. So it is conditional on this
+// system's own key, which a successor changes. After any change there is another sweep.
+func (x *executor) releaseName(system string) bool {
+	x.mu.Lock()
+	unchanged := clientv3.Compare(clientv3.ModRevision(x.keys.member(x.config.System)), "=", x.members[x.config.System].revision)
+	x.mu.Unlock()
+	var reply *clientv3.TxnResponse
+	err := x.call(func(ctx context.Context) (err error) {
+		reply, err = x.etcd.Txn(ctx).If(x.ownsMembership(system), unchanged).Then(clientv3.OpDelete(x.keys.member(system))).Commit()
+		return err
+	})
 	return err == nil && (!reply.Succeeded || x.await(&x.applied, reply.Header.Revision) == nil)
 }
 

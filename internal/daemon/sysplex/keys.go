@@ -38,6 +38,8 @@ const (
 	kindCheckpoint kind = ".checkpoint"
 	// kindPart continues in its writer's next entry.
 	kindPart kind = ".part"
+	// kindVoid ends a message that a dead daemon may have begun, so that it says nothing.
+	kindVoid kind = ".void"
 )
 
 func parseEntry(key []byte) (writer string, of kind) {

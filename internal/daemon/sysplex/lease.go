@@ -33,6 +33,7 @@ func uptime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
+// grant returns a lease that has yet to be bound.
 func (c *client) grant(ctx context.Context, ttl time.Duration) (*lease, error) {
 	l := &lease{}
 	err := c.persist(ctx, dialTimeout, func(ctx context.Context) error {
@@ -43,11 +44,7 @@ func (c *client) grant(ctx context.Context, ttl time.Duration) (*lease, error) {
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	l.ctx, l.lose = context.WithCancelCause(ctx)
-	return l, nil
+	return l, err
 }
 
 // age is the most that can have passed of the lease's length.

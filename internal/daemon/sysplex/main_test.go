@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/sysplex"
 	"dsfs/internal/daemon/sysplex/etcdtest"
@@ -74,7 +75,10 @@ type host struct {
 type options struct {
 	lease time.Duration
 	backing
-	dial []grpc.DialOption
+	dial   []grpc.DialOption
+	memory *handover.Memory
+	// succeeds is set if memory is that of a dead daemon.
+	succeeds bool
 }
 
 func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host, error) {
@@ -83,7 +87,7 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 	var err error
 	h.Member, err = sysplex.Join(t.Context(), sysplex.WithDialOptions(o.dial, sysplex.Config{
 		Etcd: clientv3.ConfigSpec{Endpoints: h.Endpoints}, Name: "test", System: system,
-		Lease: cmp.Or(o.lease, 2*patience),
+		Lease: cmp.Or(o.lease, 2*patience), Memory: o.memory,
 	}))
 	if err != nil {
 		return nil, err
@@ -93,6 +97,10 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 		h.Close()
 	})
 	log := slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", system)
+	if o.succeeds {
+		sysplex.ResumeOn(h.Member, t.Context(), o.backing, log)
+		return h, nil
+	}
 	err = sysplex.StartOn(h.Member, t.Context(), o.backing, log)
 	if err != nil {
 		h.Close()

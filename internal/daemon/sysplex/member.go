@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
 )
@@ -35,6 +36,8 @@ type Config struct {
 	Lease time.Duration
 	// Waiting, if set, is told why Join has to wait for the system's name.
 	Waiting func(reason string)
+	// Memory keeps the lease for a successor. It may be nil.
+	Memory *handover.Memory
 
 	// dialOptions let a test disturb the connection.
 	dialOptions []grpc.DialOption
@@ -45,6 +48,12 @@ type backing interface {
 	ID() string
 	Unfinished() (systems []string, err error)
 	Recover(system string, fence func() error) error
+}
+
+// A directory is the real backing.
+type directory struct {
+	*store.Store
+	*txn.Journal
 }
 
 // A Member is one daemon's place in a sysplex, and its locks.Table.
@@ -74,17 +83,26 @@ type Member struct {
 	// flushCloses is the function that OnProbe named.
 	flushCloses atomic.Pointer[func()]
 	losses      atomic.Int64
+	kept        kept
+	// earlier is the lease of the inherited holds that were lost before the inherited lease began.
+	earlier *lease
 }
 
 // Join takes the system's name in the sysplex. If a dead daemon has it, that
-// takes up to a lease. ctx governs only the joining.
+// takes up to a lease. ctx governs only the joining. A successor has the name already.
 func Join(ctx context.Context, config Config) (*Member, error) {
-	etcd, err := dial(config.Etcd, config.dialOptions)
+	last, err := handover.Load[leaseRecord](config.Memory)
 	if err != nil {
 		return nil, err
 	}
-	m := &Member{config: config, etcd: etcd, keys: keysOf(config.Name), margins: map[string]time.Duration{}}
+	m := &Member{config: config, etcd: newClient(config.Etcd, config.dialOptions), keys: keysOf(config.Name), margins: map[string]time.Duration{}}
 	m.ctx, m.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	if len(last) > 0 {
+		return m, m.adopt(last[0])
+	}
+	if err := m.etcd.connect(); err != nil {
+		return nil, err
+	}
 	defer context.AfterFunc(ctx, func() { m.stop(errLeft) })()
 	var s *session
 	m.id, err = m.identify()
@@ -92,7 +110,7 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 		s, err = m.begin()
 	}
 	if err != nil {
-		_ = etcd.Close()
+		m.etcd.disconnect()
 		return nil, err
 	}
 	m.current.Store(s)
@@ -105,10 +123,7 @@ func (m *Member) TableID() string { return m.id.ID }
 // Start reads the table and ends the transactions that dead daemons left. From then
 // until Close, the member joins again whenever it loses its lease.
 func (m *Member) Start(ctx context.Context, s *store.Store, journal *txn.Journal, log *slog.Logger) error {
-	return m.startOn(ctx, struct {
-		*store.Store
-		*txn.Journal
-	}{s, journal}, log)
+	return m.startOn(ctx, directory{s, journal}, log)
 }
 
 func (m *Member) startOn(ctx context.Context, b backing, log *slog.Logger) error {
@@ -121,7 +136,7 @@ func (m *Member) startOn(ctx context.Context, b backing, log *slog.Logger) error
 	return nil
 }
 
-// TokenPrefix is unique to this daemon, among all that the sysplex has had.
+// TokenPrefix is unique to this mount, among all that the sysplex has had.
 func (m *Member) TokenPrefix() string { return strconv.FormatInt(m.joinedAt, 36) + "-" }
 
 // Close leaves the sysplex. Whatever the system still holds passes to the
@@ -138,7 +153,7 @@ func (m *Member) Close() {
 			time.Sleep(min(s.lease.margin(), maxDrain))
 		}
 		m.current.Load().leave(errLeft)
-		_ = m.etcd.Close()
+		m.etcd.disconnect()
 	})
 }
 
@@ -170,6 +185,9 @@ func (m *Member) rejoin() error {
 	lost.end(nil)
 	// I/O that was under way has the rest of the lease to finish in.
 	pause(m.ctx, lost.lease.ttl-max(lost.lease.age(), lost.lease.trust()))
+	if err := m.etcd.connect(); err != nil {
+		return err
+	}
 	id, err := m.identify()
 	if err != nil {
 		return err

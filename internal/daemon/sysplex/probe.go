@@ -72,7 +72,7 @@ func (s *session) handleProbe(op replica.Op) {
 	case op.Verb == replica.Answer && s.probes[p] != nil:
 		close(s.probes[p])
 		delete(s.probes, p)
-	case op.Verb == replica.Probe && p.system == s.config.System && s.ready:
+	case op.Verb == replica.Probe && p.system == s.config.System && s.ready && s.unclaimed == nil:
 		s.workers.Go(func() {
 			if flush := s.flushCloses.Load(); flush != nil {
 				(*flush)()

@@ -30,6 +30,9 @@ func (s *session) keepLease() {
 	l, idle := s.lease, make(chan *renewalStream, 1)
 	ticker := time.NewTicker(l.ttl / renewals)
 	defer ticker.Stop()
+	if l.age() > l.ttl/renewals { // it is inherited, and this daemon may not live to the first tick
+		pending.Go(func() { s.renewOnIdle(idle) })
+	}
 	for l.Err() == nil {
 		select {
 		case <-ticker.C:
@@ -97,6 +100,7 @@ func (s *session) renew(stream *renewalStream) error {
 		return errNewLeader
 	}
 	s.lease.extend(sent)
+	s.keepRenewal(s.lease)
 	s.auditWatch(s.summarize(read))
 	return nil
 }

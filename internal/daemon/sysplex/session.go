@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"dsfs/enq"
 	"dsfs/internal/daemon/sysplex/replica"
 )
 
@@ -40,6 +42,8 @@ type session struct {
 	probes map[probe]chan struct{}
 	// ready is set once requests may be submitted.
 	ready bool
+	// unclaimed has the last daemon's requests that no record has named. It is nil but in a takeover.
+	unclaimed map[enq.Token]bool
 }
 
 // A signal wakes one goroutine, and never blocks its sender.
@@ -52,17 +56,25 @@ func (s signal) raise() {
 	}
 }
 
+func (m *Member) newSession(l *lease) *session {
+	return &session{
+		Member: m, lease: l, replica: replica.New(&m.manager), advanced: make(chan struct{}), appended: 1,
+		probes: map[probe]chan struct{}{},
+		queued: make(signal, 1), changed: make(signal, 1), stalled: make(signal, 1),
+	}
+}
+
 // begin takes a new lease, and claims this system's name under it.
 func (m *Member) begin() (*session, error) {
 	l, err := m.etcd.grant(m.ctx, m.config.Lease)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{
-		Member: m, lease: l, replica: replica.New(&m.manager), advanced: make(chan struct{}), appended: 1,
-		probes: map[probe]chan struct{}{},
-		queued: make(signal, 1), changed: make(signal, 1), stalled: make(signal, 1),
-	}
+	m.bind(l)
+	m.keep(func(r *leaseRecord) {
+		r.Lease, r.TTL, r.Renewed, r.Ready, r.Lost = l.id, l.ttl, time.Duration(l.renewed.Load()), false, ""
+	})
+	s := m.newSession(l)
 	s.workers.Go(s.keepLease)
 	cursor := m.keys.cursor(l.id)
 	_, err = s.txn(clientv3.Compare(clientv3.Version(cursor), "=", 0), clientv3.OpPut(cursor, "", clientv3.WithLease(l.id)))
@@ -89,22 +101,30 @@ func (s *session) start() error {
 		return err
 	}
 	recovered := make(chan struct{})
-	s.workers.Go(func() { s.lease.lose(s.follow(log)) })
-	s.workers.Go(func() { s.lease.lose(s.write()) })
+	s.replicate(log)
 	s.workers.Go(func() {
-		s.execute(sync.OnceFunc(func() {
+		s.execute(true, sync.OnceFunc(func() {
 			_ = s.announce(true) // or else the lease is lost
 			close(recovered)
 		}))
 	})
 	select {
 	case <-recovered:
+		s.keep(func(r *leaseRecord) {
+			r.Protocol, r.TableID, r.JoinedAt, r.Losses, r.Ready = s.id.Protocol, s.id.ID, s.joinedAt, s.losses.Load(), true
+		})
 	case <-s.lease.Done():
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ready = true
 	return s.lease.Err()
+}
+
+// replicate starts to follow the log, and to append to it.
+func (s *session) replicate(log assembler) {
+	s.workers.Go(func() { s.lease.lose(s.follow(log)) })
+	s.workers.Go(func() { s.lease.lose(s.write()) })
 }
 
 // end gives up the lease if it is not yet lost, fails the waiters and empties
@@ -120,7 +140,9 @@ func (s *session) end(reason error) {
 // leave ends a session that has no I/O under way.
 func (s *session) leave(reason error) {
 	s.end(reason)
-	_ = s.etcd.revoke(context.Background(), leaveTimeout, s.lease) // or else it expires
+	if s.etcd.Client != nil {
+		_ = s.etcd.revoke(context.Background(), leaveTimeout, s.lease) // or else it expires
+	}
 }
 
 // call persists with a call for as long as the lease lasts. If etcd renews the

@@ -57,6 +57,16 @@ func (r *Replica) Systems() map[string]bool {
 	return systems
 }
 
+// Tokens returns those of a system's requests.
+func (r *Replica) Tokens(system string) (tokens []enq.Token) {
+	for token, e := range r.entries {
+		if e.Owner().System == system {
+			tokens = append(tokens, token)
+		}
+	}
+	return tokens
+}
+
 // Contended reports whether any request waits.
 func (r *Replica) Contended() bool {
 	for e := range r.waited {
