@@ -32,8 +32,9 @@ func checkCommand() *cli.Command {
 		Summary: "Tell a monitor whether the mount and its jobs are well",
 		Description: `
 Exits with 1, and prints a line for each cause, if the mount or its storage does
-not answer, a job named by --ok has not succeeded in time, or someone has waited
-longer than --max-wait. Otherwise it prints "ok".`,
+not answer, the mount has no keeper, a job named by --ok has not succeeded in
+time, or someone has waited longer than --max-wait. Otherwise it prints "ok".
+If the daemon has been replaced, a last line says how often, and why.`,
 		Examples: []cli.Example{
 			{Comment: "From cron or a monitor", Line: "dsfs check --mount /srv/data --ok NIGHTLY:25h --max-wait 30m"},
 		},
@@ -58,66 +59,84 @@ longer than --max-wait. Otherwise it prints "ok".`,
 					}
 					o.jobs = append(o.jobs, job)
 				}
-				return printProblems(o.check(), *asJSON)
+				return printFindings(o.check(), *asJSON)
 			}
 		},
 	}
 }
 
-func (o checkOptions) check() []monitor.Problem {
-	var problems []monitor.Problem
-	var err error
-	if !stuck.Run(o.timeout, func() { problems, err = o.ask() }) {
-		return []monitor.Problem{{Cause: monitor.NoAnswer, Message: fmt.Sprintf("the mount does not answer within %v; its daemon is stopped, or its storage is stuck", o.timeout)}}
-	}
-	if err != nil {
-		problems = append(problems, monitor.Problem{Cause: monitor.NoAnswer, Message: "the mount does not answer: " + err.Error()})
-	}
-	return problems
+// findings are what a check has found.
+type findings struct {
+	OK        bool              `json:"ok"`
+	Problems  []monitor.Problem `json:"problems"`
+	Takeovers monitor.Takeovers `json:"takeovers,omitzero"`
 }
 
-func (o checkOptions) ask() (problems []monitor.Problem, err error) {
+func (o checkOptions) check() findings {
+	var found findings
+	var err error
+	if !stuck.Run(o.timeout, func() { err = o.ask(&found) }) {
+		text := fmt.Sprintf("the mount does not answer within %v; its daemon is stopped, or its storage is stuck", o.timeout)
+		return findings{Problems: []monitor.Problem{{Cause: monitor.NoAnswer, Message: text}}}
+	}
+	if err != nil {
+		found.Problems = append(found.Problems, monitor.Problem{Cause: monitor.NoAnswer, Message: "the mount does not answer: " + err.Error()})
+	}
+	return found
+}
+
+func (o checkOptions) ask(found *findings) error {
 	m, err := ctl.Inspect(*o.mount)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	rows, err := m.Locks()
 	if err != nil {
-		return nil, err
+		return err
+	}
+	found.Takeovers, found.Problems, err = monitor.AskKeeper(m.Status)
+	if err != nil {
+		return err
 	}
 	if o.maxWait > 0 {
-		problems = monitor.LongWaits(rows, o.maxWait, time.Now())
+		found.Problems = append(found.Problems, monitor.LongWaits(rows, o.maxWait, time.Now())...)
 	}
 	// No file has this name, so only the storage can say so. The lookup gives up by itself.
 	if _, err := m.Identify(fmt.Sprint(".dsfs-check-", time.Now().UnixNano())); errors.Is(err, unix.ETIMEDOUT) {
-		return problems, errors.New("its storage is stuck")
+		return errors.New("its storage is stuck")
 	}
 	for _, job := range o.jobs {
 		var standings history.Standings
 		if err := history.FetchEntries(m, history.Query{Job: job.Job, Kinds: []history.Kind{history.KindJob}}, standings.Add); err != nil {
-			return problems, err
+			return err
 		}
-		problems = append(problems, job.Judge(&standings, time.Now())...)
+		found.Problems = append(found.Problems, job.Judge(&standings, time.Now())...)
 	}
-	return problems, nil
+	return nil
 }
 
-func printProblems(problems []monitor.Problem, asJSON bool) (err error) {
-	switch {
-	case asJSON:
-		err = json.NewEncoder(os.Stdout).Encode(struct {
-			OK       bool              `json:"ok"`
-			Problems []monitor.Problem `json:"problems"`
-		}{len(problems) == 0, append([]monitor.Problem{}, problems...)})
-	case len(problems) == 0:
-		_, err = fmt.Println("ok")
-	default:
-		for _, p := range problems {
-			fmt.Println(p.Message)
-		}
+func printFindings(found findings, asJSON bool) (err error) {
+	found.OK, found.Problems = len(found.Problems) == 0, append([]monitor.Problem{}, found.Problems...)
+	if asJSON {
+		err = json.NewEncoder(os.Stdout).Encode(found)
+	} else {
+		_, err = fmt.Print(found.text())
 	}
-	if len(problems) > 0 {
+	if !found.OK {
 		return cli.Exit(cli.StatusFailed, err)
 	}
 	return err
+}
+
+func (f findings) text() (text string) {
+	if f.OK {
+		text = "ok\n"
+	}
+	for _, p := range f.Problems {
+		text += p.Message + "\n"
+	}
+	if f.Takeovers.Count > 0 {
+		text += f.Takeovers.String() + "\n"
+	}
+	return text
 }

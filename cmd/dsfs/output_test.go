@@ -32,8 +32,8 @@ func TestWhatACommandPrintsWhenItFindsNothing(t *testing.T) {
 		write func() error
 		want  string
 	}{
-		"check":           {func() error { return printProblems(nil, false) }, "ok\n"},
-		"check --json":    {func() error { return printProblems(nil, true) }, `{"ok":true,"problems":[]}` + "\n"},
+		"check":           {func() error { return printFindings(findings{}, false) }, "ok\n"},
+		"check --json":    {func() error { return printFindings(findings{}, true) }, `{"ok":true,"problems":[]}` + "\n"},
 		"versions --json": {func() error { return printVersions(nil, false, true) }, "[]\n"},
 		"purge":           {func() error { return printVersions(nil, true, false) }, "purged 0 versions\n"},
 		"undo --json":     {func() error { return printUndo(ctl.UndoRequest{}, ctl.UndoReply{}, true) }, "[]\n"},

@@ -62,7 +62,7 @@ and says how to go on. With no failed run it is a plain run.
 
 The exit status is the command's (128+N for signal N), or 124 after
 --time-limit, 75 if the job was busy, and 125 if dsfs refused or failed it. If
-this process or the daemon is killed, so is the command.`,
+this process is killed or the mount crashes, the command is killed too.`,
 		Examples: []cli.Example{
 			{Comment: "Post the feeds, all or none, and keep the log either way", Line: "dsfs run --atomic --name POST --keep '*.log' -- ./post.sh"},
 			{Comment: "Add one to a counter, and lose no update", Line: "dsfs run --old n -- sh -c 'echo $(($(cat n)+1)) >n'"},

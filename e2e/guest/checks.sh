@@ -14,3 +14,6 @@ expect() { [[ $(timeout 120 cat "$1") == "$2" ]] || fail "$1 is not '$2'"; }
 
 # status DIR KEY prints a value from a mount's .ctl/status.
 status() { sed -n "s/^$2: //p" "$1/.ctl/status"; }
+
+# kill_mount DIR kills a mount's daemon and its keeper, which leaves it dead.
+kill_mount() { kill -9 "$(status "$1" keeper_pid)" "$(status "$1" pid)"; }

@@ -44,6 +44,7 @@ func TestPackages(t *testing.T) {
 		h.run("fstab", testFstab)
 		h.run("fstab user", testFstabUser)
 		h.run("unit", testUnit)
+		h.run("upgrade", func(h host) { testUpgrade(h, dist.Dir()) })
 		h.run("man", testMan)
 		h.run("completion", testCompletion)
 		h.Sh(`dpkg --no-triggers --listfiles dsfs | grep dsfs >files

@@ -29,7 +29,7 @@ func listen(t *testing.T, name string) func() string {
 }
 
 // testUnit runs the unit's command line as systemd would: start, crash,
-// restart and stop.
+// restart, reload and stop.
 func testUnit(h host) {
 	unit, err := os.ReadFile("/usr/lib/systemd/system/dsfs@.service")
 	require.NoError(h.t, err)
@@ -48,6 +48,11 @@ func testUnit(h host) {
 	}
 	start(h.path("notify")).Kill()
 	daemon := start("@" + h.path("abstract"))
+	writer := h.startWriter("data/f")
+	h.Sh(`kill -9 $(sed -n 's/^pid: //p' data/.ctl/status); ` + setting("ExecReload")).OK()
+	h.finishWriter(writer, "data/f")
+	assert.Contains(h.t, h.Run("cat", "data/.ctl/status").OK(), "takeovers: 2\nupgrades: 1\n")
+	require.True(h.t, daemon.Running(), "systemd's main process stays")
 	daemon.Signal(unix.SIGTERM)
 	daemon.Wait().OK()
 	assert.NoDirExists(h.t, h.path("data/.ctl"))

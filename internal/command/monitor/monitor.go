@@ -36,6 +36,7 @@ const (
 	NoAnswer Cause = "no-answer"
 	LateJob  Cause = "job"
 	LongWait Cause = "wait"
+	NoKeeper Cause = "keeper"
 )
 
 // A Problem is one reason that the check fails.

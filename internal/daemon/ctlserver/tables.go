@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -11,6 +12,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/report"
 	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -24,7 +26,15 @@ func (o Options) status(vfile.Caller) (vfile.Snapshot, error) {
 
 func (o Options) metrics() func(vfile.Caller) (vfile.Snapshot, error) {
 	jobs := &jobMetrics{log: o.History}
-	return func(vfile.Caller) (vfile.Snapshot, error) { return append(o.Locks.Metrics(), jobs.text()...), nil }
+	return func(vfile.Caller) (vfile.Snapshot, error) {
+		return slices.Concat(o.Locks.Metrics(), jobs.text(), takeoverMetrics(o.Memory.Shared())), nil
+	}
+}
+
+func takeoverMetrics(shared *handover.Shared) []byte {
+	const counter = "# HELP %s %s\n# TYPE %[1]s counter\n%[1]s %[3]d\n"
+	text := fmt.Appendf(nil, counter, "dsfs_takeovers_total", "Times that the daemon has been replaced.", shared.Takeovers.Load())
+	return fmt.Appendf(text, counter, "dsfs_upgrades_total", "Takeovers that were upgrades.", shared.Upgrades.Load())
 }
 
 func (o Options) locksText(c vfile.Caller) (vfile.Snapshot, error) {
