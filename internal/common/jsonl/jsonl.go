@@ -49,7 +49,8 @@ type Decoder[M any] struct {
 	// Limit is the most bytes that a message may have.
 	Limit int
 
-	unfinished []byte
+	// Unfinished is the start of a message whose end has yet to be written.
+	Unfinished []byte
 }
 
 // Feed passes each message that p completes to take, and stops at the first
@@ -57,14 +58,14 @@ type Decoder[M any] struct {
 // that is not an M. After an error, the next write starts a new message.
 func (d *Decoder[M]) Feed(p []byte, take func(M) error) error {
 	for part := range bytes.Lines(p) {
-		line := d.unfinished
-		d.unfinished = nil
+		line := d.Unfinished
+		d.Unfinished = nil
 		if len(line)+len(part) > d.Limit {
 			return syscall.EMSGSIZE
 		}
 		line = append(line, part...)
 		if !bytes.HasSuffix(line, []byte("\n")) {
-			d.unfinished = line
+			d.Unfinished = line
 			break
 		}
 		var m M

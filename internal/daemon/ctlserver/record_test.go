@@ -25,7 +25,7 @@ func serve(m *vfiletest.Mount) *fixture {
 	m.Serve(func() vfile.Tree {
 		daemons++
 		f.Memory = m.Memory
-		f.Locks = locks.New(locks.Options{System: "here", Log: slog.New(slog.DiscardHandler), Memory: m.Memory})
+		f.Locks = locks.New(locks.Options{System: "here", Log: slog.New(slog.DiscardHandler), MaySee: f.Sight.Now, Memory: m.Memory})
 		f.Locks.Attach(f)
 		require.NoError(m, f.Locks.Inherit())
 		f.Status = func() [][2]string { return [][2]string{{"daemon", fmt.Sprint(daemons)}} }
@@ -101,6 +101,7 @@ func TestACommandThatHadBeenRunDoesNotFail(t *testing.T) {
 	vfiletest.AtEveryStep(t, func(m *vfiletest.Mount) {
 		f := serve(m)
 		require.NoError(m, f.command("rule add exempt a b c"))
+		m.Patient = true
 		m.Open("command", os.O_WRONLY).Send("rule remove exempt a\nrule remove exempt b c\nrule add exempt a")
 		assert.Equal(m, 1, strings.Count(f.read("rules.json"), "glob"))
 	})

@@ -12,6 +12,7 @@ import (
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/jsonl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -24,6 +25,12 @@ type concatTree struct {
 
 // Concat returns the tree for ctl.ConcatDir.
 func Concat(o Options) vfile.Tree { return &concatTree{Options: o, defined: map[string][]ctl.Part{}} }
+
+func (t *concatTree) add(name string, parts []ctl.Part) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.defined[name] = parts
+}
 
 func (t *concatTree) find(name string) ([]ctl.Part, error) {
 	t.mu.Lock()
@@ -77,7 +84,12 @@ func (*concatTree) List(vfile.Caller, []string) ([]vfile.Info, error) { return n
 
 func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
 	if path[0] == ctl.ConcatNew {
-		return &definition{tree: t, input: jsonl.Decoder[[]ctl.Part]{Limit: ctl.MaxMessage}}, nil
+		d := &definition{tree: t, slot: vfile.SlotOf(call), input: jsonl.Decoder[[]ctl.Part]{Limit: ctl.MaxMessage}}
+		d.resume()
+		return d, nil
+	}
+	if slot := vfile.SlotOf(call); slot.Resumed() { // its definition may have gone
+		return t.resumeConcatenation(slot, []string{ctl.ConcatDir, path[0]}, flags)
 	}
 	parts, err := t.find(path[0])
 	if err != nil {
@@ -91,6 +103,7 @@ func (t *concatTree) Open(call vfile.Call, path []string, flags int) (vfile.File
 // A definition is an open of ctl.ConcatNew.
 type definition struct {
 	tree *concatTree
+	slot *handover.Slot
 
 	mu    sync.Mutex
 	input jsonl.Decoder[[]ctl.Part]
@@ -100,10 +113,15 @@ type definition struct {
 
 func (*definition) Stream() {}
 
-func (d *definition) Write(_ vfile.Call, p []byte) error {
+func (d *definition) Write(call vfile.Call, p []byte) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.input.Feed(p, d.define)
+	if err := d.input.Feed(p, d.define); err != nil {
+		d.slot.Memory().Commit(d.change())
+		return err
+	}
+	vfile.Commit(call, nil, d.change())
+	return nil
 }
 
 // define makes the concatenation. The caller has d.mu.
@@ -114,17 +132,16 @@ func (d *definition) define(parts []ctl.Part) error {
 	}
 	d.name = rand.Text()
 	d.unread = d.name
-	d.tree.mu.Lock()
-	defer d.tree.mu.Unlock()
-	d.tree.defined[d.name] = parts
+	d.tree.add(d.name, parts)
 	return nil
 }
 
-func (d *definition) Read(_ vfile.Call, p []byte, _ int64) (int, error) {
+func (d *definition) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	n := copy(p, d.unread)
 	d.unread = d.unread[n:]
+	vfile.Commit(call, p[:n], d.change())
 	return n, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
@@ -20,6 +21,7 @@ type concatenation struct {
 	Options
 	user  store.User
 	hold  *locks.Hold
+	slot  *handover.Slot
 	parts []placedPart
 
 	mu sync.Mutex
@@ -45,7 +47,7 @@ func (o Options) openConcatenation(call vfile.Call, path []string, parts []ctl.P
 	if err != nil {
 		return nil, err
 	}
-	c, end := &concatenation{Options: o, user: call.Caller().User(), hold: hold}, int64(0)
+	c, end := &concatenation{Options: o, user: call.Caller().User(), hold: hold, slot: vfile.SlotOf(call)}, int64(0)
 	for _, part := range parts {
 		st, err := o.Store.Stat(string(part.Name))
 		if err != nil {
@@ -56,6 +58,7 @@ func (o Options) openConcatenation(call vfile.Call, path []string, parts []ctl.P
 		end += sizeOf(part, st.Size)
 		c.parts = append(c.parts, placedPart{Part: part, id: fileID{st.Dev, st.Ino}, start: start, end: end})
 	}
+	c.save()
 	return c, nil
 }
 
@@ -106,6 +109,7 @@ func (c *concatenation) readPart(part *placedPart, p []byte, off int64) error {
 func (*concatenation) Write(vfile.Call, []byte) error { return syscall.EBADF }
 
 func (c *concatenation) Close() {
+	c.slot.Delete()
 	_ = c.file.Close() // it was only read, or is nil
 	release(c.hold)
 }

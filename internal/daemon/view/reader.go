@@ -11,6 +11,7 @@ import (
 	"dsfs/dataset/record"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/vfile"
 )
@@ -20,6 +21,10 @@ type textReader struct {
 	tree *textTree
 	name string
 	hold *locks.Hold
+	slot *handover.Slot
+	// size and format are the dataset's at the open.
+	size   int64
+	format record.Format
 
 	mu     sync.Mutex
 	source source
@@ -54,18 +59,18 @@ func (t *textTree) newReader(name string, file *os.File, hold *locks.Hold) (*tex
 		return nil, err
 	}
 	r := &textReader{tree: t, name: name, hold: hold, source: source{file: file}}
-	if t.dir == ctl.TextDir {
-		r.lines, err = record.NewDecoder(&r.source, info.Size(), format)
-	} else {
-		err = r.decodeFields(info.Size(), format)
-	}
-	if err != nil {
+	if err := r.decode(info.Size(), format); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *textReader) decodeFields(size int64, format record.Format) error {
+func (r *textReader) decode(size int64, format record.Format) (err error) {
+	r.size, r.format = size, format
+	if r.tree.dir == ctl.TextDir {
+		r.lines, err = record.NewDecoder(&r.source, size, format)
+		return err
+	}
 	book, err := r.tree.copybookOf(format)
 	if err != nil {
 		return err
@@ -118,6 +123,7 @@ func (r *textReader) Close() {
 	if r.rows != nil {
 		r.logFaults()
 	}
+	r.slot.Delete()
 	_ = r.source.file.Close() // it was only read
 	release(r.hold)
 }

@@ -11,6 +11,7 @@ import (
 	"dsfs/dataset/copybook"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/jsonl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
 )
@@ -69,12 +70,16 @@ func (shelf) Stat(_ vfile.Caller, names []string) (vfile.Info, error) {
 
 func (shelf) List(vfile.Caller, []string) ([]vfile.Info, error) { return nil, nil }
 
-func (s shelf) Open(_ vfile.Call, names []string, flags int) (vfile.File, error) {
+func (s shelf) Open(call vfile.Call, names []string, flags int) (vfile.File, error) {
 	if names[0] == ctl.CopybookNew {
-		return &shelving{shelf: s, input: jsonl.Decoder[string]{Limit: 2 * copybook.MaxSource}}, nil
+		var r shelvingRecord
+		slot := vfile.SlotOf(call)
+		_ = slot.Load(&r) // there is none unless something was written
+		return &shelving{shelf: s, slot: slot, input: jsonl.Decoder[string]{Limit: 2 * copybook.MaxSource, Unfinished: r.Unfinished}}, nil
 	} else if writes(flags) {
 		return nil, syscall.EROFS
 	}
+	// A copybook never changes, so a successor simply opens it again.
 	file, err := store.Private(s.store).Open(path.Join(ctl.CopybookDir, names[0]))
 	if err != nil {
 		return nil, err
@@ -97,16 +102,22 @@ func (s shelved) Close() { _ = s.file.Close() } // it was only read
 // A shelving is an open of ctl.CopybookNew.
 type shelving struct {
 	shelf shelf
+	slot  *handover.Slot
 	mu    sync.Mutex
 	input jsonl.Decoder[string]
 }
 
 func (*shelving) Stream() {}
 
-func (s *shelving) Write(_ vfile.Call, p []byte) error {
+func (s *shelving) Write(call vfile.Call, p []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.input.Feed(p, s.shelf.add)
+	if err := s.input.Feed(p, s.shelf.add); err != nil {
+		s.slot.Save(shelvingRecord{})
+		return err
+	}
+	vfile.Commit(call, nil, s.slot.Put(shelvingRecord{s.input.Unfinished}))
+	return nil
 }
 
 func (*shelving) Read(vfile.Call, []byte, int64) (int, error) { return 0, nil }

@@ -99,6 +99,9 @@ func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File,
 	if writes(flags) && t.dir != ctl.TextDir {
 		return nil, syscall.EROFS
 	}
+	if slot := vfile.SlotOf(call); slot.Resumed() && !writes(flags) {
+		return t.resumeReader(slot, names, name, flags)
+	}
 	hold, err := t.hold(call, slices.Concat([]string{t.dir}, names), []string{name}, flags)
 	if err != nil {
 		return nil, err
@@ -110,6 +113,9 @@ func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File,
 	if err != nil {
 		release(hold)
 		return nil, t.logged("a view cannot be opened", name, err)
+	}
+	if reader, ok := file.(*textReader); ok {
+		reader.save(vfile.SlotOf(call))
 	}
 	return file, nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -17,11 +18,13 @@ import (
 	"dsfs/internal/daemon/vfile"
 )
 
-// A Mount makes calls on a tree, one at a time. One that would wait fails with EAGAIN.
+// A Mount makes calls on a tree, one at a time. One that would wait fails with EAGAIN,
+// unless the Mount is Patient.
 type Mount struct {
 	*testing.T
 	// Memory is the present daemon's.
-	Memory *handover.Memory
+	Memory  *handover.Memory
+	Patient bool
 
 	build  func() vfile.Tree
 	tree   vfile.Tree
@@ -76,9 +79,9 @@ type note struct{ Result []byte }
 func (note) RecordKind() handover.Kind { return "note" }
 
 type call struct {
-	slot   *handover.Slot
-	redone bool
-	note   handover.Record
+	slot            *handover.Slot
+	redone, patient bool
+	note            handover.Record
 }
 
 func (*call) Caller() vfile.Caller {
@@ -92,7 +95,14 @@ func (c *call) Commit(result []byte, changes ...handover.Change) {
 	c.slot.Memory().Commit(append(slices.Clip(changes), handover.Put(&c.note, note{result}))...)
 }
 
-func (*call) Wait(done <-chan struct{}) error {
+func (c *call) Wait(done <-chan struct{}) error {
+	if c.patient {
+		select {
+		case <-done:
+			return nil
+		case <-time.After(30 * time.Second):
+		}
+	}
 	select {
 	case <-done:
 		return nil
@@ -103,7 +113,7 @@ func (*call) Wait(done <-chan struct{}) error {
 
 // do handles a request, again if the daemon dies before it has committed a result.
 func (m *Mount) do(handle func(*call) []byte) []byte {
-	c := new(call)
+	c := &call{patient: m.Patient}
 	result, left := m.try(c, handle)
 	if left != nil {
 		m.succeed(left)
@@ -112,7 +122,7 @@ func (m *Mount) do(handle func(*call) []byte) []byte {
 		if len(notes) > 0 {
 			c, result = &call{note: notes[0].Record}, notes[0].Value.Result
 		} else {
-			c = &call{redone: true}
+			c = &call{redone: true, patient: m.Patient}
 			result = handle(c)
 		}
 	}
