@@ -34,8 +34,8 @@ func Command(join Joiner) *cli.Command {
 		Summary: "Mount a directory, so that every open takes an enqueue",
 		Description: `
 Shows the files of BACKING at MOUNTPOINT, and returns once they are there. With
-one path it mounts over the directory itself, so that no program can go around
-it. The files stay ordinary files; dsfs adds only a directory called .dsfs.
+one path it mounts over the directory itself, so that its path leads through
+dsfs. The files stay ordinary files; dsfs adds only a directory called .dsfs.
 
 A keeper process replaces the daemon if that dies, and 'dsfs upgrade' replaces it
 on purpose. A mount that has lost both is cleared away first. SIGTERM unmounts, fails
