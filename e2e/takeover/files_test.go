@@ -106,3 +106,15 @@ func TestSettingsAndRulesGoOn(t *testing.T) {
 	status := m.Status()
 	assert.Equal(t, []string{"fail", "2", "1"}, []string{status["on_contention"], status["takeovers"], status["upgrades"]})
 }
+
+func TestDamagedRulesAndBoundsDoNotStopATakeover(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.AllowLog("cannot be read")
+	m.Sh(`dsfs rule add whole '*.csv' && dsfs set --keep-time 3d`).OK()
+	rules := m.Read(".ctl/rules")
+	m.Sh(`echo nonsense | tee "$1"/.dsfs/rules "$1"/.dsfs/keep`, m.Backing).OK()
+	m.BothWays()
+	assert.Equal(t, rules, m.Read(".ctl/rules"))
+	assert.Equal(t, "36500d", m.Status()["keep_time"])
+}

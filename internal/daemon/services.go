@@ -68,9 +68,19 @@ func (d *daemon) openState() (err error) {
 		return err
 	}
 	d.log = slog.New(slog.NewTextHandler(&d.logQueue, nil))
+	if d.memory != nil {
+		d.memory.OnOverflow = func() {
+			d.log.Error("a successor's records have no room, so this mount will not outlive its daemon; unmount it and mount it again")
+		}
+	}
 	d.history = history.Open(state, d.System, history.DefaultLimits, d.log)
 	d.activity = activity.New(d.history, d.Mountpoint)
 	d.versions, err = versions.Open(d.store)
+	if err != nil && d.inherited != nil {
+		d.log.Warn("no version is thinned out while the bounds cannot be read", "error", err)
+		d.versions.KeepAll()
+		err = nil
+	}
 	if err != nil {
 		return err
 	}
@@ -99,10 +109,10 @@ func (d *daemon) loadRules(ctx context.Context) (err error) {
 	}
 	var record handover.Record
 	for _, r := range changed {
-		record, opts.Flags, opts.Settings = r.Record, r.Value.Flags, r.Value.Settings
+		record, opts.Flags, opts.Settings, opts.InForce = r.Record, r.Value.Flags, r.Value.Settings, rules.NewSet(r.Value.Stored...)
 	}
-	opts.Changed = func(flags []rules.Rule, settings rules.Settings) {
-		d.memory.Save(&record, settingsRecord{flags, settings})
+	opts.Changed = func(stored, flags []rules.Rule, settings rules.Settings) {
+		d.memory.Save(&record, settingsRecord{stored, flags, settings})
 	}
 	if d.member != nil {
 		opts.Refresh = func() { d.store.Refresh(name) }

@@ -31,10 +31,10 @@ type mountRecord struct {
 
 func (mountRecord) RecordKind() handover.Kind { return "mont" }
 
-// A settingsRecord has what 'dsfs set' and 'dsfs rule remove' have made of the command line.
+// A settingsRecord has the rules and settings in force.
 type settingsRecord struct {
-	Flags    []rules.Rule
-	Settings rules.Settings
+	Stored, Flags []rules.Rule
+	Settings      rules.Settings
 }
 
 func (settingsRecord) RecordKind() handover.Kind { return "sett" }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -35,9 +36,9 @@ func Unmount(dir string, force bool) error {
 		return clearDead(mountpoint, force)
 	}
 	m := &ctl.Mount{Root: mountpoint}
-	daemon := m.Daemon()
+	daemon, keeper := m.Processes()
 	if force && daemon.PID != 0 {
-		err = unix.Kill(daemon.PID, unix.SIGTERM)
+		err = unix.Kill(cmp.Or(keeper.PID, daemon.PID), unix.SIGTERM) // the keeper also tells any successor
 	} else {
 		err = unmountPatiently(mountpoint, force)
 	}
@@ -48,7 +49,7 @@ func Unmount(dir string, force bool) error {
 	if err != nil || len(mounts) > 1 && !force {
 		return err
 	}
-	for start := time.Now(); daemon.Alive(); time.Sleep(time.Millisecond) {
+	for start := time.Now(); daemon.Alive() || keeper.Alive(); time.Sleep(time.Millisecond) {
 		if time.Since(start) > exitWait {
 			return fmt.Errorf("the daemon, pid %d, is still running: another mount namespace, such as a container's, may have the mount; stop it with 'kill %[1]d'", daemon.PID)
 		}

@@ -137,7 +137,7 @@ func (d *daemon) upgrade(program string) error {
 		d.logQueue.flush()
 	})
 	d.keeper.HandOver(fd)
-	return errors.New("the daemon has no keeper at the moment, and its log says why")
+	return errors.New("the daemon is stopping, or has no keeper at the moment; its log says which")
 }
 
 func (d *daemon) openProgram(program string) (fd int, err error) {

@@ -185,12 +185,21 @@ func (m *Mount) Status() (map[string]string, error) {
 // not to be seen from here, as in a container, where its pid would name some
 // other process.
 func (m *Mount) Daemon() proc.ID {
+	daemon, _ := m.Processes()
+	return daemon
+}
+
+// Processes is Daemon, but also returns the keeper.
+func (m *Mount) Processes() (daemon, keeper proc.ID) {
 	status, _ := m.Status() // another user's mount does not say
 	pid, _ := strconv.Atoi(status["pid"])
-	if st, err := proc.ReadStat(pid); err == nil && st.Start != 0 && strconv.FormatUint(st.Start, 10) == status["pid_start"] {
-		return st.ID
+	st, err := proc.ReadStat(pid)
+	if err != nil || st.Start == 0 || strconv.FormatUint(st.Start, 10) != status["pid_start"] {
+		return daemon, keeper
 	}
-	return proc.ID{}
+	pid, _ = strconv.Atoi(status["keeper_pid"])
+	other, _ := proc.ReadStat(pid) // there may be none
+	return st.ID, other.ID
 }
 
 // MaxCommand is the most that one write to the command file may hold, in bytes.

@@ -36,8 +36,10 @@ type Options struct {
 	// Flags and Settings come from the mount's command line.
 	Flags    []Rule
 	Settings Settings
-	// Changed, if set, is told what has become of those two, which are not stored.
-	Changed func(flags []Rule, settings Settings)
+	// Changed, if set, is told of the rules and settings in force.
+	Changed func(stored, flags []Rule, settings Settings)
+	// InForce, if set, has the last daemon's stored rules. They stay if File has since been damaged.
+	InForce *Set
 	Log     *slog.Logger
 }
 
@@ -58,7 +60,13 @@ type Keeper struct {
 // Load reads the stored rules.
 func Load(opts Options) (*Keeper, error) {
 	k := &Keeper{opts: opts, flags: NewSet(opts.Flags...), settings: opts.Settings}
-	return k, k.reload()
+	err := k.reload()
+	if err != nil && opts.InForce != nil {
+		opts.Log.Warn("the stored rules cannot be read, so those in force stay", "error", err)
+		k.use(opts.InForce, k.flags)
+		err = nil
+	}
+	return k, err
 }
 
 // Attach gives a target the rules and settings, now and at each change.
@@ -95,7 +103,7 @@ func (k *Keeper) use(stored, flags *Set) {
 // tell calls Changed. The caller has k.mu.
 func (k *Keeper) tell() {
 	if k.opts.Changed != nil {
-		k.opts.Changed(k.flags.Rules(), k.settings)
+		k.opts.Changed(k.stored.Rules(), k.flags.Rules(), k.settings)
 	}
 }
 

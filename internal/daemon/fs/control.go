@@ -314,8 +314,15 @@ func (c *controlFS) editor(fh uint64) (vfile.Editor, bool) {
 	return editor, ok
 }
 
+// entriesPerDescriptor is how many entries of an open listing count as one descriptor
+// towards its user's share, which so bounds their memory too.
+const entriesPerDescriptor = 16
+
 func (c *controlFS) openDir(in *fuse.OpenIn, out *fuse.OpenOut) error {
 	path := c.node(in.NodeId).path
+	if err := c.f.descriptors.admit(in.Uid); err != nil {
+		return err
+	}
 	infos, err := c.tree.List(callerOf(&in.InHeader), path)
 	if err != nil {
 		return err
@@ -325,7 +332,7 @@ func (c *controlFS) openDir(in *fuse.OpenIn, out *fuse.OpenOut) error {
 		entries = append(entries, fuse.DirEntry{Name: info.Name, Mode: fileType(info.Mode), Ino: vfile.Inode(append(slices.Clip(path), info.Name))})
 	}
 	out.Fh = c.files.next()
-	c.add(&in.InHeader, c.node(in.NodeId), out.Fh, &controlFile{entries: entries}, unix.O_RDONLY)
+	c.add(&in.InHeader, c.node(in.NodeId), out.Fh, &controlFile{entries: entries, uid: in.Uid, descriptors: 1 + len(entries)/entriesPerDescriptor}, unix.O_RDONLY)
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -29,6 +30,8 @@ type note struct {
 	Acting bool `cbor:",omitempty"`
 	// From and To are what its names then led to.
 	From, To targetRecord `cbor:",omitzero"`
+	// Opens is what the open files held before an exchange, which cannot be followed twice.
+	Opens locks.OpenClaims `cbor:",omitempty"`
 	// Size is that of the file that it is to append to.
 	Size int64 `cbor:",omitempty"`
 	// Done is set once all is done but the answer, and Result is what a read returns.
@@ -157,10 +160,12 @@ func (f *fileSystem) redoRename(c call, from, to *target, flags uint) (made bool
 	if !exchange {
 		f.lostNameEarlier(c, to, was.To)
 	} else {
+		f.Locks.RestoreClaims(was.Opens)
 		f.nodes.moved(to.place, from.place, &from.st)
 	}
 	f.nodes.moved(from.place, to.place, &to.st)
 	f.Locks.Renamed(from.name, to.name, exchange)
+	c.leave(note{Acting: true, Done: true})
 	return true, nil
 }
 

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"encoding/binary"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,11 @@ import (
 // handle it again. So the request is kept, and the successor rehearses it: it goes as far
 // as the queue, changes nothing and sends no answer. That leaves the same pending retry.
 
-const firstTryKind handover.Kind = "rtry"
+// The record of a first try is its usedBy, and then the request.
+const (
+	firstTryKind handover.Kind = "rtry"
+	usedBySize                 = 8
+)
 
 // firstTries has, for each thread, the request that it was last told to retry.
 type firstTries struct {
@@ -38,6 +43,9 @@ func (f *fileSystem) followRetry(h *fusedev.Header, in []byte) {
 	case pending == nil:
 		f.tries.end(f.Memory, int(h.TID), func(try *firstTry) bool {
 			try.usedBy = h.Unique
+			if kept := f.Memory.Bytes(&try.record); kept != nil {
+				binary.NativeEndian.PutUint64(kept, h.Unique)
+			}
 			return false
 		})
 	case pending.op.unique == h.Unique:
@@ -51,7 +59,7 @@ func (t *firstTries) put(m *handover.Memory, h *fusedev.Header, try *firstTry, i
 	if t.byThread == nil {
 		t.byThread = map[int]*firstTry{}
 	}
-	changes := []handover.Change{handover.PutBytes(&try.record, firstTryKind, in)}
+	changes := []handover.Change{handover.PutBytes(&try.record, firstTryKind, append(make([]byte, usedBySize), in...))}
 	if old := t.byThread[int(h.TID)]; old != nil {
 		changes = append(changes, handover.Remove(&old.record))
 	}
@@ -88,9 +96,10 @@ func (d *dispatcher) Answered(h *fusedev.Header) {
 func (d *dispatcher) rehearse(unanswered map[uint64]bool, tries []handover.InheritedBytes) {
 	f, out := d.f, make([]byte, 4096)
 	for _, try := range tries {
-		in := slices.Clone(try.Data)
+		usedBy, in := binary.NativeEndian.Uint64(try.Data), slices.Clone(try.Data[usedBySize:])
 		h := fusedev.HeaderOf(in)
-		if !unanswered[h.Unique] { // or else it was never told to retry
+		// Its thread may never have been told to retry, or may have done so already.
+		if !unanswered[h.Unique] && (usedBy == 0 || unanswered[usedBy]) {
 			f.rehearsing.Store(h.Unique)
 			_, _ = d.protocol.HandleRequest([][]byte{in}, [][]byte{out})
 			f.rehearsing.Store(0)

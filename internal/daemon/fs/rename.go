@@ -216,7 +216,11 @@ func (f *fileSystem) Rename(interrupted <-chan struct{}, in *fuse.RenameIn, oldB
 // fromDir and toDir have the targets' directories open.
 func (f *fileSystem) move(c call, fromDir int, from *target, toDir int, to *target, flags uint) error {
 	by, exchange := c.caller, flags&unix.RENAME_EXCHANGE != 0
-	c.leave(note{Acting: from.exists, From: f.targetRecordOf(from), To: f.targetRecordOf(to)})
+	found := note{Acting: from.exists, From: f.targetRecordOf(from), To: f.targetRecordOf(to)}
+	if exchange {
+		found.Opens = f.Locks.ClaimsOfOpens(from.name, to.name)
+	}
+	c.leave(found)
 	plain := func() error {
 		call := func() error { return unix.Renameat2(fromDir, from.base, toDir, to.base, flags) }
 		if f.Writes == nil || !from.is(unix.S_IFDIR) && !to.is(unix.S_IFDIR) {
@@ -237,7 +241,7 @@ func (f *fileSystem) move(c call, fromDir int, from *target, toDir int, to *targ
 	}
 	f.nodes.moved(from.place, to.place, &from.st)
 	f.Locks.Renamed(from.name, to.name, exchange)
-	if exchange { // it would change the holds back if it were followed twice
+	if exchange { // once the names are released, the note's claims may be out of date
 		c.leave(note{Acting: true, Done: true})
 	}
 	return nil

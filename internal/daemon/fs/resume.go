@@ -2,6 +2,7 @@ package fs
 
 import (
 	"cmp"
+	"encoding/binary"
 
 	"dsfs/internal/daemon/fusedev"
 	"dsfs/internal/daemon/handover"
@@ -37,7 +38,9 @@ func (s *Server) Resume(left fusedev.Inheritance, recoverRest func() error) erro
 
 	tries := f.Memory.LoadBytes(firstTryKind)
 	for _, try := range tries {
-		returning[int(fusedev.HeaderOf(try.Data).TID)] = true
+		if binary.NativeEndian.Uint64(try.Data) == 0 { // or else the retry has come
+			returning[int(fusedev.HeaderOf(try.Data[usedBySize:]).TID)] = true
+		}
 	}
 	f.Locks.DropUnowned(returning)
 	d.rehearse(unanswered, tries)

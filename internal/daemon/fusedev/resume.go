@@ -28,7 +28,7 @@ type Inheritance struct {
 	Init []byte
 	// Unanswered has the requests that Serve will begin with.
 	Unanswered []Header
-	// Refused has those that have been answered EIO, since daemons die of them.
+	// Refused has those of them that will be answered EIO, since daemons die of them.
 	Refused []Header
 }
 
@@ -56,16 +56,18 @@ func Resume(m *handover.Memory, crashed bool) (*Conn, Inheritance, error) {
 		} else if crashed && r.kept[waitingByte] == 0 {
 			r.kept[suspicionByte] += suspicionOfOthers
 		}
-		if r.kept[suspicionByte] >= suspicionLimit {
-			_ = c.reply(r.unique, unix.EIO) // its caller may have gone
-			c.forget(r)
+		if r.isRefused() {
 			left.Refused = append(left.Refused, h)
-			continue
 		}
 		r.setWaiting(true) // until its turn
 		c.redo, left.Unanswered = append(c.redo, r), append(left.Unanswered, h)
 	}
 	return c, left, nil
+}
+
+// isRefused is never true of a RELEASE, whose hold would then last for ever.
+func (r *request) isRefused() bool {
+	return r.kept[suspicionByte] >= suspicionLimit && header(r.in).Opcode != OpRelease
 }
 
 // loadRequests returns those that the last daemon had read and not answered, in the kernel's order.
@@ -125,6 +127,11 @@ func (c *Conn) AdoptNote(unique uint64, note handover.Record) bool {
 // nextRedone returns the next request that the last daemon left, or nil.
 func (c *Conn) nextRedone() *request {
 	c.mu.Lock()
+	for ; len(c.redo) > 0 && c.redo[0].isRefused(); c.redo = c.redo[1:] {
+		_ = c.reply(c.redo[0].unique, unix.EIO) // its caller may have gone
+		c.handler.Answered(header(c.redo[0].in))
+		c.forget(c.redo[0])
+	}
 	redo := c.redo
 	if len(redo) > 0 {
 		c.redo = redo[1:]

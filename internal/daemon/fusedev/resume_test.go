@@ -52,9 +52,7 @@ func TestASuccessorRedoesRequestsInOrderButNotOneThatKills(t *testing.T) {
 		}
 		require.Empty(t, left.Refused)
 		d, left = successorOf(d, crashed)
-		if len(left.Refused) == 0 {
-			serve(d)
-		}
+		serve(d)
 	}
 	require.Len(t, left.Refused, 1)
 	assert.EqualValues(t, killer, left.Refused[0].Unique)

@@ -58,7 +58,7 @@ func (m *Memory) content(at uint32) []byte {
 // allocate returns a cell that does not count yet, or 0. The caller has m.mu.
 func (m *Memory) allocate(kind Kind, length int) (at uint32) {
 	if length > MaxSize {
-		m.header.overflowed.Store(1)
+		m.overflow()
 		return 0
 	}
 	class := classFor(length)
@@ -68,7 +68,7 @@ func (m *Memory) allocate(kind Kind, length int) (at uint32) {
 	} else if end+uint64(sizeOf(class)) <= reserved {
 		at, end = uint32(end/grain), end+uint64(sizeOf(class))
 	} else {
-		m.header.overflowed.Store(1)
+		m.overflow()
 		return 0
 	}
 	c := m.cell(at)
@@ -76,6 +76,12 @@ func (m *Memory) allocate(kind Kind, length int) (at uint32) {
 	c.kind = kind.code()
 	m.header.end.Store(end)
 	return at
+}
+
+func (m *Memory) overflow() {
+	if m.header.overflowed.Swap(1) == 0 && m.OnOverflow != nil {
+		go m.OnOverflow()
+	}
 }
 
 // release frees a cell that no longer counts. The caller has m.mu.

@@ -63,6 +63,8 @@ type Shared struct {
 type Memory struct {
 	// OnStep, which only tests set, is called just before and after each commit takes effect.
 	OnStep func()
+	// OnOverflow, if set, is called when the records stop being Complete.
+	OnOverflow func()
 
 	fd            int
 	bytes         []byte

@@ -59,14 +59,14 @@ func passTrial(records int) error {
 }
 
 // HandOver ends this process, and has the keeper run the binary that a descriptor has open.
-// It returns only if there is no keeper.
+// It returns only if there is no keeper, or the mount is stopping.
 func (k *Keeper) HandOver(program int) {
 	if k == nil {
 		return
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.pid == 0 || k.dismissed {
+	if k.pid == 0 || k.dismissed || k.memory.Shared().Stopping.Load() != 0 {
 		return
 	}
 	k.memory.Shared().Wanted.Store(int64(program))

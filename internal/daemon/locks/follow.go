@@ -31,6 +31,31 @@ func (s *Service) Renamed(from, to string, exchange bool) {
 	})
 }
 
+// OpenClaims has the claims of some holds of open files.
+type OpenClaims map[enq.Token][]claimRecord
+
+// ClaimsOfOpens returns those that an exchange of two names would change.
+func (s *Service) ClaimsOfOpens(a, b string) OpenClaims {
+	all := OpenClaims{}
+	for _, e := range s.table.Manager().Holders(0, s.dataset(a), s.dataset(b)) {
+		if h := s.find(e.Token()); h != nil && h.graphState().File.Inode != 0 {
+			all[e.Token()] = claimRecords(h.Claims())
+		}
+	}
+	return all
+}
+
+// RestoreClaims takes back an exchange that the last daemon had followed only in part.
+func (s *Service) RestoreClaims(all OpenClaims) {
+	for token, claims := range all {
+		if h := s.find(token); h != nil {
+			h.rebinding.Lock()
+			_ = h.rebind(claimsOf(claims)) // it fails only if the hold has ended
+			h.rebinding.Unlock()
+		}
+	}
+}
+
 func beneath(dir, name string) (rest string, ok bool) {
 	rest, ok = strings.CutPrefix(name, dir)
 	return rest, ok && (rest == "" || rest[0] == '/')

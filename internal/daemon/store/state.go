@@ -164,8 +164,11 @@ func (s *Store) denied(what, remedy string, err error) error {
 
 func (st *state) lock(dir *os.Root, how int) error {
 	if next := len(st.locks); next < len(st.inherited) {
-		st.locks = append(st.locks, os.NewFile(uintptr(st.inherited[next]), "lock"))
-		return nil
+		fd, err := unix.FcntlInt(uintptr(st.inherited[next]), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			st.locks = append(st.locks, os.NewFile(uintptr(fd), "lock"))
+		}
+		return err
 	}
 	f, err := dir.OpenFile("lock", os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {

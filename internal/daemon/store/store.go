@@ -69,7 +69,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	s := new(Store)
 	var err error
 	if opts.Inherited != nil {
-		s.root, s.state.inherited = opts.Inherited.Root, opts.Inherited.Locks
+		// It uses copies, so that the claim is still there for the next daemon if this one fails.
+		s.state.inherited = opts.Inherited.Locks
+		s.root, err = unix.FcntlInt(uintptr(opts.Inherited.Root), unix.F_DUPFD_CLOEXEC, 0)
 	} else {
 		s.root, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	}

@@ -56,6 +56,12 @@ func (s *Store) loadBounds() error {
 	return nil
 }
 
+// KeepAll lets a store whose Open has failed be used. Its versions then give way only to a full disk.
+func (s *Store) KeepAll() {
+	bounds, _ := rules.DefaultBounds.With([]string{"keep-time=36500d", "keep-size=100%"}) // these are valid
+	s.bounds.Store(&bounds)
+}
+
 // parseBounds needs every bound, because a default in place of a lost one could
 // remove versions that were meant to be kept.
 func parseBounds(text string) (rules.Bounds, error) {
