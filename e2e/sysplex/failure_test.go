@@ -19,6 +19,11 @@ var faults = map[string]fault{
 	"frozen":  {func(h *host) { h.Daemon().Signal(unix.SIGSTOP) }, func(h *host) { h.Daemon().Signal(unix.SIGCONT) }},
 	"cut off": {func(h *host) { h.Cut() }, func(h *host) { h.Mend() }},
 	"killed":  {func(h *host) { h.KillDaemon() }, func(h *host) { h.Remount() }},
+	// The successor inherits a lease that has ended, and work that another host has undone.
+	"taken over late": {func(h *host) { h.Daemon().Signal(unix.SIGSTOP) }, func(h *host) {
+		h.Daemon().Signal(unix.SIGKILL)
+		h.AwaitTakeover(0)
+	}},
 }
 
 func eachFault(t *testing.T, test func(t *testing.T, f fault, a, b, c *host)) {

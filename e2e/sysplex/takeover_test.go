@@ -42,6 +42,25 @@ func TestTakeoverKeepsTheLeaseTheHoldsAndTheOrder(t *testing.T) {
 	assert.NotContains(t, b.Log(), "has left")
 }
 
+func TestTakeoverKeepsTransactionsFromOtherHostsUntilTheyCommit(t *testing.T) {
+	t.Parallel()
+	p := newPlex(t, etcdtest.Options{})
+	a, b := p.join("a", longLease), p.join("b", longLease)
+	a.Sh(`echo old >f; echo old >g.csv; dsfs rule add whole '*.csv'`).OK()
+	const write = `exec 9>"$1"; printf ne >&9; echo held; read -r _; echo w >&9`
+	writers := []*rig.Process{a.Start("dsfs", "run", "--atomic", "--", "sh", "-c", write, "sh", "f"), a.StartSh(write, "g.csv")}
+	for _, writer := range writers {
+		writer.AwaitOutput("held")
+	}
+	reader := b.Queue("cat", "f", "g.csv")
+	a.BothWays()
+	for _, writer := range writers {
+		writer.Proceed()
+		writer.Wait().Exits(0)
+	}
+	assert.Equal(t, "new\nnew\n", reader.Wait().OK())
+}
+
 func TestSuccessorThatIsCutOffIsFencedAndRejoins(t *testing.T) {
 	t.Parallel()
 	p := newPlex(t, etcdtest.Options{})

@@ -45,6 +45,7 @@ func (m *Member) adopt(last handover.Inherited[leaseRecord]) error {
 
 // Resume is Start for a successor. It returns once it has read the table, or lost the lease.
 func (m *Member) Resume(ctx context.Context, s *store.Store, journal *txn.Journal, log *slog.Logger) {
+	journal.InheritedFence = m.current.Load().lease.Err
 	m.resumeOn(ctx, directory{s, journal}, log)
 }
 

@@ -31,6 +31,8 @@ const journalDir = "txn"
 type Journal struct {
 	// Memory lets the daemon's successor go on with the transactions. It may be nil.
 	Memory *handover.Memory
+	// InheritedFence is the Fence of an inherited transaction until Resume gives it another.
+	InheritedFence func() error
 
 	store    *store.Store
 	private  *os.Root

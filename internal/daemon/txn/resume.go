@@ -108,7 +108,8 @@ func (j *Journal) reopen(r liveRecord, record handover.Record) (*Txn, error) {
 	if err == nil && t.state.system != j.system {
 		err = errTaken
 	}
-	if err == nil && !r.Doomed {
+	t.header.Fence = j.InheritedFence
+	if err == nil && !r.Doomed && t.fenced() == nil {
 		t.doomed = nil
 		err = t.log.reopen()
 	}
