@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -24,6 +25,10 @@ type Exit struct {
 
 	pid   int
 	pidfd *os.File
+	// fd is the number of pidfd. events may be nil, and is closed with it.
+	fd     int
+	events *exitEvents
+	stop   func()
 }
 
 var pidfdKeepsStatus = !KernelBefore(6, 15)
@@ -37,20 +42,56 @@ func WatchExit(pid int) (*Exit, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	e := &Exit{Done: make(chan struct{}), pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd")}
 	var events *exitEvents
 	if !pidfdKeepsStatus {
 		events, _ = listenForExit(pid) // without it, the status must be read before the parent reaps
 	}
-	go e.wait(events)
-	return e, nil
+	return startExit(pid, fd, events), nil
+}
+
+// ResumeExit goes on with another process's watch, whose Descriptors this one has.
+func ResumeExit(pid, pidfd, events int) *Exit {
+	if events == 0 {
+		return startExit(pid, pidfd, nil)
+	}
+	return startExit(pid, pidfd, &exitEvents{events})
+}
+
+func startExit(pid, fd int, events *exitEvents) *Exit {
+	e := &Exit{Done: make(chan struct{}), pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd"), fd: fd, events: events}
+	stopped := make(chan struct{})
+	e.stop = sync.OnceFunc(func() {
+		_ = e.pidfd.Close()
+		close(stopped)
+	})
+	go func() {
+		e.wait()
+		<-stopped
+		events.close()
+	}()
+	return e
+}
+
+// Descriptors returns those that are open until Stop. events may be 0.
+func (e *Exit) Descriptors() (pidfd, events int) {
+	if e.events != nil {
+		events = e.events.fd
+	}
+	return e.fd, events
+}
+
+// HasEnded reports whether Done is closed or is about to be. It is false after Stop.
+func (e *Exit) HasEnded() (ended bool) {
+	if conn, err := e.pidfd.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { ended = readable(int(fd), 0) }) // it fails after Stop
+	}
+	return ended
 }
 
 // Stop ends the watch.
-func (e *Exit) Stop() { _ = e.pidfd.Close() }
+func (e *Exit) Stop() { e.stop() }
 
-func (e *Exit) wait(events *exitEvents) {
-	defer events.close()
+func (e *Exit) wait() {
 	conn, err := e.pidfd.SyscallConn()
 	if err != nil {
 		return
@@ -67,7 +108,7 @@ func (e *Exit) wait(events *exitEvents) {
 		return
 	}
 	if !ending.Exiting {
-		ending = events.read()
+		ending = e.events.read()
 	}
 	e.Ending = ending
 	close(e.Done)
@@ -168,7 +209,7 @@ func (e *exitEvents) read() Ending {
 		return Ending{}
 	}
 	var event [eventStatusAt + 4]byte
-	n, from, err := unix.Recvfrom(e.fd, event[:], 0)
+	n, from, err := unix.Recvfrom(e.fd, event[:], unix.MSG_PEEK) // it stays for ResumeExit
 	if sender, ok := from.(*unix.SockaddrNetlink); err != nil || n < len(event) || !ok || sender.Pid != 0 {
 		return Ending{}
 	}
@@ -182,10 +223,12 @@ func (e *exitEvents) close() {
 	}
 }
 
+// Tick is the unit of Ticks. USER_HZ is 100 wherever Go runs Linux.
+const Tick = 10 * time.Millisecond
+
 // Ticks returns the time since boot, in the unit of ID.Start.
 func Ticks() uint64 {
-	const tick = 10 * time.Millisecond // USER_HZ is 100 wherever Go runs Linux
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // it fails only on a bad clock
-	return uint64(now.Nano() / int64(tick))
+	return uint64(now.Nano() / int64(Tick))
 }

@@ -52,7 +52,7 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		h := &handle{flags: flags, write: f.newWholeWrite(op, flags, keep)}
 		err := f.inDirectory(op.at, func(dir int) (err error) {
 			mode := store.ApplyUmask(dir, in.Mode&0o7777, in.Umask)
-			h.fd, err = f.createWhole(h.write, func() (fd int, err error) {
+			h.fd, err = f.createWhole(op.call, h.write, func() (fd int, err error) {
 				err = f.create(op.call, op.at, func() error {
 					return user.Do(func() (err error) {
 						fd, err = unix.Openat(dir, base, backingFlags(flags)|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
@@ -72,6 +72,7 @@ func (f *fileSystem) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base
 		result, err := f.adoptNew(op, h, keep, out)
 		if w := h.write; w != nil && (result != done || err != nil) {
 			_, failed := w.journal.Undo(false)
+			f.forgetRemoval(w.removal)
 			return result, cmp.Or(err, failed)
 		} else if w != nil {
 			out.SetAttrTimeout(0)

@@ -1,7 +1,6 @@
 package fs
 
 import (
-	"maps"
 	"sync"
 	"time"
 
@@ -9,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset/record"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
 )
@@ -93,8 +93,8 @@ type formatHeirs struct {
 	mu sync.Mutex
 	// byThread has the last labelled file that each thread removed, and byHandle
 	// those that have been created again.
-	byThread map[uint32]bequest
-	byHandle map[uint64]bequest
+	byThread map[uint32]*bequest
+	byHandle map[uint64]*bequest
 }
 
 type bequest struct {
@@ -103,39 +103,67 @@ type bequest struct {
 	base    string
 	format  record.Format
 	removed time.Time
+	record  handover.Record
 }
 
-func (b bequest) expired() bool { return time.Since(b.removed) > 10*time.Second }
+func (b *bequest) expired() bool { return time.Since(b.removed) > 10*time.Second }
 
-func (h *formatHeirs) removed(in *fuse.InHeader, base string, format record.Format) {
+// bequeath notes that a thread is removing a labelled file.
+func (f *fileSystem) bequeath(in *fuse.InHeader, base string, format record.Format) {
+	h := &f.heirs
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.byThread == nil {
-		h.byThread, h.byHandle = map[uint32]bequest{}, map[uint64]bequest{}
+		h.byThread, h.byHandle = map[uint32]*bequest{}, map[uint64]*bequest{}
 	}
-	maps.DeleteFunc(h.byThread, func(_ uint32, b bequest) bool { return b.expired() })
+	for tid, b := range h.byThread {
+		if tid == in.Pid || b.expired() {
+			f.dropBequest(tid)
+		}
+	}
 	if in.Pid != 0 { // which stands for any thread in another pid namespace
-		h.byThread[in.Pid] = bequest{callerOf(in), in.NodeId, base, format, time.Now()}
+		b := &bequest{by: callerOf(in), dir: in.NodeId, base: base, format: format, removed: time.Now()}
+		h.byThread[in.Pid] = b
+		f.saveBequest(b, 0)
 	}
 }
 
-func (h *formatHeirs) created(in *fuse.CreateIn, base string, fh uint64) {
+func (f *fileSystem) revokeBequest(tid uint32) {
+	f.heirs.mu.Lock()
+	defer f.heirs.mu.Unlock()
+	f.dropBequest(tid)
+}
+
+// dropBequest is revokeBequest for a caller that has the mutex.
+func (f *fileSystem) dropBequest(tid uint32) {
+	if b := f.heirs.byThread[tid]; b != nil {
+		f.Memory.Delete(&b.record)
+		delete(f.heirs.byThread, tid)
+	}
+}
+
+func (f *fileSystem) heirCreated(in *fuse.CreateIn, base string, fh uint64) {
+	h := &f.heirs
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	b, found := h.byThread[in.Pid]
-	delete(h.byThread, in.Pid)
-	if found && in.Flags&unix.O_EXCL != 0 && b.dir == in.NodeId && b.base == base && !b.expired() {
-		h.byHandle[fh] = b
+	b := h.byThread[in.Pid]
+	if b == nil || in.Flags&unix.O_EXCL == 0 || b.dir != in.NodeId || b.base != base || b.expired() {
+		f.dropBequest(in.Pid)
+		return
 	}
+	delete(h.byThread, in.Pid)
+	h.byHandle[fh] = b
+	f.saveBequest(b, fh)
 }
 
 // labelHeir is for an open file that is about to be released.
-func (r *router) labelHeir(fh uint64) {
-	r.heirs.mu.Lock()
-	b, found := r.heirs.byHandle[fh]
-	delete(r.heirs.byHandle, fh)
-	r.heirs.mu.Unlock()
-	if found {
-		r.inheritFormat(b.by, r.handles.get(fh).fd, b.base, b.format)
+func (f *fileSystem) labelHeir(fh uint64) {
+	f.heirs.mu.Lock()
+	b := f.heirs.byHandle[fh]
+	delete(f.heirs.byHandle, fh)
+	f.heirs.mu.Unlock()
+	if b != nil {
+		f.inheritFormat(b.by, f.handles.get(fh).fd, b.base, b.format)
+		f.Memory.Delete(&b.record)
 	}
 }

@@ -46,6 +46,8 @@ type handle struct {
 	keeper *keeper
 	// unruled watches for a crash, if the open is for writing only and no rule would undo it.
 	unruled *verdict.Unruled
+	// flushed is the last FLUSH that unruled has heard of. It must not hear of one twice.
+	flushed atomic.Uint64
 	// mark is the one that the file had when it was opened, or nil.
 	mark *mark.Mark
 	// uploads is set under an upload rule, and uploadBegun at the open's first change.
@@ -223,8 +225,10 @@ func (f *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		if f.remote {
 			err = h.flush()
 		}
-		if h.unruled != nil {
+		if h.unruled != nil && h.flushed.Load() != in.Unique {
 			h.unruled.Closed(int(in.Pid), f.shownAs(h.node))
+			h.flushed.Store(in.Unique)
+			f.save(h)
 		} else if h.write != nil {
 			err = f.closedBy(h, int(in.Pid), err)
 		}
@@ -245,6 +249,7 @@ func (f *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 		sync := func() error { return f.sync(h.fd, in) }
 		switch {
 		case h.unruled != nil:
+			defer f.save(h)
 			return h.unruled.Sync(sync)
 		case h.write != nil:
 			return h.write.verdict.Sync(sync)
@@ -345,6 +350,7 @@ func (f *fileSystem) finish(h *handle) {
 	f.leaveMark(h)
 	f.rewrites.closed(h)
 	f.Memory.Delete(&h.record)
+	f.forgetWrite(h.write)
 	if original := f.detach(h); original != 0 {
 		defer unix.Close(original)
 	}

@@ -75,9 +75,10 @@ func (f *fileSystem) heedMark(op *operation, h *handle, st *unix.Stat_t) error {
 }
 
 // emptied notes that a handle's file has been cut to nothing.
-func (h *handle) emptied() {
+func (f *fileSystem) emptied(h *handle) {
 	if h.unruled != nil {
 		h.unruled.Emptied(h.version.size > 0 || h.mark != nil && h.mark.Emptied)
+		f.save(h)
 	}
 }
 

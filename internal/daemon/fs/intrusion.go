@@ -10,6 +10,7 @@ func (s *Server) Intruded(name string) {
 		if n := f.nodes.find(&st); n != nil {
 			if w := n.currentWrite(); w != nil {
 				w.intruded.Store(true)
+				f.saveWrite(w, nil)
 			}
 		}
 	}

@@ -221,6 +221,7 @@ func (f *fileSystem) resumeWriter(h *handle, r *writerRecord) {
 	}
 	if r.Swapping != 0 {
 		f.resumeSwap(h, r.Swapping)
+		defer f.save(h) // once it has its job and its write
 	}
 	f.resumeJob(h, r.Job)
 	f.resumeWrite(h, r.Write)
@@ -236,11 +237,11 @@ func (f *fileSystem) noteSwap(h *handle, original int) {
 // resumeSwap completes a swapFile that the last daemon died in, if that had put another
 // file in the place of the handle's.
 func (f *fileSystem) resumeSwap(h *handle, original int) {
-	defer f.save(h)
 	n := h.node
-	name := f.nodes.name(f.nodes.placeOf(n, 0))
+	at := f.nodes.presentPlace(n, place{})
+	name := f.nodes.name(at)
 	st, err := f.Store.Stat(name)
-	if err != nil || idOf(&st) == n.file {
+	if err != nil || at.dir == nil || idOf(&st) == n.file {
 		return
 	}
 	f.Memory.Claim(original)

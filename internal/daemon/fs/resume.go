@@ -19,14 +19,14 @@ func (s *Server) Resume(left fusedev.Inheritance, recoverRest func() error) erro
 	for _, h := range left.Unanswered {
 		unanswered[h.Unique], returning[int(h.TID)] = true, true
 	}
-	if err := cmp.Or(f.resumeNotes(left.Unanswered), f.nodes.resume()); err != nil {
+	if err := cmp.Or(f.resumeNotes(left.Unanswered), f.nodes.resume(), f.inheritWrites()); err != nil {
 		return err
 	}
 	backings, err := f.resumeHandles(unanswered)
 	if err != nil {
 		return err
 	}
-	err = cmp.Or(f.kernel.KeepBackings(backings), f.resumeListings(unanswered), f.resumeRewrites(), d.control.resume(unanswered))
+	err = cmp.Or(f.kernel.KeepBackings(backings), f.resumeListings(unanswered), f.resumeRewrites(), f.resumeHeirs(), f.settleWrites(), d.control.resume(unanswered))
 	if err != nil {
 		return err
 	}
@@ -35,6 +35,9 @@ func (s *Server) Resume(left fusedev.Inheritance, recoverRest func() error) erro
 		return err
 	}
 	f.settleReplacements()
+	if err := f.resumeRemovals(unanswered); err != nil {
+		return err
+	}
 
 	tries := f.Memory.LoadBytes(firstTryKind)
 	for _, try := range tries {

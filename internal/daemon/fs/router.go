@@ -13,7 +13,6 @@ import (
 type router struct {
 	*fileSystem
 	control *controlFS
-	heirs   formatHeirs
 }
 
 // controlCall begins a call that may wait without end. Whatever was kept for the
@@ -45,7 +44,7 @@ func (r *router) Create(interrupted <-chan struct{}, in *fuse.CreateIn, base str
 		r.movedOn(callerOf(&in.InHeader))
 		status := r.fileSystem.Create(interrupted, in, base, out)
 		if status.Ok() {
-			r.heirs.created(in, base, out.Fh)
+			r.heirCreated(in, base, out.Fh)
 		}
 		return status
 	}
@@ -59,9 +58,13 @@ func (r *router) Unlink(interrupted <-chan struct{}, in *fuse.InHeader, base str
 		return fuse.OK
 	}
 	format := r.formatIn(in.NodeId, base)
+	if format.RecFM == "" {
+		return r.fileSystem.Unlink(interrupted, in, base)
+	}
+	r.bequeath(in, base, format) // first, since a successor could not read it once the file has gone
 	status := r.fileSystem.Unlink(interrupted, in, base)
-	if status.Ok() && format.RecFM != "" {
-		r.heirs.removed(in, base, format)
+	if !status.Ok() {
+		r.revokeBequest(in.Pid)
 	}
 	return status
 }

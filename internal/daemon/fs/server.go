@@ -92,6 +92,7 @@ type fileSystem struct {
 	mappings    mappings
 	writes      wholeWrites
 	removals    removals
+	heirs       formatHeirs
 	closers     verdict.Watcher
 	announcer   announcer
 	redone      redone
@@ -133,6 +134,7 @@ func New(kernel Kernel, device uint64, opts Options) (*Server, error) {
 	f.retries.Observe, f.rewrites.kept.Observe = f.observe, f.observe
 	f.Locks.OnUnexempt(f.holdOpenFiles)
 	f.rewrites.readers = map[reader]readsInProgress{}
+	f.closers.Memory = f.Memory
 	f.noPassthrough = f.passthroughProbe()
 	return &Server{files: f}, nil
 }

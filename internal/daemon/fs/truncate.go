@@ -86,9 +86,7 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 		return err
 	}
 	if size == 0 {
-		h.emptied()
-	}
-	if size == 0 {
+		f.emptied(h)
 		setAside := f.keepBeforeEmptying
 		if h.write != nil {
 			setAside = f.emptyByReplacing

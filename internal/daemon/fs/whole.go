@@ -12,8 +12,10 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/namelock"
+	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/whole"
 )
@@ -54,6 +56,14 @@ type wholeWrite struct {
 	// the write is committed or undone.
 	closing atomic.Bool
 	ended   chan struct{}
+	// removal is the one that it began with, or nil.
+	removal *removal
+
+	// These are for a successor. saving guards record and ref, and is a leaf but for the verdict's.
+	id     verdict.ID
+	saving sync.Mutex
+	record handover.Record
+	ref    txn.Ref
 
 	// mu is held during each change to the file.
 	mu sync.Mutex
@@ -62,6 +72,8 @@ type wholeWrite struct {
 	unflushed int
 	// over is set once no change may be made.
 	over bool
+	// committing is set if the last daemon had begun to commit the journal.
+	committing bool
 }
 
 // currentWrite returns the write that a file is under, or that retired its node, or
@@ -80,6 +92,8 @@ type wholeWrites struct {
 	// count spares a mount that has none the mutex.
 	count    atomic.Int32
 	stopping atomic.Bool
+	// inherited is used only during a takeover.
+	inherited map[verdict.ID]*wholeWrite
 
 	mu      sync.Mutex
 	byPlace map[place][]*wholeWrite
@@ -150,7 +164,8 @@ func (f *fileSystem) joinWrite(h *handle) {
 	if current := h.node.write.Load(); current != nil && writes(h.flags) {
 		h.write = current
 	} else if h.write != nil {
-		h.write.node = h.node
+		h.write.node, h.write.id = h.node, h.write.verdict.Keep()
+		f.saveWrite(h.write, h.write.journal)
 		h.node.write.Store(h.write)
 		f.writes.add(h.write)
 		f.descriptors.add(h.write.by.UID, writeDescriptors)
@@ -162,11 +177,11 @@ func (f *fileSystem) joinWrite(h *handle) {
 }
 
 // createWhole calls create, which makes the file that a write is to begin with.
-func (f *fileSystem) createWhole(w *wholeWrite, create func() (int, error)) (fd int, err error) {
+func (f *fileSystem) createWhole(c call, w *wholeWrite, create func() (int, error)) (fd int, err error) {
 	if w == nil {
 		return create()
 	}
-	w.journal, err = f.beginByCreating(w, func() (_ int, err error) {
+	w.journal, err = f.beginByCreating(c, w, func() (_ int, err error) {
 		fd, err = create()
 		return fd, err
 	})
@@ -219,6 +234,9 @@ func (w *wholeWrite) refusal() error {
 // protect makes the changes from an offset on undoable. The caller has w.mu, and
 // the node's names locked.
 func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) (err error) {
+	if w.committing {
+		_ = w.commit() // the verdict has the error
+	}
 	if err := w.refusal(); err != nil {
 		return err
 	}
@@ -228,6 +246,7 @@ func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) (err error)
 			return nil // its writer has removed it, so no one can read it
 		}
 		w.journal, err = f.Writes.Begin(f.nodes.name(at), h.fd, w.by, w.fence)
+		f.saveWrite(w, w.journal)
 		w.spareIntruder()
 	}
 	if err == nil {

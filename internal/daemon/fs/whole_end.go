@@ -79,6 +79,7 @@ func (w *wholeWrite) commit() error {
 	if w.journal == nil {
 		return nil
 	}
+	w.committing = false
 	if err := w.journal.Commit(); err != nil {
 		w.verdict.Erred(err)
 		w.verdict.Erred(syscall.EIO)

@@ -233,7 +233,11 @@ func (t *Txn) settle() (held []string, err error) {
 	t.mu.Lock()
 	t.blocked = j.heldAfter(t)
 	t.mu.Unlock()
-	result, err := t.Rollback(j.ThroughMount)
+	around := j.ThroughMount
+	if t.unclaimed && t.header.Kind == Write { // the call that began it has had no answer, so the kernel knows nothing of it
+		around = nil
+	}
+	result, err := t.Rollback(around)
 	if err != nil {
 		return result.Held, err
 	}

@@ -300,6 +300,13 @@ func (t *Txn) Decided() (committed, decided bool) {
 	return t.state.phase == closing && t.doomed == nil || t.isCommitted(), t.state.phase != running
 }
 
+// Records returns the changes so far, with any that have been undone.
+func (t *Txn) Records() []Record {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.changes(func(*Record) bool { return true })
+}
+
 // Unclaimed reports whether recovery ends the transaction after a takeover, because the
 // last daemon had not yet noted what it was for.
 func (t *Txn) Unclaimed() bool { return t.unclaimed }

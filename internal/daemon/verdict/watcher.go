@@ -7,6 +7,7 @@ import (
 
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/stuck"
+	"dsfs/internal/daemon/handover"
 )
 
 // Grace is how long after closing a file its writer can still fail the write. Coreutils
@@ -16,6 +17,12 @@ const Grace = 500 * time.Millisecond
 // A Watcher follows the processes of one mount that have just closed a whole file. The
 // zero value is ready.
 type Watcher struct {
+	// Memory lets the daemon's successor go on with the writes. It may be nil.
+	Memory *handover.Memory
+	lastID atomic.Uint64
+	// inherited is used only during a takeover.
+	inherited map[ID]*Write
+
 	// count spares a mount that has none the mutex.
 	count atomic.Int32
 
@@ -42,10 +49,12 @@ type watch struct {
 	unmapped atomic.Bool
 	// movedOn is closed, under the Watcher's mu, once the process has gone on to other work.
 	movedOn chan struct{}
+	// record is guarded by the same mu.
+	record handover.Record
 }
 
 // add returns nil if the process cannot be watched, as in another PID namespace.
-func (w *Watcher) add(c closer, mapped bool) *watch {
+func (w *Watcher) add(c closer, mapped bool, of ID) *watch {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p := w.byPID[c.pid]
@@ -55,6 +64,9 @@ func (w *Watcher) add(c closer, mapped bool) *watch {
 			return nil
 		}
 		if p != nil {
+			for on := range p.watches {
+				w.Memory.Delete(&on.record)
+			}
 			p.exit.Stop()
 		}
 		p = &watched{exit: exit, watches: map[*watch]struct{}{}}
@@ -65,6 +77,7 @@ func (w *Watcher) add(c closer, mapped bool) *watch {
 	on := &watch{closer: c, exit: p.exit, mapped: mapped, at: time.Now(), tick: proc.Ticks(), movedOn: make(chan struct{})}
 	w.byPID[c.pid], p.watches[on] = p, struct{}{}
 	w.count.Store(int32(len(w.byPID)))
+	w.save(on, of)
 	return on
 }
 
@@ -80,6 +93,7 @@ func (w *Watcher) drop(on *watch) {
 
 // forget is drop for a caller that has mu.
 func (w *Watcher) forget(on *watch) {
+	w.Memory.Delete(&on.record)
 	p := w.byPID[on.closer.pid]
 	if p == nil {
 		return

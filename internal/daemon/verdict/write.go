@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/handover"
 )
 
 // A Write gathers the evidence on one write under a whole or upload rule. Its last
@@ -24,6 +25,9 @@ type Write struct {
 	changes, synced int
 	// watches are on the processes whose end can still fail the write, by pid.
 	watches map[int]*watch
+	// id is 0 until Keep.
+	id     ID
+	record handover.Record
 }
 
 // Begin returns the verdict on a write that a process is opening.
@@ -48,8 +52,13 @@ func (w *Write) Wrote(tid int) {
 		clear(w.lines)
 	}
 	w.lines[tid] = line
-	w.tally.wrote(line)
 	w.dropWatches(func(on *watch) bool { return !on.mapped })
+	t := &w.tally
+	news := !t.used || t.failure != "" || t.answered != nil || !slices.Equal(t.writers, line)
+	t.wrote(line)
+	if news {
+		w.save()
+	}
 }
 
 // Changed notes any change to the content, once it has been made.
@@ -57,6 +66,9 @@ func (w *Write) Changed() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.changes++
+	if w.synced == w.changes-1 {
+		w.save()
+	}
 }
 
 // Sync calls sync, which puts the changes so far on the disk.
@@ -71,6 +83,7 @@ func (w *Write) Sync(sync func() error) error {
 	if err == nil {
 		w.synced = max(w.synced, changes)
 	}
+	w.save()
 	return err
 }
 
@@ -98,6 +111,7 @@ func (w *Write) Closed(event Close) (final bool) {
 	w.mu.Lock()
 	w.collect()
 	w.tally.closed(c, line)
+	w.save()
 	w.watch(c, mapped && w.tally.isWriter(c.pid))
 	synced := w.synced == w.changes || event.Synchronous
 	final = synced && w.tally.isWriter(c.pid) && w.tally.reason() == "" && !mapped && !thread.Execs
@@ -119,7 +133,7 @@ func (w *Write) watch(c closer, mapped bool) {
 	if c.Exiting || !mapped && !w.tally.dependsOn(c) {
 		return
 	}
-	if on := w.watcher.add(c, mapped); on != nil {
+	if on := w.watcher.add(c, mapped, w.id); on != nil {
 		w.watches[c.pid] = on
 	}
 }
@@ -128,9 +142,17 @@ func (w *Write) watch(c closer, mapped bool) {
 func (w *Write) collect() {
 	w.dropWatches(func(on *watch) bool {
 		c, over := on.outcome()
-		w.tally.ended(c)
+		w.ended(c)
 		return over
 	})
+}
+
+// ended notes the outcome of a watch, before that is dropped. The caller has mu.
+func (w *Write) ended(c closer) {
+	if c.Failed() {
+		w.tally.ended(c)
+		w.save()
+	}
 }
 
 func (w *Write) dropWatches(over func(*watch) bool) {
@@ -148,6 +170,7 @@ func (w *Write) Committed() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.tally.startAfresh()
+	w.save()
 }
 
 // Await follows the last close, and returns once Failure is final. That takes up to
@@ -164,7 +187,7 @@ func (w *Write) Await() {
 		}
 		c := on.await()
 		w.mu.Lock()
-		w.tally.ended(c)
+		w.ended(c)
 		w.mu.Unlock()
 	}
 }
@@ -187,9 +210,13 @@ func (w *Write) Awaits(pid int) bool {
 
 // Erred notes an error from the backing filesystem.
 func (w *Write) Erred(err error) {
+	if err == nil {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.tally.erred(err)
+	w.save()
 }
 
 // Fail notes a failure that nothing forgives.
@@ -197,6 +224,14 @@ func (w *Write) Fail(reason string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.tally.fail(reason)
+	w.save()
+}
+
+// Used reports whether a program has written or closed the file.
+func (w *Write) Used() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tally.used
 }
 
 // Lost returns the error with which data was lost, or nil.

@@ -17,6 +17,7 @@ import (
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
+	"dsfs/internal/daemon/verdict"
 )
 
 // A Journal has the writes that are in progress on this system.
@@ -25,6 +26,8 @@ type Journal struct {
 	Txns *txn.Journal
 	// Keeps reports whether a rule asks for a dataset's versions. It may be nil.
 	Keeps func(name string) bool
+	// ResumeOthers, if set, takes up the last daemon's writes that are not those of open datasets.
+	ResumeOthers func(*verdict.Watcher) error
 
 	store   *store.Store
 	log     *slog.Logger
@@ -54,7 +57,7 @@ type Writer struct {
 }
 
 func (j *Journal) recovered(t *txn.Txn, _ string, result txn.Result) error {
-	if result.Committed || len(result.Records) == 0 || len(result.Left) > 0 {
+	if result.Committed || len(result.Records) == 0 || len(result.Left) > 0 || t.Unclaimed() {
 		return nil
 	}
 	by := Writer{UID: t.Options().User.UID}
