@@ -178,7 +178,7 @@ func (d *daemon) controlTree() vfile.Tree {
 			ctl.UpgradeFile: upgradeTree{d},
 			"failed":        d.versions.FailedTree(),
 			wire.Dir: registry.NewTree(registry.Options{
-				ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
+				Memory: d.memory, Log: d.log, ResumeDir: d.store.ResumeDir, State: store.Private(d.store), UseTemp: d.server.UseTemp,
 				History: d.history, JobOf: d.jobs.JobOf, OpenBatch: d.jobs.OpenBatch, CheckHold: d.locks.CheckHold,
 				Activity: d.activity, ProcessOf: func(c vfile.Caller) proc.ID { return d.locks.Describe(c).Process() },
 			}),

@@ -15,6 +15,8 @@ type categoryKey struct {
 
 // A category shares a number of workers among queues, which take turns.
 type category struct {
+	kept
+	r *registry
 	categoryKey
 	// max is 0 for no limit.
 	max, active int
@@ -39,7 +41,8 @@ func (r *registry) category(uid uint32, name string) (*category, error) {
 	if count >= maxCategories {
 		return nil, fmt.Errorf("you have %d categories, which is the limit; remove some with --max-workers 0", maxCategories)
 	}
-	r.categories[key] = &category{categoryKey: key}
+	r.categories[key] = &category{r: r, categoryKey: key}
+	r.touch(r.categories[key])
 	return r.categories[key], nil
 }
 
@@ -50,6 +53,7 @@ func (r *registry) members(c *category) []string {
 func (r *registry) forgetIfUnused(c *category) {
 	if c.max == 0 && len(r.members(c)) == 0 {
 		delete(r.categories, c.categoryKey)
+		r.forget(c)
 	}
 }
 
@@ -75,6 +79,7 @@ func (c *category) acquire(q *queue) {
 
 func (c *category) release(q *queue) {
 	q.active--
+	c.r.touch(q)
 	c.active--
 	c.grant()
 }
@@ -88,6 +93,7 @@ func (c *category) leave(q *queue) {
 // grant serves first the queues that have no worker, whatever the limit, and
 // then the others in turn.
 func (c *category) grant() {
+	c.r.touch(c)
 	c.grantIf(func(q *queue) bool { return q.active == 0 })
 	c.grantIf(func(*queue) bool { return c.max == 0 || c.active < c.max })
 }
@@ -98,6 +104,7 @@ func (c *category) grantIf(may func(*queue) bool) {
 			return false
 		}
 		q.active++
+		c.r.touch(q)
 		c.active++
 		return true
 	})

@@ -24,7 +24,7 @@ func (patientCall) Wait(done <-chan struct{}) error { <-done; return nil }
 
 func dial(t *testing.T, r *registry, hello wire.Hello) *socket {
 	t.Helper()
-	s := newSocket(r, vfile.Caller{})
+	s := newSocket(r, vfile.Caller{}, nil)
 	require.NoError(t, s.Write(patientCall{}, jsonl.Line(hello)))
 	return s
 }
@@ -65,7 +65,7 @@ func TestUnacceptedConnectionsAreBounded(t *testing.T) {
 		dial(t, r, useQueue).Close()
 	}
 	assert.Empty(t, q.calls)
-	assert.Less(t, q.signals.data.Len(), pipeSize+100)
+	assert.Less(t, q.signals.size, pipeSize+100)
 }
 
 func TestAClientIsWelcomedWhenItIsAccepted(t *testing.T) {
@@ -85,7 +85,7 @@ func TestAskingASilentRunnerForItsStatusLeavesNothingBehind(t *testing.T) {
 		began := time.Now()
 		file, err := r.status(patientCall{}, q, false)
 		require.NoError(t, err)
-		assert.Contains(t, string(file.(vfile.Snapshot)), "state: silent")
+		assert.Contains(t, string(file), "state: silent")
 		assert.Equal(t, answerTimeout, time.Since(began))
 		assert.Empty(t, q.calls)
 	})

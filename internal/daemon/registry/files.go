@@ -21,10 +21,8 @@ const (
 	maxAnswer = 256 << 10
 )
 
-// call sends a request to a queue's runner, as a client would.
+// call sends a request to a queue's runner, as a client would. The registry is locked.
 func (r *registry) call(q *queue, request wire.Request) (*connection, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	if r.queues[q.name] != q {
 		return nil, syscall.ENOENT
 	}
@@ -37,11 +35,13 @@ func (r *registry) call(q *queue, request wire.Request) (*connection, error) {
 
 // ask is call for a request that is answered by one line.
 func (r *registry) ask(ctx context.Context, call vfile.Call, q *queue, request wire.Request) ([]byte, error) {
+	r.lock()
+	defer r.unlock()
 	end, err := r.call(q, request)
 	if err != nil {
 		return nil, err
 	}
-	defer r.hangUp(end)
+	defer end.hangUp()
 	var line []byte
 	for buf := make([]byte, 4096); !bytes.HasSuffix(line, []byte("\n")); {
 		n, err := end.in.read(ctx, call, buf)
@@ -58,7 +58,7 @@ func (r *registry) ask(ctx context.Context, call vfile.Call, q *queue, request w
 	return line, nil
 }
 
-func (r *registry) status(call vfile.Call, q *queue, asJSON bool) (vfile.File, error) {
+func (r *registry) status(call vfile.Call, q *queue, asJSON bool) (vfile.Snapshot, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	status := wire.Status{State: wire.Silent, Problems: []string{}}
@@ -84,10 +84,12 @@ func (r *registry) status(call vfile.Call, q *queue, asJSON bool) (vfile.File, e
 // daemon only passes it on, since it may be large.
 type listing struct {
 	r   *registry
-	end *connection
+	end duplex
 }
 
 func (r *registry) items(call vfile.Call, q *queue) (vfile.File, error) {
+	r.lock()
+	defer r.unlock()
 	end, err := r.call(q, wire.Request{Op: wire.List})
 	if err != nil {
 		return nil, err
@@ -96,18 +98,27 @@ func (r *registry) items(call vfile.Call, q *queue) (vfile.File, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
 	defer cancel()
 	if _, err := end.in.read(ctx, call, nil); err != nil {
-		r.hangUp(end)
+		end.hangUp()
 		return nil, err
 	}
-	return listing{r, end}, nil
+	vfile.SlotOf(call).Save(end.ids())
+	return listing{r, end.duplex}, nil
 }
 
 func (listing) Stream()                        {}
 func (listing) Write(vfile.Call, []byte) error { return syscall.EBADF }
-func (l listing) Close()                       { l.r.hangUp(l.end) }
+
+func (l listing) Close() {
+	l.r.lock()
+	defer l.r.unlock()
+	l.end.close()
+}
 
 func (l listing) Read(call vfile.Call, p []byte, _ int64) (int, error) {
-	return l.end.in.read(context.Background(), call, p)
+	return l.r.serve(call, func() ([]byte, error) {
+		n, err := l.end.in.read(context.Background(), call, p)
+		return p[:n], err
+	})
 }
 
 // A control is an open of a queue's ctl.
@@ -130,5 +141,6 @@ func (c control) Write(call vfile.Call, p []byte) error {
 			return err
 		}
 	}
+	vfile.Commit(call, nil)
 	return nil
 }

@@ -13,6 +13,7 @@ const maxFailures = 10_000
 
 func (r *registry) recordFailure(q *queue, f *wire.Failure) {
 	q.failures++
+	r.touch(q)
 	if q.failures > maxFailures {
 		return
 	}

@@ -1,7 +1,7 @@
 package registry
 
 import (
-	"io"
+	"errors"
 	"io/fs"
 	"os"
 	"path"
@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -19,72 +20,65 @@ import (
 type journalReader struct {
 	state *os.Root
 	uid   uint32
+	slot  *handover.Slot
 
-	mu    sync.Mutex
-	files []*journalFile
-	// unread is nil once the end has been reported.
-	unread io.Reader
+	mu sync.Mutex
+	// Reading is cleared once the end has been reported.
+	journalReaderRecord
 }
 
-// A journalFile is known by its inode, since a rotation renames it. Keeping it open
-// keeps that number from being used again.
-type journalFile struct {
-	file *os.File
-	info fs.FileInfo
-	// read is how much of it has been given to unread.
-	read int64
+func (j *journals) reader(uid uint32, slot *handover.Slot) *journalReader {
+	r := &journalReader{state: j.state, uid: uid, slot: slot}
+	_ = slot.Load(&r.journalReaderRecord) // there is none before the first read
+	r.Files.claim(slot.Memory())
+	return r
 }
-
-func (j *journals) reader(uid uint32) *journalReader { return &journalReader{state: j.state, uid: uid} }
 
 func (*journalReader) Stream()                        {}
 func (*journalReader) Write(vfile.Call, []byte) error { return syscall.EBADF }
 
-func (r *journalReader) Read(_ vfile.Call, p []byte, _ int64) (int, error) {
+func (r *journalReader) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.unread == nil {
+	if !r.Reading {
 		if err := r.look(); err != nil {
 			return 0, err
 		}
 	}
-	n, err := r.unread.Read(p)
-	if err != io.EOF {
-		return n, err
+	n, err := r.Files.read(p)
+	if err != nil {
+		return 0, err
 	}
-	if n == 0 {
-		r.unread = nil
-	}
+	r.Reading = n > 0
+	vfile.Commit(call, p[:n], r.slot.Put(r.journalReaderRecord))
 	return n, nil
 }
 
 // look finds the entries that are new. It opens each file afresh, since only then does
-// a client of NFS see all that another host has written.
+// a client of NFS see all that another host has written. A file is known by its inode,
+// since a rotation renames it.
 func (r *journalReader) look() error {
-	var files []*journalFile
+	var files sections
 	for _, name := range r.names() {
-		f, err := openJournal(r.state, name)
-		if ignoreMissing(err) != nil {
-			closeJournals(files)
+		f, err := openSection(r.state, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			files.close()
 			return err
-		} else if err == nil {
-			files = append(files, f)
 		}
-	}
-	var parts []io.Reader
-	for i, f := range files {
-		for _, known := range slices.Concat(r.files, files[:i]) {
-			if os.SameFile(f.info, known.info) {
-				f.read = known.read
+		for _, known := range slices.Concat(r.Files, files) {
+			if f.Device == known.Device && f.Inode == known.Inode {
+				f.From = known.To
 			}
 		}
-		if end := f.info.Size() - f.info.Size()%wire.EntrySize; end > f.read {
-			parts = append(parts, io.NewSectionReader(f.file, f.read, end-f.read))
-			f.read = end
-		}
+		f.To = max(f.To-f.To%wire.EntrySize, f.From)
+		files = append(files, f)
 	}
-	closeJournals(r.files)
-	r.files, r.unread = files, io.MultiReader(parts...)
+	old := r.Files
+	r.Files, r.Reading = files, true
+	r.slot.Save(r.journalReaderRecord)
+	old.close()
 	return nil
 }
 
@@ -108,23 +102,7 @@ func resumeDirs(state *os.Root) (all []string) {
 	return all
 }
 
-func openJournal(state *os.Root, name string) (*journalFile, error) {
-	file, err := state.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return &journalFile{file: file, info: info}, nil
+func (r *journalReader) Close() {
+	r.slot.Delete()
+	r.Files.close()
 }
-
-func closeJournals(files []*journalFile) {
-	for _, f := range files {
-		_ = f.file.Close() // it was only read
-	}
-}
-
-func (r *journalReader) Close() { closeJournals(r.files) }

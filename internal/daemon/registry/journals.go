@@ -42,7 +42,8 @@ func (j *journals) writer(uid uint32) *journalWriter {
 
 func journalName(uid uint32) string { return strconv.FormatUint(uint64(uid), 10) }
 
-// A journalWriter appends to one user's journal.
+// A journalWriter appends to one user's journal. A journal is read as a set, so it does no
+// harm if a successor repeats a write.
 type journalWriter struct {
 	journals  *journals
 	uid       uint32

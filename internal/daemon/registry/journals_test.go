@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/vfile"
 )
 
 // journalsOf returns the journals of one system, in the private directory dir.
@@ -26,7 +27,7 @@ func journalsOf(t *testing.T, dir, system string) *journals {
 
 func entry(c byte) []byte { return bytes.Repeat([]byte{c}, wire.EntrySize) }
 
-func readToEnd(t *testing.T, r *journalReader) (all []byte) {
+func readToEnd(t *testing.T, r vfile.File) (all []byte) {
 	t.Helper()
 	for buf := make([]byte, 1<<20); ; {
 		n, err := r.Read(nil, buf, 0)
@@ -53,7 +54,7 @@ func TestAJournalKeepsItsLatestEntriesInBoundedSpace(t *testing.T) {
 	for _, w := range writers {
 		w.Close()
 	}
-	own, other := j.reader(7), j.reader(8)
+	own, other := j.reader(7, nil), j.reader(8, nil)
 	defer own.Close()
 	all := readToEnd(t, own)
 	require.Len(t, all, journalSize+2*wire.EntrySize)
@@ -69,7 +70,7 @@ func TestAReaderFollowsEverySystemAndReadsNothingTwice(t *testing.T) {
 		defer w.Close()
 		require.NoError(t, w.Write(nil, append([]byte{wire.Durable}, entry(c)...)))
 	}
-	r := here.reader(7)
+	r := here.reader(7, nil)
 	defer r.Close()
 	add(here, 'a')
 	assert.Equal(t, entry('a'), readToEnd(t, r))
@@ -85,7 +86,7 @@ func TestAReaderFollowsEverySystemAndReadsNothingTwice(t *testing.T) {
 
 func TestAStuckJournalStallsNoOtherUser(t *testing.T) {
 	j := journalsOf(t, t.TempDir(), "local")
-	stuck, w, r := j.writer(7), j.writer(8), j.reader(7)
+	stuck, w, r := j.writer(7), j.writer(8), j.reader(7, nil)
 	defer w.Close()
 	stuck.appending.Lock() // as if it were within a write
 	defer stuck.appending.Unlock()

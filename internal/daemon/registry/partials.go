@@ -42,15 +42,17 @@ func (f *stateFile) answerPartial(request wire.StateRequest) (reply wire.StateRe
 	case request.Op == wire.NotePartial:
 		return reply, f.notePartial(root, dir, request.Value)
 	}
-	reply.Notes, err = f.openToSend(root, path.Join(dir, notesName))
-	if err == nil {
-		reply.Output, err = f.openToSend(root, path.Join(dir, outputName))
-	}
+	notes, err := openSection(root, path.Join(dir, notesName))
 	if err != nil {
-		f.closeFiles()
-		return wire.StateReply{}, ignoreMissing(err)
+		return reply, ignoreMissing(err)
 	}
-	return reply, nil
+	output, err := openSection(root, path.Join(dir, outputName))
+	if err != nil {
+		sections{notes}.close()
+		return reply, ignoreMissing(err)
+	}
+	f.Files = sections{notes, output}
+	return wire.StateReply{Notes: notes.To, Output: output.To}, nil
 }
 
 func (f *stateFile) keepPartial(root *os.Root, dir string, inode uint64) error {
@@ -77,6 +79,11 @@ func (f *stateFile) notePartial(root *os.Root, dir, line string) error {
 		return err
 	}
 	defer notes.Close()
+	if f.NoteAt != nil { // the last daemon may have written some or all of the line
+		if err := notes.Truncate(*f.NoteAt); err != nil {
+			return err
+		}
+	}
 	info, err := notes.Stat()
 	switch {
 	case err != nil:
@@ -86,21 +93,9 @@ func (f *stateFile) notePartial(root *os.Root, dir, line string) error {
 	case info.Size() == 0:
 		f.giveToUser(root, name)
 	}
+	f.NoteAt = new(info.Size())
+	f.slot.Save(f.stateRecord)
 	_, err = notes.WriteString(line)
 	now := time.Now()
 	return errors.Join(err, root.Chtimes(dir, now, now))
-}
-
-// openToSend adds a file to the reply, and returns its size.
-func (f *stateFile) openToSend(root *os.Root, name string) (int64, error) {
-	file, err := root.Open(name)
-	if err != nil {
-		return 0, err
-	}
-	f.files = append(f.files, file)
-	info, err := file.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
 }

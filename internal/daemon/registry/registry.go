@@ -2,7 +2,8 @@
 // .ctl/work/, and joins each client to the runner of its queue much as a Unix
 // socket would. It runs no command, and trusts nothing that a runner says.
 //
-// Lock order: socket.mu, registry.mu, pipe.mu. journalWriter.mu comes before
+// Lock order: socket.mu, then registry.mu, which also guards the pipes.
+// journalWriter.mu comes before
 // journalWriter.appending. Those two, journalReader.mu and stateFile.mu are held across
 // calls to the disk, and no two users share any of them.
 package registry
@@ -10,6 +11,7 @@ package registry
 import (
 	"crypto/rand"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -22,6 +24,7 @@ import (
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/wire"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -53,22 +56,31 @@ type Options struct {
 	// Activity may be nil. With it comes ProcessOf, which identifies a caller.
 	Activity  *activity.Tracker
 	ProcessOf func(vfile.Caller) proc.ID
+	// Memory has the records for a successor. It may be nil. With it comes Log.
+	Memory *handover.Memory
+	Log    *slog.Logger
 }
 
 type registry struct {
 	Options
 	journals journals
 
+	// mu is taken by lock, and given up by unlock.
 	mu         sync.Mutex
 	queues     map[string]*queue
 	categories map[categoryKey]*category
-	removed    []removedQueue
-	lastCall   uint64
+	removed    []*removedQueue
+	numbers    numbers
+	// touched is what the next commit is to record.
+	touched []recorded
+	// inherited is nil after the first call that a program makes.
+	inherited *inheritance
 	// expired is when expireDaily last did its work.
 	expired time.Time
 }
 
 type queue struct {
+	kept
 	name string
 	user vfile.Caller
 	pid  int
@@ -78,6 +90,7 @@ type queue struct {
 	created                       time.Time
 	// named is set if the user chose the name.
 	named    bool
+	runner   proc.ID
 	activity *activity.Run
 	// signals is what the runner reads.
 	signals *pipe
@@ -91,6 +104,7 @@ type queue struct {
 
 // A removedQueue says why a queue is gone, for the clients that still ask for it.
 type removedQueue struct {
+	kept
 	name   string
 	uid    uint32
 	reason string
@@ -103,6 +117,9 @@ func NewTree(o Options) vfile.Tree {
 		journals:   journals{open: o.ResumeDir, state: o.State},
 		queues:     map[string]*queue{},
 		categories: map[categoryKey]*category{},
+	}
+	if err := r.inherit(); err != nil {
+		o.Log.Error("some work queues cannot go on", "error", err)
 	}
 	r.expireDaily()
 	return r
@@ -134,6 +151,7 @@ func (r *registry) register(user vfile.Caller, hello wire.Hello, signals *pipe) 
 		}
 	}
 	r.queues[name] = q
+	r.touch(q)
 	r.expireDaily()
 	return q, nil
 }
@@ -156,11 +174,17 @@ func (r *registry) remove(q *queue, summary *wire.Summary, reason string) {
 		return
 	}
 	delete(r.queues, q.name)
-	r.removed = append(r.removed[max(len(r.removed)-maxRemoved+1, 0):], removedQueue{q.name, q.user.UID, reason})
+	r.forget(q)
+	if len(r.removed) >= maxRemoved {
+		r.forget(r.removed[0])
+		r.removed = r.removed[1:]
+	}
+	removed := &removedQueue{name: q.name, uid: q.user.UID, reason: reason}
+	r.removed = append(r.removed, removed)
+	r.touch(removed)
 	q.signals.close()
 	for _, c := range q.calls {
-		c.close()
-		c.stopWaiting()
+		c.hangUp()
 	}
 	r.recordEnd(q, summary, reason)
 	if c := q.category; c != nil {

@@ -36,7 +36,7 @@ func (f *stateFile) answerShare(request wire.StateRequest) (value string, err er
 	case request.Op == wire.JoinShare:
 		return f.joinShare(dir, request.Value)
 	case request.Op == wire.ForgetShare:
-		if _, err := root.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+		if _, err := root.Stat(dir); errors.Is(err, fs.ErrNotExist) && !f.redone {
 			return "", fmt.Errorf("you have no share called %s", request.Share)
 		}
 		return "", root.RemoveAll(dir)

@@ -1,12 +1,11 @@
 package registry
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -15,6 +14,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/jsonl"
 	"dsfs/internal/common/wire"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -22,36 +22,47 @@ import (
 type stateFile struct {
 	r    *registry
 	user vfile.Caller
+	slot *handover.Slot
 
 	mu       sync.Mutex
 	requests jsonl.Decoder[wire.StateRequest]
-	// reply is what is left of the last one, which may read from files.
-	reply io.Reader
-	files []*os.File
+	stateRecord
+	// redone is set while a write is one that the last daemon had begun.
+	redone bool
 }
 
-func newStateFile(r *registry, user vfile.Caller) *stateFile {
-	f := &stateFile{r: r, user: user, reply: io.MultiReader()}
-	f.requests.Limit = 8 * wire.MaxStateValue
+func newStateFile(r *registry, user vfile.Caller, slot *handover.Slot) *stateFile {
+	f := &stateFile{r: r, user: user, slot: slot}
+	_ = slot.Load(&f.stateRecord) // there is none before the first write
+	f.Files.claim(slot.Memory())
+	f.requests.Limit, f.requests.Unfinished = 8*wire.MaxStateValue, slices.Clone(f.Unfinished)
 	return f
 }
 
 func (*stateFile) Stream() {}
 
-func (f *stateFile) Write(_ vfile.Call, p []byte) error {
+func (f *stateFile) Write(call vfile.Call, p []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.requests.Feed(p, func(request wire.StateRequest) error {
-		f.closeFiles()
+	f.redone = vfile.Redone(call)
+	err := f.requests.Feed(p, func(request wire.StateRequest) error {
+		if old := f.Files; len(old) > 0 {
+			f.Files = nil
+			f.slot.Save(f.stateRecord)
+			old.close()
+		}
 		reply, err := f.answer(request)
 		reply.Error = fault.From(err)
-		parts := []io.Reader{bytes.NewReader(jsonl.Line(reply))}
-		if err == nil && len(f.files) > 0 {
-			parts = append(parts, io.LimitReader(f.files[0], reply.Notes), io.LimitReader(f.files[1], reply.Output))
-		}
-		f.reply = io.MultiReader(parts...)
+		f.Reply, f.NoteAt = jsonl.Line(reply), nil
 		return nil
 	})
+	f.Unfinished = f.requests.Unfinished
+	if err != nil {
+		f.slot.Save(f.stateRecord)
+		return err
+	}
+	vfile.Commit(call, nil, f.slot.Put(f.stateRecord))
+	return nil
 }
 
 func (f *stateFile) answer(request wire.StateRequest) (reply wire.StateReply, err error) {
@@ -68,23 +79,24 @@ func (f *stateFile) answer(request wire.StateRequest) (reply wire.StateReply, er
 	return reply, syscall.EINVAL
 }
 
-func (f *stateFile) Read(_ vfile.Call, p []byte, _ int64) (int, error) {
+func (f *stateFile) Read(call vfile.Call, p []byte, _ int64) (n int, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	n, err := f.reply.Read(p)
-	if err == io.EOF {
-		err = nil
+	if len(f.Reply) > 0 {
+		n = copy(p, f.Reply)
+		f.Reply = f.Reply[n:]
+	} else {
+		n, err = f.Files.read(p)
+	}
+	if err == nil {
+		vfile.Commit(call, p[:n], f.slot.Put(f.stateRecord))
 	}
 	return n, err
 }
 
-func (f *stateFile) Close() { f.closeFiles() }
-
-func (f *stateFile) closeFiles() {
-	for _, file := range f.files {
-		_ = file.Close() // they were only read
-	}
-	f.files = nil
+func (f *stateFile) Close() {
+	f.slot.Delete()
+	f.Files.close()
 }
 
 // giveToUser makes what a user has stored count against their disk quota. Only

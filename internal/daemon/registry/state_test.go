@@ -19,7 +19,7 @@ func TestSharesArePrivateAndExpire(t *testing.T) {
 	defer root.Close()
 	ask := func(uid uint32, request wire.StateRequest) (string, error) {
 		request.Share = "s"
-		reply, err := newStateFile(&registry{Options: Options{State: root, CheckHold: func(string) error { return nil }}}, vfile.Caller{UID: uid}).answer(request)
+		reply, err := newStateFile(&registry{Options: Options{State: root, CheckHold: func(string) error { return nil }}}, vfile.Caller{UID: uid}, nil).answer(request)
 		return reply.Value, err
 	}
 	must := func(uid uint32, request wire.StateRequest) string {

@@ -29,8 +29,8 @@ var (
 
 // lookup is find, with the registry locked and another user's queue unseen.
 func (r *registry) lookup(c vfile.Caller, name string) (*queue, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.lock()
+	defer r.unlock()
 	q, err := r.find(c, name)
 	if err != nil {
 		return nil, syscall.ENOENT
@@ -68,8 +68,8 @@ func (r *registry) List(c vfile.Caller, path []string) ([]vfile.Info, error) {
 		}
 		return slices.Clone(queueFiles), nil
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.lock()
+	defer r.unlock()
 	var entries []vfile.Info
 	for _, name := range r.queuesOf(func(q *queue) bool { return c.May(q.user.UID) }) {
 		entries = append(entries, vfile.Info{Name: name, Mode: fs.ModeDir | 0o500})
@@ -78,21 +78,26 @@ func (r *registry) List(c vfile.Caller, path []string) ([]vfile.Info, error) {
 }
 
 func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, error) {
-	user, access := call.Caller(), flags&syscall.O_ACCMODE
+	user, access, slot := call.Caller(), flags&syscall.O_ACCMODE, vfile.SlotOf(call)
+	if slot.Resumed() && len(path) > 1 {
+		return r.resume(call, path[1])
+	}
 	info, err := r.Stat(user, path)
 	switch {
 	case err != nil:
 		return nil, err
 	case info.Mode.IsDir():
 		return nil, syscall.EISDIR
+	case info.Name == wire.Socket && slot.Resumed():
+		return r.resumeSocket(user, slot)
 	case info.Name == wire.Socket:
-		return newSocket(r, user), nil
+		return newSocket(r, user, slot), nil
 	case info.Name == batchFile:
 		return r.OpenBatch(), nil
 	case info.Name == wire.StateFile:
-		return newStateFile(r, user), nil
+		return newStateFile(r, user, slot), nil
 	case info.Name == wire.JournalFile && access == syscall.O_RDONLY:
-		return r.journals.reader(user.UID), nil
+		return r.journals.reader(user.UID, slot), nil
 	case info.Name == wire.JournalFile:
 		return r.journals.writer(user.UID), nil
 	case (info.Name == "ctl") == (access == syscall.O_RDONLY):
@@ -104,9 +109,10 @@ func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, 
 	}
 	switch info.Name {
 	case "ctl":
+		slot.Save(queueRef{q.name, q.id})
 		return control{r, q}, nil
 	case "items.json":
 		return r.items(call, q)
 	}
-	return r.status(call, q, info.Name == "status.json")
+	return vfile.OpenSnapshot(call, func() (vfile.Snapshot, error) { return r.status(call, q, info.Name == "status.json") })
 }

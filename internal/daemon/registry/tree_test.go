@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -18,7 +17,7 @@ import (
 func TestAQueueIsSeenOnlyByItsUserAndRoot(t *testing.T) {
 	r := NewTree(Options{}).(*registry)
 	alice, bob, root := vfile.Caller{UID: 1}, vfile.Caller{UID: 2}, vfile.Caller{}
-	link := newSocket(r, alice)
+	link := newSocket(r, alice, nil)
 	require.NoError(t, link.Write(patientCall{}, jsonl.Line(wire.Hello{Verb: wire.Register, Queue: "q", PID: 9})))
 	for caller, sees := range map[vfile.Caller]bool{alice: true, root: true, bob: false} {
 		queues, err := r.List(caller, nil)
@@ -70,12 +69,10 @@ func TestAPartialOutputIsKeptForItsUserUntilItIsDropped(t *testing.T) {
 		UseTemp:   func(_ uint32, _ uint64, use func(int) error) error { return use(int(output.Fd())) },
 	}}
 	ask := func(uid uint32, op wire.StateOp) string {
-		f := newStateFile(r, vfile.Caller{UID: uid})
+		f := newStateFile(r, vfile.Caller{UID: uid}, nil)
 		defer f.Close()
 		require.NoError(t, f.Write(nil, jsonl.Line(wire.StateRequest{Op: op, Key: "ab", Value: "note\n"})))
-		reply, err := io.ReadAll(f.reply)
-		require.NoError(t, err)
-		return string(reply)
+		return string(readToEnd(t, f))
 	}
 	const nothing = "{}\n"
 	assert.Equal(t, nothing+nothing, ask(1, wire.KeepPartial)+ask(1, wire.NotePartial))
