@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/handover"
 )
 
 // A Use is what a call does with a file.
@@ -60,6 +62,7 @@ type list struct {
 	// call numbers the present call, and addedBy has the one that added each name.
 	call    uint64
 	addedBy map[string]uint64
+	kept    kept
 }
 
 func (f *files) note(use Use, name string) {
@@ -113,21 +116,27 @@ func (l *list) add(name string, use Use) {
 		l.add(path.Dir(name)+"/", Append)
 		return
 	}
+	if strings.HasSuffix(name, "/") && l.directories >= maxDirectories && name != "./" {
+		l.add("./", Append)
+		return
+	}
+	l.enter(name, use, l.call)
+	l.kept.add(name, use, l.call)
+}
+
+func (l *list) enter(name string, use Use, call uint64) {
+	if l.uses == nil {
+		l.uses, l.addedBy, l.kept.records = map[string]Use{}, map[string]uint64{}, map[string]*handover.Record{}
+	}
+	l.uses[name], l.addedBy[name] = use, call
+	l.bytes += len(name)
 	if strings.HasSuffix(name, "/") {
-		if l.directories >= maxDirectories && name != "./" {
-			l.add("./", Append)
-			return
-		}
 		l.directories++
 	}
-	if l.uses == nil {
-		l.uses, l.addedBy = map[string]Use{}, map[string]uint64{}
-	}
-	l.uses[name], l.addedBy[name] = use, l.call
-	l.bytes += len(name)
 }
 
 func (l *list) remove(name string) {
+	l.kept.remove(name)
 	delete(l.uses, name)
 	delete(l.addedBy, name)
 	l.bytes -= len(name)

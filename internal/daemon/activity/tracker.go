@@ -22,6 +22,7 @@ import (
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/stuck"
+	"dsfs/internal/daemon/handover"
 )
 
 const (
@@ -43,6 +44,7 @@ type Actor struct {
 type Tracker struct {
 	history    *history.Log
 	mountpoint string
+	memory     *handover.Memory
 	// lineage returns a process and its ancestors.
 	lineage func(proc.ID) []proc.ID
 	// busy is set while there are runs.
@@ -53,6 +55,8 @@ type Tracker struct {
 	runs    map[*Run]struct{}
 	anchors proc.Anchors[*Run]
 	writers writers
+	// inherited has the records of the last daemon's runs, until they begin again.
+	inherited map[string][]handover.Inherited[useRecord]
 	// calls counts those that have been noted.
 	calls uint64
 	// timer runs save at due, which is zero if no save is to come.
@@ -74,6 +78,7 @@ type Run struct {
 	files  files
 	// output is the file that it inherited as standard output, if any.
 	output string
+	record handover.Record
 }
 
 // Begin follows a process and its descendants as the job that e describes.
@@ -82,8 +87,11 @@ func (t *Tracker) Begin(anchor proc.ID, e history.Entry) *Run {
 		return nil
 	}
 	r := &Run{t: t, anchor: anchor, entry: e, began: time.Now()}
-	r.noteInherited(unix.Stdin, Read)
-	r.output = r.noteInherited(unix.Stdout, Append)
+	if !r.resume() {
+		r.noteInherited(unix.Stdin, Read)
+		r.output = r.noteInherited(unix.Stdout, Append)
+		t.memory.Save(&r.record, useRecord{Run: e.ID, Began: r.began.UnixNano(), Output: r.output})
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.runs[r] = struct{}{}
@@ -104,8 +112,14 @@ func (r *Run) noteInherited(fd int, use Use) (name string) {
 	return ""
 }
 
-// End stops following the run, and gives its job the files that it used.
+// End is Stop and then Forget.
 func (r *Run) End(job *history.Job) {
+	r.Stop(job)
+	r.Forget()
+}
+
+// Stop stops following the run, and gives its job the files that it used.
+func (r *Run) Stop(job *history.Job) {
 	if r == nil {
 		return
 	}

@@ -20,6 +20,7 @@ import (
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/txn"
 )
@@ -35,8 +36,11 @@ type Hold interface {
 
 // Options describe a job.
 type Options struct {
-	Hold Hold
-	Log  *txn.Txn
+	// ID tells it from all others, in the records that Memory keeps for a successor.
+	ID     string
+	Memory *handover.Memory
+	Hold   Hold
+	Log    *txn.Txn
 	// Parent is the job that this one is a step of, or nil.
 	Parent *Job
 	// Keep has the globs of the files that are outside the transaction.
@@ -77,6 +81,9 @@ type Job struct {
 	// included has the names that are inside the transaction, with all that is beneath
 	// them, whatever Options say.
 	included map[string]bool
+	// records has those of the above, until the job is over.
+	records []*handover.Record
+	over    bool
 }
 
 // A Doom is why a job cannot end normally.
@@ -131,6 +138,7 @@ func (j *Job) Include(name string) {
 	if j.Outside(name) {
 		j.mu.Lock()
 		defer j.mu.Unlock()
+		j.learn(factRecord{Included: name})
 		j.included[name] = true
 	}
 }
@@ -212,6 +220,7 @@ func (j *Job) Do(logged func(*txn.Txn) error, plain func() error) error {
 func (j *Job) Doom(cause error, wanted []enq.Claim) {
 	j.mu.Lock()
 	if j.doom == nil {
+		j.learn(factRecord{Doom: fault.From(cause), Wanted: wanted})
 		j.doom = &Doom{cause, wanted}
 	}
 	j.mu.Unlock()
@@ -256,7 +265,8 @@ func (j *Job) Close(normal bool) (commit bool) {
 func (j *Job) NoteExempt(name string) {
 	for job := j.For(name); job != nil; job = job.opts.Parent.For(name) {
 		job.mu.Lock()
-		if len(job.exempt) < maxExempt {
+		if _, known := job.exempt[name]; !known && len(job.exempt) < maxExempt {
+			job.learn(factRecord{Exempt: name})
 			job.exempt[name] = struct{}{}
 		}
 		job.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -33,6 +34,8 @@ type Manager struct {
 	Keeps func(name string) bool
 	// Recovered is told of each job that recovery completes. It may be nil.
 	Recovered func(Recovered)
+
+	passedOver atomic.Pointer[[]string]
 }
 
 // Attach has the journal's recovery complete jobs, and the store ask m about them.
@@ -48,6 +51,10 @@ func (m *Manager) Attach() {
 // A Job is one that allocates datasets.
 type Job struct {
 	store.Job
+	// ID tells it from all others.
+	ID string
+	// Keep is given what Resume would need, each time that changes. It may be nil.
+	Keep func(*State)
 	// Note is kept in the journal for Manager.Recovered.
 	Note json.RawMessage
 	// Atomic means that all that the job's processes change goes to its transaction.
@@ -83,6 +90,10 @@ type Allocation struct {
 	outcome store.Outcome
 	result  txn.Result
 	effects map[string]dataset.Effect
+	// decided is set once the verdict has been carried out, and disposed once the
+	// dispositions have. failure is what went wrong in those.
+	decided, disposed bool
+	failure           error
 }
 
 // Allocate readies a job's datasets: it checks them all, journals what the job's end
@@ -91,7 +102,7 @@ type Allocation struct {
 // If Allocate fails it leaves nothing behind, unless the error wraps
 // txn.ErrUnfinished. It then also returns the Allocation, to be ended as Unstarted.
 func (m *Manager) Allocate(ctx context.Context, job Job, dds []dataset.DD) (*Allocation, error) {
-	a := &Allocation{m: m, job: job, intent: intent{Job: job.Job, Note: job.Note, SharedCache: job.SharedCache}}
+	a := &Allocation{m: m, job: job, intent: intent{Job: job.Job, ID: job.ID, Note: job.Note, SharedCache: job.SharedCache}}
 	if err := a.planAll(dds); err != nil {
 		return nil, err
 	}
@@ -210,6 +221,7 @@ func (a *Allocation) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot journal the job: %w", err)
 	}
+	a.keep()
 	for _, e := range a.intent.Entries {
 		if err := a.save(ctx, e); err != nil {
 			return e.wrap("save a copy of", err)
@@ -218,6 +230,7 @@ func (a *Allocation) begin(ctx context.Context) error {
 	if a.job.Within != nil && (a.job.Atomic || slices.ContainsFunc(a.scope, a.encloses)) {
 		a.step, err = a.job.Within.Step()
 	}
+	a.keep()
 	// What the job overwrites in place could otherwise reach the disk before the intent.
 	if err == nil && len(a.intent.Entries) > 0 {
 		err = a.own.Sync()

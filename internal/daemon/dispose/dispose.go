@@ -39,24 +39,33 @@ func (a *Allocation) Result() txn.Result { return a.result }
 // disposition that fails otherwise is not tried again, since the dataset will have moved on.
 func (a *Allocation) End(outcome store.Outcome) error {
 	if a.own == nil {
-		return nil
+		return a.failure
 	}
-	err := a.decide(outcome)
-	if !errors.Is(err, txn.ErrUnfinished) && a.job.Fenced() == nil {
-		err = errors.Join(err, a.disposeAll())
+	if !a.decided {
+		a.failure = a.decide(outcome)
+		a.decided = !errors.Is(a.failure, txn.ErrUnfinished) && a.job.Fenced() == nil
+		a.keep()
+	}
+	if a.decided && !a.disposed {
+		a.failure = errors.Join(a.failure, a.disposeAll())
+		a.disposed = !errors.Is(a.failure, txn.ErrUnfinished)
+		a.decided = a.disposed
+		if len(a.intent.Entries) > 0 {
+			a.keep()
+		}
 	}
 	if fenced := a.job.Fenced(); fenced != nil {
 		a.Abandon()
 		return fenced
 	}
-	if errors.Is(err, txn.ErrUnfinished) {
-		return err
+	if !a.disposed {
+		return a.failure
 	}
 	if failed := a.own.End(); failed != nil {
-		return errors.Join(err, failed)
+		return errors.Join(a.failure, failed)
 	}
 	a.own = nil
-	return err
+	return a.failure
 }
 
 // Abandon leaves the job to recovery. a may be nil.
@@ -91,7 +100,8 @@ func (a *Allocation) decide(outcome store.Outcome) (err error) {
 	return errors.Join(err, a.rollBack())
 }
 
-func (a *Allocation) commit() (err error) {
+// prepareCommit makes the last changes, and flushes those that the journal does not know of.
+func (a *Allocation) prepareCommit() error {
 	for _, e := range a.intent.Entries {
 		// An atomic job's deletions are among the changes that dsfs undo takes back.
 		if a.job.Atomic && e.deletes(store.Normal) {
@@ -106,6 +116,15 @@ func (a *Allocation) commit() (err error) {
 		}
 		if err := store.Flush(a.m.Store, a.job.User, e.name()); err != nil {
 			return e.wrap("write out", err)
+		}
+	}
+	return nil
+}
+
+func (a *Allocation) commit() (err error) {
+	if _, decided := a.own.Decided(); !decided { // or else the last daemon has done this
+		if err := a.prepareCommit(); err != nil {
+			return err
 		}
 	}
 	if a.step != nil {

@@ -14,6 +14,7 @@ import (
 // An intent is all that is needed to end a job. It is the note of the job's transaction.
 type intent struct {
 	Job     store.Job `json:"job"`
+	ID      string    `json:"id,omitempty"`
 	Entries []entry   `json:"datasets"`
 	// Note is the caller's. Recovery hands it back.
 	Note        json.RawMessage `json:"note,omitempty"`

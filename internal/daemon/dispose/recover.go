@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/store"
@@ -32,13 +33,18 @@ func (m *Manager) revive(t *txn.Txn) (*Allocation, error) {
 	return &Allocation{m: m, intent: in, job: Job{Job: in.Job, Atomic: options.Keep}, own: t}, err
 }
 
+func (m *Manager) passesOver(a *Allocation) bool {
+	ids := m.passedOver.Load()
+	return ids != nil && slices.Contains(*ids, a.intent.ID)
+}
+
 // stop kills what is left of a job's processes on this host.
 //
 // It spares those of another system, even one on this machine. Their mount is
 // fenced, and if its daemon is frozen they cannot die: closing a file waits for it.
 func (m *Manager) stop(t *txn.Txn, system string) {
 	a, err := m.revive(t)
-	if err != nil {
+	if err != nil || m.passesOver(a) {
 		return
 	}
 	m.Log.Warn("completing the dispositions of an unfinished job", "job", a.job.Name, "uid", a.job.User.UID, "system", system)
@@ -49,7 +55,7 @@ func (m *Manager) stop(t *txn.Txn, system string) {
 }
 
 func (m *Manager) prepare(t *txn.Txn) {
-	if a, err := m.revive(t); err == nil && !a.intent.Unstarted {
+	if a, err := m.revive(t); err == nil && !a.intent.Unstarted && !m.passesOver(a) {
 		m.refresh(a)
 		a.outcome = store.Abnormal
 		if err := a.removeNewKeys(); err != nil {
@@ -79,6 +85,9 @@ func (m *Manager) finish(t *txn.Txn, system string, result txn.Result) error {
 	a, err := m.revive(t)
 	if err != nil {
 		m.Log.Error("the dispositions of an unfinished job cannot be read, so none is applied", "job", t.Options().Job, "error", err)
+		return nil
+	}
+	if m.passesOver(a) {
 		return nil
 	}
 	m.refresh(a)

@@ -133,10 +133,17 @@ func (j *job) isEnclosed(name string) bool {
 
 // intercept sends the changes by the job's members to its transaction, if that needs them.
 func (j *job) intercept() {
-	if j.allocation.Txn() == nil {
-		return
+	if j.allocation.Txn() != nil {
+		j.retain(atomicjob.New(j.atomicOptions()))
 	}
-	opts := atomicjob.Options{Hold: j.hold, Log: j.allocation.Txn(), Parent: j.within, Scope: j.allocation.Scope()}
+}
+
+func (j *job) retain(a *atomicjob.Job) {
+	j.transaction = &transaction{Job: a, tookAway: map[string]bool{}, stop: j.hold.Retain(j.party.Process(), a)}
+}
+
+func (j *job) atomicOptions() atomicjob.Options {
+	opts := atomicjob.Options{ID: j.id, Memory: j.m.Memory, Hold: j.hold, Log: j.allocation.Txn(), Parent: j.within, Scope: j.allocation.Scope()}
 	if a := j.spec.Atomic; a != nil {
 		opts.Keep, opts.Logs = stringsOf(a.Keep), stringsOf(a.Logs)
 	}
@@ -144,9 +151,7 @@ func (j *job) intercept() {
 	opts.Strike = func() {
 		stuck.Run(strikePatience, func() { opts.Members().Strike(j.party.Process()) })
 	}
-	t := &transaction{Job: atomicjob.New(opts), tookAway: map[string]bool{}}
-	t.stop = j.hold.Retain(j.party.Process(), t.Job)
-	j.transaction = t
+	return opts
 }
 
 func stringsOf(texts []ctl.Text) (all []string) {
@@ -311,5 +316,6 @@ func (j *job) reportAtomic(reply *ctl.Reply, e *history.Entry) {
 func (j *job) endTransaction() {
 	if j.transaction != nil {
 		j.transaction.stop()
+		j.transaction.End()
 	}
 }

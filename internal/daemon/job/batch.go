@@ -29,11 +29,9 @@ type batch struct {
 }
 
 // OpenBatch is Open for ctl.BatchFile.
-func (m *Manager) OpenBatch() vfile.Stream {
-	s := m.newSession()
-	s.batch = &batch{aside: map[string]*locks.Hold{}}
-	return s
-}
+func (m *Manager) OpenBatch(call vfile.Call) vfile.Stream { return m.open(call, newBatch()) }
+
+func newBatch() *batch { return &batch{aside: map[string]*locks.Hold{}} }
 
 func (b *batch) lend(j *job) {
 	if b != nil && j.spec.Deferred && len(j.spec.DDs) == 0 {
@@ -69,7 +67,7 @@ func (s *session) next(spec *ctl.JobSpec) error {
 		return err
 	}
 	if len(j.exclusive) == 0 {
-		j.hold.Release()
+		s.spent = append(s.spent, j.hold)
 	} else {
 		s.dismiss()
 		b.aside[j.exclusive[0]] = j.hold
@@ -80,6 +78,7 @@ func (s *session) next(spec *ctl.JobSpec) error {
 	}
 	s.pinned.forget()
 	hold.Admit(s.anchor.process)
+	s.changes = append(s.changes[:0], j.progress()) // in place of that of an earlier Next in the write
 	return nil
 }
 
@@ -111,7 +110,7 @@ func (s *session) dismiss() {
 // publishAside publishes outputs side by side, so that they share their flushes.
 func (j *job) publishAside(outputs []ctl.Publish) {
 	if j.batch == nil || len(outputs) > maxAside {
-		j.reply(ctl.Reply{State: ctl.Failed}, syscall.EINVAL)
+		j.answer(ctl.Reply{State: ctl.Failed}, syscall.EINVAL)
 		return
 	}
 	errs := make([]*fault.Error, len(outputs))
@@ -129,8 +128,12 @@ func (j *job) publishAside(outputs []ctl.Publish) {
 		})
 	}
 	all.Wait()
+	// A successor needs the holds until the answer is recorded, and the client must not read it before they have gone.
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.pending = j.pending[1:]
+	j.send(replyLine(ctl.Reply{State: ctl.Done, Token: string(j.hold.Token()), Errors: errs}, nil))
 	j.batch.release()
-	j.reply(ctl.Reply{State: ctl.Done, Token: string(j.hold.Token()), Errors: errs}, nil)
 }
 
 // release releases the holds that have been set aside. The job is not lent.

@@ -44,7 +44,6 @@ func (j *job) allocate() (err error) {
 		return nil
 	}
 	j.hold.AppendOnly(appends)
-	owner := store.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark, Fence: j.hold.Check}
 	for i := range dds {
 		if err := j.reuse(&dds[i]); err != nil {
 			return fmt.Errorf("DD %s: %w", dds[i].Name, err)
@@ -53,7 +52,7 @@ func (j *job) allocate() (err error) {
 	if err := j.markProvisional(dds); err != nil {
 		return err
 	}
-	j.allocation, err = j.m.Dispose.Allocate(j.start, j.disposer(owner), dds)
+	j.allocation, err = j.m.Dispose.Allocate(j.start, j.disposer(), dds)
 	if err != nil {
 		return err
 	}
@@ -62,9 +61,10 @@ func (j *job) allocate() (err error) {
 }
 
 // disposer describes the job to package dispose.
-func (j *job) disposer(owner store.Job) dispose.Job {
+func (j *job) disposer() dispose.Job {
+	owner := store.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark, Fence: j.hold.Check}
 	return dispose.Job{
-		Job: owner, Note: j.note(), Undoes: j.joinsWrite, SharedCache: j.hasDBHome(),
+		Job: owner, ID: j.id, Keep: j.keepAllocation, Note: j.note(), Undoes: j.joinsWrite, SharedCache: j.hasDBHome(),
 		Atomic: j.spec.Atomic != nil, Within: j.within.Log(), Covers: j.isEnclosed, Around: j.undoing,
 	}
 }
@@ -74,7 +74,7 @@ func (j *job) disposer(owner store.Job) dispose.Job {
 func (j *job) joinsWrite(name string) bool {
 	fail := j.m.Files.FreshWrite(name)
 	if fail != nil {
-		j.failWrites = append(j.failWrites, fail)
+		j.joined, j.failWrites = append(j.joined, name), append(j.failWrites, fail)
 	}
 	return fail != nil
 }
@@ -129,7 +129,7 @@ func (j *job) awaitWrites() {
 // persist keeps the holds of a job that is stuck in the journal until it is out.
 // Otherwise the next mount would undo the work of later jobs.
 func (j *job) persist(outcome store.Outcome) {
-	for j.hold.Check() == nil && errors.Is(j.allocation.End(outcome), txn.ErrUnfinished) {
+	for j.allocation != nil && j.hold.Check() == nil && errors.Is(j.allocation.End(outcome), txn.ErrUnfinished) {
 		if j.m.stopping() {
 			return
 		}

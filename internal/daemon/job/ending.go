@@ -7,6 +7,7 @@ import (
 
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/fault"
 	"dsfs/internal/common/history"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/restart"
@@ -43,7 +44,18 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 		how.outcome, cause = store.Abnormal, errors.Join(cause, veto)
 	}
 	how = j.closeTransaction(how)
-	cause = errors.Join(cause, j.doom())
+	j.verdict = verdict{Outcome: how.outcome, Exit: how.exit, Why: how.why, State: string(state), Cause: fault.From(errors.Join(cause, j.doom()))}
+	j.reach(disposing)
+	j.conclude()
+}
+
+// conclude carries out the verdict.
+func (j *job) conclude() {
+	how, state := ending{j.verdict.Outcome, j.verdict.Exit, j.verdict.Why}, ctl.State(j.verdict.State)
+	var cause error
+	if j.verdict.Cause != nil {
+		cause = j.verdict.Cause
+	}
 	j.beforeVerdict(how.outcome)
 	err := j.dispose(how.outcome)
 	done := j.allocation.Ending()
@@ -57,14 +69,15 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 	j.endRun(done.Outcome)
 	j.endStep(done.Outcome, how.exit)
 	reply := ctl.Reply{State: state}
+	var entry *history.Entry
 	if j.recorded() {
 		e := j.entry()
 		e.Exit, e.Detail = how.exit, how.why
 		if failure := errors.Join(cause, err); failure != nil {
 			e.Detail = failure.Error()
 		}
-		conclude(&e, done)
-		j.activity.End(e.Job)
+		complete(&e, done)
+		j.activity.Stop(e.Job)
 		if j.announced {
 			j.hold.Announce(locks.EventJobEnd, string(e.Outcome), e.Exit)
 			if deadlock := j.hold.Deadlocked(); deadlock != nil && j.doom() == nil { // the command saw only the errno
@@ -75,43 +88,63 @@ func (j *job) end(how ending, state ctl.State, cause error) {
 			reply.Undone = undone(e)
 		}
 		j.reportAtomic(&reply, &e)
-		j.record(e)
+		if j.hold.Check() == nil || !j.journalled() { // or else its recovery will record it
+			entry = &e
+		}
 	}
 	if state == ctl.Lost && j.hold.Check() != nil {
 		err = nil // it only repeats the cause
 	}
-	if errors.Is(err, txn.ErrUnfinished) {
-		j.lastReply(reply, errors.Join(cause, fmt.Errorf("%w; its datasets stay held until they are", err)))
-		j.persist(how.outcome)
-		return
+	j.verdict.Stuck = errors.Is(err, txn.ErrUnfinished)
+	if j.verdict.Stuck {
+		err = fmt.Errorf("%w; its datasets stay held until they are", err)
 	}
-	j.release()
-	j.lastReply(reply, errors.Join(cause, err))
+	j.prepareLast(reply, errors.Join(cause, err), entry)
+	j.finish()
+}
+
+// prepareLast records the job's last reply and its entry, which may be nil.
+func (j *job) prepareLast(r ctl.Reply, err error, e *history.Entry) {
+	j.verdict.Reply = replyLine(r, err)
+	if e != nil && j.recorded() {
+		j.verdict.Entry = e.Line()
+	}
+	j.resumed = j.forsaken // of all others, no daemon has written the entry
+	j.reach(concluded)
+}
+
+// finish puts the job in the history, releases its holds and answers. The entry goes to
+// the disk in the background, so that a slow disk does not prolong the holds.
+func (j *job) finish() {
+	v := &j.verdict
+	if e, err := history.Decode(v.Entry); err == nil && j.phase == concluded && (!j.resumed || !j.inHistory()) {
+		j.m.History.Append(e)
+	}
+	if !v.Stuck {
+		j.release()
+	}
+	if j.phase == concluded {
+		if j.recorded() {
+			j.m.History.Flush()
+		}
+		line := v.Reply
+		v.Reply, v.Entry = nil, nil
+		j.reply(answered, line)
+	}
+	if v.Stuck {
+		j.persist(v.Outcome)
+	}
+	if j.phase == answered && ctl.State(v.State) == ctl.Failed {
+		j.awaitEnd()
+	}
 }
 
 // veto returns why a job has failed, even if its command thinks that it has not.
 func (j *job) veto() error {
-	if j.granted.IsZero() {
+	if j.granted.IsZero() || j.hold == nil {
 		return nil
 	}
 	return errors.Join(j.refusal(), j.hold.Misuse())
-}
-
-// record puts the job in the history, unless its recovery will. The entry goes to
-// the disk in the background, so that a slow disk does not prolong the holds.
-func (j *job) record(e history.Entry) {
-	if j.hold.Check() != nil && j.journalled() {
-		return
-	}
-	j.m.History.Append(e)
-}
-
-// lastReply answers once the job's entry has been written.
-func (j *job) lastReply(r ctl.Reply, err error) {
-	if j.recorded() {
-		j.m.History.Flush()
-	}
-	j.reply(r, err)
 }
 
 // undone returns what an abnormal end has done to the datasets.
@@ -142,14 +175,15 @@ func (j *job) skip(earlier *restart.Step) {
 	e := j.entry()
 	e.Exit, e.Outcome, e.Skipped, e.Datasets = earlier.Exit, history.Normal, true, nil
 	e.Detail = "skipped by the restart"
-	j.record(e)
-	j.lastReply(ctl.Reply{State: ctl.Skipped, Exit: earlier.Exit}, nil)
+	j.prepareLast(ctl.Reply{State: ctl.Skipped, Exit: earlier.Exit}, nil, &e)
+	j.finish()
 }
 
 func (j *job) release() {
 	j.allocation.Abandon() // if its hold is lost
 	j.endTransaction()
 	j.batch.release()
+	j.m.Locks.Abandon(j.resumes)
 	if j.hold != nil {
 		j.hold.Release()
 	}
@@ -159,7 +193,7 @@ func (j *job) release() {
 func (j *job) awaitEnd() {
 	select {
 	case <-j.inbox:
-		j.reply(ctl.Reply{State: ctl.Ended}, nil)
+		j.reply(over, replyLine(ctl.Reply{State: ctl.Ended}, nil))
 	case <-j.life.Done():
 	}
 }

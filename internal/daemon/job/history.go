@@ -77,7 +77,7 @@ func (j *job) entry() history.Entry {
 		Kind: history.KindJob, UID: j.party.UID, PID: j.party.Process().PID, Command: string(j.spec.Command), BlockedBy: j.blockers,
 		Job: &history.Job{Name: j.name(), Named: j.spec.Restartable, ID: j.id, Exit: unknownExit, Datasets: j.declared()},
 	}
-	e.Parent, e.ParentID = innermost(j.outer)
+	e.Parent, e.ParentID = j.parent, j.parentID
 	e.WaitedSeconds = seconds(cmp.Or(j.granted, time.Now()).Sub(j.submitted))
 	if !j.granted.IsZero() {
 		e.RanSeconds = seconds(time.Since(j.granted))
@@ -107,8 +107,8 @@ func (j *job) note() json.RawMessage {
 	return note
 }
 
-// conclude fills in how a job ended.
-func conclude(e *history.Entry, ending dispose.Ending) {
+// complete fills in how a job ended.
+func complete(e *history.Entry, ending dispose.Ending) {
 	switch ending.Outcome {
 	case store.Normal:
 		e.Outcome = history.Normal
@@ -142,7 +142,7 @@ func RecordRecovery(log *history.Log) func(dispose.Recovered) {
 		if r.Err != nil {
 			e.Detail += "; " + r.Err.Error()
 		}
-		conclude(&e, r.Ending)
+		complete(&e, r.Ending)
 		e.RolledBack = r.RolledBack
 		log.Append(e)
 		log.Flush()

@@ -26,6 +26,14 @@ type job struct {
 	*session
 	user store.User
 	hold *locks.Hold
+	// lease is that of the hold, once it is granted.
+	lease   locks.Lease
+	phase   phase
+	verdict verdict
+	// resumed is set for a job of the last daemon, and forsaken if it cannot go on.
+	// resumes is its place in a queue, until it has asked again.
+	resumed, forsaken bool
+	resumes           enq.Token
 	// datasets has the name that each DD means, or "" until that is known.
 	datasets   []string
 	allocation *dispose.Allocation
@@ -33,7 +41,8 @@ type job struct {
 	// transaction the job's own. Either may be nil.
 	within      *atomicjob.Job
 	transaction *transaction
-	// failWrites fail the whole writes that stand in for saved copies.
+	// failWrites fail the whole writes that stand in for saved copies, of the joined datasets.
+	joined     []string
 	failWrites []func(reason string)
 	// exclusive has the datasets that the job holds OLD.
 	exclusive []string
@@ -42,6 +51,7 @@ type job struct {
 	// These are for the history. granted is zero until then.
 	submitted, granted time.Time
 	blockers           []history.Blocker
+	parent, parentID   string
 	// activity gathers the files that a granted job uses.
 	activity *activity.Run
 	// announced is set once the job's start is an event, so that its end must be.
@@ -51,6 +61,9 @@ type job struct {
 
 	// restart is the run of a named job, once it is granted.
 	restart *restartable
+	// asked is the run that has decided on the job, and attempt is what it knows of the job.
+	asked   *restartable
+	attempt *attempt
 	// stepOf is the run that the job is a step of, and step its record there.
 	// previous is its record in the failed run, if stepOf restarts one.
 	stepOf         *restartable
@@ -67,44 +80,67 @@ func (j *job) run() {
 			j.lose(fault.New(syscall.EIO, "the daemon failed; see its log"))
 		}
 	}()
-	j.submitted = time.Now()
-	j.nest()
-	j.within, _ = j.m.Locks.AtomicOf(j.party).(*atomicjob.Job)
-	earlier, err := j.beginStep()
-	if earlier != nil {
-		j.skip(earlier)
-		return
+	j.awaitWrite()
+	j.catchUp()
+	switch {
+	case j.forsaken:
+		j.forsake()
+	case j.phase < running:
+		j.ask()
+	case j.phase == running:
+		j.serve()
+	case j.phase == disposing:
+		j.conclude()
+	default:
+		j.finish()
 	}
-	if err == nil {
-		err = j.prepare()
+}
+
+// ask takes a job to its grant, and goes on from there.
+func (j *job) ask() {
+	var err error
+	if j.phase == unbegun {
+		j.nest()
+		j.within, _ = j.m.Locks.AtomicOf(j.party).(*atomicjob.Job)
+		j.reach(asking)
+	}
+	if j.hold == nil && j.resumes == "" { // or else the last daemon has done this
+		err = j.beginStep()
+		if j.attempt != nil && j.attempt.skip {
+			j.skip(j.attempt.previous)
+			return
+		}
+		if err == nil {
+			err = j.prepare()
+		}
 	}
 	if err == nil && j.spec.Locate {
-		j.reply(ctl.Reply{State: ctl.Done, Datasets: j.datasetNames()}, nil)
+		j.reply(over, replyLine(ctl.Reply{State: ctl.Done, Datasets: j.datasetNames()}, nil))
 		return
 	} else if err == nil {
 		err = j.obtain()
 	}
 	if err != nil {
 		j.end(ending{outcome: store.Unstarted, exit: unknownExit}, ctl.Failed, err)
-		j.awaitEnd()
 		return
 	}
-	j.announced = j.recorded()
+	j.announced, j.lease = j.recorded(), j.hold.Lease()
 	if j.announced {
 		j.hold.Announce(locks.EventJobStart, "", 0)
 		j.activity = j.m.Activity.Begin(j.party.Process(), j.entry())
 	}
-	j.reply(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil)
+	j.reply(running, replyLine(ctl.Reply{State: ctl.Granted, Token: string(j.hold.Token()), Datasets: j.datasetNames(), Notes: j.notes}, nil))
 	j.serve()
 }
 
 // serve looks after a granted job until it has ended.
 func (j *job) serve() {
-	lease, stepped := j.hold.Lease(), j.stepped
+	lease, stepped := j.leaseOf(), j.stepped
 	j.batch.lend(j)
 	for {
 		select {
 		case m := <-j.inbox:
+			j.awaitWrite()
 			j.batch.takeBack()
 			if j.handle(m) {
 				return
@@ -114,6 +150,7 @@ func (j *job) serve() {
 			j.shareRestart()
 		case <-j.censusDue:
 			j.m.census(j.session)
+			j.keepCensus()
 		case <-j.counted:
 			if j.allocation != nil { // on a full disk, recovery still has the mark
 				_ = j.allocation.NoteMembers(j.m.members(j.session).Known)
@@ -163,26 +200,42 @@ func (j *job) enqueue(policy locks.Policy) error {
 	if j.spec.Deferred {
 		r.Kind = locks.Item
 	}
+	r.Resumes, j.resumes = j.resumes, ""
 	j.hold, err = j.m.Locks.Submit(r)
-	if err != nil || !j.hold.Waiting() {
+	if err != nil {
 		return err
+	}
+	j.reach(asking)
+	if !j.hold.Waiting() {
+		return nil
 	}
 	j.waiter.Store(new(j.hold.Token()))
 	defer j.waiter.Store(nil)
 	if !j.waited {
 		j.waited = true
 		j.noteBlockers()
-		j.reply(ctl.Reply{State: ctl.Waiting, Token: string(j.hold.Token())}, nil)
+		j.reply(asking, replyLine(ctl.Reply{State: ctl.Waiting, Token: string(j.hold.Token())}, nil))
 	}
 	return j.hold.Wait(j)
 }
 
-// obtain returns once the job holds all that it asked for, and has its members.
-func (j *job) obtain() error {
+// holdsClaims reports whether a hold of the last daemon has what the job now needs.
+func (j *job) holdsClaims() bool {
+	claims, err := j.claims()
+	return err == nil && j.hold.TryBecome(claims) == nil
+}
+
+// acquire returns once the job holds all that it asked for.
+func (j *job) acquire() error {
 	policy := locks.Policy{NoWait: j.spec.NoWait || j.spec.Test, Timeout: j.spec.Timeout}
-	for fixed := false; !fixed; {
-		j.release()
-		err := j.enqueue(policy)
+	for fixed, held := false, j.hold != nil && j.holdsClaims(); !fixed; held = false {
+		var err error
+		if !held {
+			if j.hold != nil {
+				j.hold.Release()
+			}
+			err = j.enqueue(policy)
+		}
 		if err == nil {
 			err = j.takeBack()
 		}
@@ -197,6 +250,25 @@ func (j *job) obtain() error {
 		}
 	}
 	j.granted = time.Now()
+	if r := j.restart; r != nil {
+		r.keep() // no step knows of it yet
+	}
+	j.reach(allocating)
+	return nil
+}
+
+// obtain returns once the job has its holds, its datasets and its members.
+func (j *job) obtain() error {
+	if j.phase == asking {
+		if err := j.acquire(); err != nil {
+			return err
+		}
+	} else if j.allocation != nil { // the last daemon's
+		if err := j.allocation.End(store.Unstarted); !j.allocation.Ended() {
+			return err
+		}
+		j.allocation = nil
+	}
 	if !j.spec.Test {
 		if err := j.checkInputs(); err != nil {
 			return err
@@ -231,9 +303,9 @@ func (j *job) handle(m ctl.Message) bool {
 	if m.Aside != nil {
 		j.publishAside(m.Aside.Outputs)
 	} else if err := j.publish(j.hold, m.Publish); err != nil {
-		j.reply(ctl.Reply{State: ctl.Failed}, fmt.Errorf("publish %s: %w", ctl.Quote(string(m.Publish.Name)), err))
+		j.answer(ctl.Reply{State: ctl.Failed}, fmt.Errorf("publish %s: %w", ctl.Quote(string(m.Publish.Name)), err))
 	} else {
-		j.reply(ctl.Reply{State: ctl.Done}, nil)
+		j.answer(ctl.Reply{State: ctl.Done}, nil)
 	}
 	return false
 }
@@ -243,7 +315,7 @@ func (j *job) publish(hold *locks.Hold, p *ctl.Publish) error {
 	if err := dataset.CheckName(name); err != nil {
 		return err
 	}
-	if !hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
+	if hold == nil || !hold.Covers(j.m.Locks.Claims(nil, locks.File{Name: name}, enq.Exclusive)) {
 		return fault.New(syscall.EPERM, "the job does not hold it OLD")
 	}
 	if err := j.m.Files.Publish(j.user, *p, hold.Check); err != nil {

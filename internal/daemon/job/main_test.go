@@ -157,7 +157,8 @@ func (x *fixture) submit(pid int, spec ctl.JobSpec, dds []string) *client {
 		spec.DDs = append(spec.DDs, dd)
 	}
 	spec.Umask = 0o22
-	c := &client{t: x.t, stream: x.Open(), pid: pid}
+	c := &client{t: x.t, pid: pid}
+	c.stream = x.Open(c)
 	c.lines = bufio.NewReader(c)
 	return c.send(ctl.Message{Start: &spec})
 }

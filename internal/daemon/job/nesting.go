@@ -31,6 +31,7 @@ func (j *job) nest() {
 	j.m.mu.Lock()
 	defer j.m.mu.Unlock()
 	j.outer = j.m.anchors.Around(lineage[min(1, len(lineage)):])
+	j.parent, j.parentID = innermost(j.outer)
 }
 
 // admit makes a process and its descendants the members of a granted job.
@@ -65,6 +66,14 @@ func (m *Manager) census(s *session) {
 	for _, job := range append(s.enclosing(), s) {
 		signal(job.counted)
 	}
+}
+
+// keepCensus records the census for a successor.
+func (s *session) keepCensus() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wantsCensus = len(s.censusDue) > 0
+	s.m.Memory.Commit(s.conversation())
 }
 
 // exitPatience is how long an anchor that has closed its files may take to die.

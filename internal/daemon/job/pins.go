@@ -6,14 +6,17 @@ import (
 	"sync"
 
 	"dsfs/dataset"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/restart"
 )
 
 // pins has the groups that the steps of an outermost job have used, each as it was
 // fixed by its first use. The nil pins is that of a job that is inside no other.
 type pins struct {
+	of     *session
 	mu     sync.Mutex
 	groups map[string]dataset.Fixed
+	record handover.Record
 }
 
 // pins returns those of the outermost job around j.
@@ -50,13 +53,20 @@ func (p *pins) update(first dataset.Group, change func(dataset.Fixed) dataset.Fi
 		f.Group = first
 	}
 	p.groups[first.Name] = change(f)
+	p.keep()
 }
+
+// keep records the pins for a successor. The caller has p.mu.
+func (p *pins) keep() { p.of.m.Memory.Save(&p.record, &pinsRecord{Of{p.of.id}, p.groups}) }
 
 // forget is for a batch, each of whose items is a job of its own.
 func (p *pins) forget() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	clear(p.groups)
+	if len(p.groups) > 0 {
+		clear(p.groups)
+		p.keep()
+	}
 }
 
 // pinGroups fixes the groups that a job has used, for the later steps of the job around it.

@@ -78,13 +78,15 @@ func (r *restartable) save() error {
 		return nil
 	}
 	s := r.m.Store
+	r.keep()
 	if !r.stored {
 		err := errors.Join(store.Private(s).MkdirAll(path.Dir(r.file), 0o700), store.SyncDir(s, restartDir), store.SyncDir(s, "."))
 		if err != nil {
 			return err
 		}
+		r.stored = true
+		r.keep()
 	}
-	r.stored = true
 	return r.m.Versions.WithRoom(r.user.UID, func() error { return storeRecord(s, r.file, &r.Record) })
 }
 

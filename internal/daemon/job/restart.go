@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/store"
 )
@@ -25,7 +27,8 @@ const restartQName = "RESTART"
 type restartable struct {
 	m    *Manager
 	user store.User
-	name string
+	// id is that of the job.
+	id, name string
 	// file is its place in the private directory.
 	file string
 	// variables is the job's environment, as ctl.StepIdentity has it.
@@ -44,6 +47,27 @@ type restartable struct {
 	*restart.Run
 	// stored is set if the file is this run's, and over once the run has ended.
 	stored, over bool
+	// attempts has the jobs that it has decided on, until they end. stepped is set from the first.
+	attempts map[string]*attempt
+	stepped  bool
+	record   handover.Record
+}
+
+// An attempt is what a run knows of a job inside it, so that a successor need do nothing twice.
+type attempt struct {
+	// step is the job's record, and previous its record in the failed run, if any.
+	step, previous *restart.Step
+	// holds has the datasets that it must hold until it has taken back earlier work.
+	holds, notes []string
+	// wraps is set if it has turned out to be no step, but to have some.
+	skip, begun, ended, wraps bool
+}
+
+func (j *job) newRun() *restartable {
+	r := &restartable{m: j.m, user: j.user, id: j.id, name: string(j.spec.Name), attempts: map[string]*attempt{}}
+	r.file, r.variables, r.output = recordFile(j.user.UID, r.name), j.identity().Variables, string(j.identity().Output)
+	r.command, r.input = j.commandDigest(), string(j.identity().Input)
+	return r
 }
 
 func digest(parts ...string) string {
@@ -73,9 +97,8 @@ func (j *job) beginRun() error {
 	if j.previous != nil && j.previous.Nested && !j.spec.Restart {
 		override = j.stepOf.Inner
 	}
-	r := &restartable{m: j.m, user: j.user, name: string(j.spec.Name), Run: restart.New(parent)}
-	r.file, r.variables, r.output = recordFile(j.user.UID, r.name), j.identity().Variables, string(j.identity().Output)
-	r.command, r.input = j.commandDigest(), string(j.identity().Input)
+	r := cmp.Or(j.restart, j.newRun())
+	r.Run, r.others, r.stored = restart.New(parent), nil, false
 	j.restart = r
 	if !j.spec.Restart && j.previous == nil {
 		return nil
@@ -213,6 +236,7 @@ func (j *job) startRun() {
 		r.saveOrWarn()
 	} else {
 		r.discard()
+		r.keep()
 	}
 	j.running.Store(r)
 }

@@ -7,11 +7,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/jsonl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/restart"
 	"dsfs/internal/daemon/vfile"
@@ -25,7 +27,11 @@ type session struct {
 	life, start context.Context
 	abandon     context.CancelCauseFunc
 	withdraw    context.CancelFunc
-	inbox       chan ctl.Message
+	// inbox takes one message. Its second place is for the one that the last daemon was answering.
+	inbox chan ctl.Message
+	// slot is that of the open, and file its ID.
+	slot *handover.Slot
+	file uint64
 	// news yields a value when there may be a reply to read.
 	news chan struct{}
 	// censusDue yields a value when the client has asked for a census, and counted
@@ -66,6 +72,15 @@ type session struct {
 	adoptable *locks.Hold
 	// adopted is that hold once it has them.
 	adopted *locks.Hold
+	// pending has the messages that the job's goroutine has yet to answer.
+	pending     [][]byte
+	wantsCensus bool
+	// finished is set once the job has ended, and closed once the file is.
+	finished, closed bool
+	records          records
+	// changes are recorded with the write that is being handled, and spent is released after that.
+	changes []handover.Change
+	spent   []*locks.Hold
 }
 
 var errClosed = errors.New("its 'dsfs run' was killed, or gave up waiting")
@@ -79,19 +94,51 @@ func (s *session) Close() {
 	if token := s.waiter.Load(); token != nil {
 		_ = s.m.Locks.Cancel(vfile.Caller{}, *token) // it may have been granted
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.forgetIfUnused()
 }
 
 func (s *session) Write(call vfile.Call, p []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.input.Feed(p, func(m ctl.Message) error { return s.accept(call.Caller(), m) })
+	err := s.input.Feed(p, func(m ctl.Message) error { return s.accept(call.Caller(), m) })
+	changes := append(s.changes, s.conversation())
+	if err == nil {
+		vfile.Commit(call, nil, changes...)
+	} else {
+		s.m.Memory.Commit(changes...)
+	}
+	for _, hold := range s.spent {
+		hold.Release()
+	}
+	s.changes, s.spent = nil, nil
+	return err
+}
+
+// awaitWrite returns once the write that brought a message has been recorded.
+func (s *session) awaitWrite() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+}
+
+func (s *session) begin(c vfile.Caller, m ctl.Message) error {
+	s.started, s.spec, s.party = true, m.Start, s.m.Locks.Describe(c)
+	j := &job{session: s, user: c.User(), submitted: time.Now()}
+	if err := s.m.begin(j); err != nil {
+		s.finished = true
+		return err
+	}
+	start := &startRecord{Of{s.id}, jsonl.Line(m), s.party, j.user, j.submitted}
+	s.changes = append(s.changes, handover.Put(&s.records.start, start), s.slot.Put(slotRecord{start.Of}))
+	return nil
 }
 
 func (s *session) accept(c vfile.Caller, m ctl.Message) error {
 	switch {
 	case m.Start != nil && !s.started:
-		s.started, s.spec, s.party = true, m.Start, s.m.Locks.Describe(c)
-		return s.m.begin(s, c.User())
+		return s.begin(c, m)
 	case !s.started:
 		return syscall.EINVAL
 	case m.Adopt != nil:
@@ -102,20 +149,25 @@ func (s *session) accept(c vfile.Caller, m ctl.Message) error {
 		s.dismiss()
 		return nil
 	case m.Census:
+		s.wantsCensus = true
 		signal(s.censusDue) // reading /proc can wait for an exec, which can wait for the mount
 		return nil
 	case m.End == nil && m.Publish == nil && m.Aside == nil, len(s.output) > ctl.MaxMessage:
 		return syscall.EINVAL
 	}
-	select {
-	case s.inbox <- m:
-	default:
+	if len(s.inbox) > 0 {
 		return syscall.EBUSY // the last message is yet to be answered
 	}
+	s.pending = append(s.pending, jsonl.Line(m))
+	s.deliver(m)
+	return nil
+}
+
+func (s *session) deliver(m ctl.Message) {
+	s.inbox <- m
 	if m.End != nil {
 		s.withdraw()
 	}
-	return nil
 }
 
 func (s *session) adopt(c vfile.Caller, mark uint64) error {
@@ -136,6 +188,9 @@ func (s *session) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 		s.mu.Lock()
 		n, started := copy(p, s.output), s.started
 		s.output = s.output[n:]
+		if n > 0 {
+			vfile.Commit(call, p[:n], s.conversation())
+		}
 		s.mu.Unlock()
 		if n > 0 || !started { // so that 'cat .ctl/*' does not hang
 			return n, nil
@@ -146,14 +201,32 @@ func (s *session) Read(call vfile.Call, p []byte, _ int64) (int, error) {
 	}
 }
 
-func (s *session) reply(r ctl.Reply, err error) {
-	if err != nil {
-		r.Error = fault.From(err)
-	}
-	s.mu.Lock()
-	s.output = append(s.output, jsonl.Line(r)...)
-	s.mu.Unlock()
-	signal(s.news)
+func replyLine(r ctl.Reply, err error) []byte {
+	r.Error = fault.From(err)
+	return jsonl.Line(r)
+}
+
+// reply tells the client of a phase that the job has reached.
+func (j *job) reply(p phase, line []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.phase = p
+	j.send(line)
+}
+
+// answer replies to a message of a running job.
+func (j *job) answer(r ctl.Reply, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.pending = j.pending[1:]
+	j.send(replyLine(r, err))
+}
+
+// send records a reply together with what it tells of. The caller has j.mu.
+func (j *job) send(line []byte) {
+	j.output = append(j.output, line...)
+	j.m.Memory.Commit(j.conversation(), j.progress())
+	signal(j.news)
 }
 
 // signal leaves a value in a channel that has room for one, unless one is there.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -27,58 +28,77 @@ func (j *job) identity() ctl.StepIdentity {
 }
 
 // beginStep enters a job as a step of the nearest named job around it. If that is a
-// restart which skips the step, it returns the step's earlier run.
-func (j *job) beginStep() (skipped *restart.Step, err error) {
+// restart, it may skip the step.
+func (j *job) beginStep() error {
 	// An unnamed job that changes nothing is only a part of the script.
 	writes := j.spec.Atomic != nil || len(j.spec.OLD) > 0 || slices.ContainsFunc(j.spec.DDs, func(dd ctl.DD) bool { return dd.On("").Exclusive() })
 	if !j.spec.Restartable && (!writes || !j.recorded()) {
-		return nil, nil
+		return nil
 	}
 	// A failed atomic job is undone with all its steps, so a restart may skip none.
 	if slices.ContainsFunc(j.outer, func(outer *session) bool { return outer.spec.Atomic != nil }) {
-		return nil, nil
+		return nil
 	}
 	// The items of a queue run in no fixed order, and have --resume instead.
 	i := slices.IndexFunc(j.outer, func(outer *session) bool { return outer.spec.Restartable || outer.spec.Deferred })
 	if i < 0 || j.outer[i].running.Load() == nil {
-		return nil, nil
+		return nil
 	}
 	r := j.outer[i].running.Load()
 	j.outer[i].firstStep()
-	d, err := j.ask(r, j.outer[:i])
-	switch {
-	case err != nil:
-		return nil, fault.New(syscall.ECANCELED, err.Error())
-	case d.Skip:
-		j.fixGroupsAs(d.Previous.Groups)
-		return d.Previous, nil
-	case d.Why != "":
-		j.notes = append(j.notes, d.Why)
+	if j.attempt == nil {
+		if err := j.askRun(r, j.outer[:i]); err != nil {
+			return fault.New(syscall.ECANCELED, err.Error())
+		}
 	}
-	j.notes = append(j.notes, d.Warnings...)
-	j.previous, j.takesBack = d.Previous, d.Holds
-	return nil, nil
+	if a := j.attempt; a != nil && a.skip {
+		j.fixGroupsAs(a.previous.Groups)
+	} else if a != nil {
+		j.notes = slices.Clone(a.notes)
+	}
+	return nil
 }
 
-// ask has a run decide on this step. between has the unnamed jobs that lie between them.
-func (j *job) ask(r *restartable, between []*session) (restart.Decision, error) {
+// askRun has a run decide on this step. between has the unnamed jobs that lie between them.
+func (j *job) askRun(r *restartable, between []*session) error {
 	s, variables := j.describeStep(r)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer r.keep()
+	r.stepped = true
 	for _, wrapper := range between {
 		if step := wrapper.begun.Swap(nil); step != nil {
 			r.Wraps(step)
+			cmp.Or(r.attempts[wrapper.id], new(attempt)).wraps = true
 		}
 	}
 	if !j.spec.Restartable && r.Refusal == nil && (r.NamedOnly || slices.Contains(r.Wrappers, s.Command)) {
-		return restart.Decision{}, nil
+		return nil
 	}
 	r.checkOthers(s)
 	d, err := r.Ask(s, variables, newLook(j.m.Store))
-	if err == nil && !d.Skip {
-		j.stepOf, j.step = r, s
+	if err != nil {
+		return err
 	}
-	return d, err
+	a := &attempt{step: s, previous: d.Previous, holds: d.Holds, notes: d.Warnings, skip: d.Skip}
+	if d.Why != "" {
+		a.notes = slices.Insert(a.notes, 0, d.Why)
+	}
+	r.attempts[j.id] = a
+	j.attempting(r, a)
+	return nil
+}
+
+// attempting gives the job what its run has decided.
+func (j *job) attempting(r *restartable, a *attempt) {
+	j.asked, j.attempt = r, a
+	if a.skip {
+		return
+	}
+	j.stepOf, j.step, j.previous, j.takesBack = r, a.step, a.previous, a.holds
+	if a.begun && !a.wraps {
+		j.begun.Store(a.step)
+	}
 }
 
 func (j *job) commandDigest() string { return digest(string(j.spec.Command), j.spec.CommandDigest) }
@@ -116,7 +136,7 @@ func (s *session) firstStep() { s.stepOnce.Do(func() { close(s.stepped) }) }
 
 // shareRestart makes a restart of the job wait for this run, which has not failed yet.
 func (j *job) shareRestart() {
-	if claim, err := j.restartClaim(enq.Shared); err == nil && !j.spec.Restart {
+	if claim, err := j.restartClaim(enq.Shared); err == nil && !j.spec.Restart && !j.hold.Covers([]enq.Claim{claim}) {
 		// If a restart is already there, the two runs are as any two jobs.
 		_ = j.hold.TryBecome(append(slices.Clone(j.hold.Claims()), claim))
 	}
@@ -131,6 +151,8 @@ func (j *job) takeBack() error {
 	}
 	r.mu.Lock()
 	err := r.TakeBack(j.takesBack, func() restart.Look { return newLook(j.m.Store) }, j.undo)
+	j.attempt.holds = nil
+	r.keep()
 	r.mu.Unlock()
 	if err != nil {
 		return fault.New(syscall.ECANCELED, err.Error())
@@ -188,14 +210,17 @@ func (j *job) startStep() error {
 	if r == nil {
 		return nil
 	}
-	j.step.Views, j.step.Uses = j.groupStates(), j.usesAtStart()
+	views, uses := j.groupStates(), j.usesAtStart()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	overflowed := r.Overflowed
-	if r.Begin(j.step, j.previous) {
-		j.begun.Store(j.step)
-	} else if overflowed {
-		return nil
+	if overflowed := r.Overflowed; !j.attempt.begun {
+		j.step.Views, j.step.Uses = views, uses
+		j.attempt.begun = r.Begin(j.step, j.previous)
+		if j.attempt.begun {
+			j.begun.Store(j.step)
+		} else if overflowed {
+			return nil
+		}
 	}
 	if err := r.save(); err != nil {
 		return fmt.Errorf("cannot record the step, so a restart could repeat it: %w; make room in the backing directory, or run the step outside its job", err)
@@ -238,6 +263,11 @@ func (j *job) endStep(outcome store.Outcome, exit int) {
 	groups := j.fixedGroups()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer r.saveOrWarn()
+	if j.attempt.ended { // under the last daemon
+		return
+	}
+	j.attempt.ended = true
 	look := newLook(j.m.Store)
 	j.finishUses(look)
 	if inner != nil {
@@ -253,5 +283,4 @@ func (j *job) endStep(outcome store.Outcome, exit int) {
 	if outcome != store.Unstarted {
 		r.noteMade(j, look)
 	}
-	r.saveOrWarn()
 }
