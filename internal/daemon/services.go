@@ -14,6 +14,7 @@ import (
 	"dsfs/internal/common/rules"
 	"dsfs/internal/common/wire"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/ctlserver"
 	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/fs"
@@ -75,6 +76,9 @@ func (d *daemon) openState() (err error) {
 	}
 	d.history = history.Open(state, d.System, history.DefaultLimits, d.log)
 	d.activity = activity.New(d.history, d.Mountpoint)
+	if err := d.activity.Keep(d.memory); err != nil {
+		d.log.Warn("the history will lack files that running jobs have used", "error", err)
+	}
 	d.versions, err = versions.Open(d.store)
 	if err != nil && d.inherited != nil {
 		d.log.Warn("no version is thinned out while the bounds cannot be read", "error", err)
@@ -142,10 +146,11 @@ func (d *daemon) mount() error {
 	}
 	d.locks = locks.New(opts)
 	var err error
+	atomicJobs := new(atomicjob.Estate)
 	d.server, err = fs.New(d.conn, d.device, fs.Options{
 		Store: d.store, Locks: d.locks, Log: d.log, Shared: d.member != nil,
 		NoPassthrough: d.Passthrough == "off", Writes: d.writes, Activity: d.activity, History: d.history, Mountpoint: d.Mountpoint,
-		Versions: d.versions, Journal: d.journal, Memory: d.memory,
+		Versions: d.versions, Journal: d.journal, Memory: d.memory, Jobs: atomicJobs,
 	})
 	if err != nil {
 		return err
@@ -162,7 +167,7 @@ func (d *daemon) mount() error {
 	d.journal.SetHolder(d.holdUnrecovered, d.stopping)
 	d.jobs = &job.Manager{
 		Locks: d.locks, Store: d.store, Dispose: d.dispose, Versions: d.versions, Files: d.server,
-		Log: d.log, History: d.history, Activity: d.activity, RecordRun: d.undo.RecordRun,
+		Log: d.log, History: d.history, Activity: d.activity, RecordRun: d.undo.RecordRun, Memory: d.memory, Atomic: atomicJobs,
 	}
 	d.server.Attach(d.controlTree())
 	return nil

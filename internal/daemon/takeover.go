@@ -159,6 +159,7 @@ func (d *daemon) keep() (err error) {
 
 // tookOver is called once all that the last daemon left has been taken up.
 func (d *daemon) tookOver() {
+	d.jobs.Proceed()
 	s, cause := d.succession, "upgrade"
 	switch {
 	case s.Refusal != nil:

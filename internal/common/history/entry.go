@@ -115,7 +115,8 @@ const (
 )
 
 // encode returns the entry's line. It leaves what the entry points to as it was.
-func (e Entry) encode() []byte {
+// Line returns the entry as it is stored, for Decode.
+func (e Entry) Line() []byte {
 	e.Command, e.Detail, e.PathEncoded = clip(e.Command), clip(e.Detail), ctl.Exact(e.Path)
 	e.BlockedBy = append([]Blocker{}, e.BlockedBy[:min(len(e.BlockedBy), maxBlockers)]...)
 	for i := range e.BlockedBy {

@@ -56,7 +56,7 @@ func jobNames(t *testing.T, l *Log) (names []string) {
 // Whatever users call things, a query on the text of lines chooses just what it
 // would of the entries, in order of time across systems and segments.
 func TestQueryAgreesWithMatch(t *testing.T) {
-	text := rapid.SampledFrom([]string{"", "a", "a/b", "ab", "<é>", "\xff", "\u2028", `"`, "x\n" + string(job("a").encode()), `"outcome":"normal","ended":"`, "\ufffd"})
+	text := rapid.SampledFrom([]string{"", "a", "a/b", "ab", "<é>", "\xff", "\u2028", `"`, "x\n" + string(job("a").Line()), `"outcome":"normal","ended":"`, "\ufffd"})
 	names := text.Filter(func(s string) bool { return s != "\xff" })
 	kinds := rapid.SampledFrom([]Kind{KindJob, KindJob, KindWait, KindObserved, KindSelfWait, KindDeadlock, KindUndone})
 	state, start := newState(t), time.Now().UTC().Truncate(time.Second).Add(-time.Hour)
@@ -78,7 +78,7 @@ func TestQueryAgreesWithMatch(t *testing.T) {
 				e.Path, e.InJob, e.Ended = text.Draw(t, "path"), names.Draw(t, "job"), rapid.SampledFrom([]string{"", "timeout"}).Draw(t, "ended")
 			}
 			e.BlockedBy = []Blocker{{Job: names.Draw(t, "blocker"), Path: text.Draw(t, "held")}}
-			require.Equal(t, Glance{Kind: e.Kind, Failed: e.Failed(), WaitedSeconds: e.WaitedSeconds}, GlanceAt(e.encode()))
+			require.Equal(t, Glance{Kind: e.Kind, Failed: e.Failed(), WaitedSeconds: e.WaitedSeconds}, GlanceAt(e.Line()))
 			l.Append(e)
 			all = append(all, e)
 		}
@@ -99,7 +99,7 @@ func TestQueryAgreesWithMatch(t *testing.T) {
 			var want []byte
 			for _, e := range all {
 				if q.Match(e) {
-					want = append(want, e.encode()...)
+					want = append(want, e.Line()...)
 				}
 			}
 			require.Equal(t, string(want), read(t, logs[0], q, nil))
@@ -112,10 +112,10 @@ func TestDamageCostsOnlyItsOwnEntry(t *testing.T) {
 	before := Open(state, "a", DefaultLimits, quiet)
 	before.Append(job("first"))
 	before.Close()
-	torn := job("torn").encode()
+	torn := job("torn").Line()
 	f, err := state.OpenFile(before.appenders[jobSeries].last.path(), os.O_WRONLY|os.O_APPEND, 0)
 	require.NoError(t, err)
-	_, err = f.Write(slices.Concat(torn[:60], make([]byte, 9), torn[69:], []byte("junk\n\n"), job("second").encode(), torn[:len(torn)-1]))
+	_, err = f.Write(slices.Concat(torn[:60], make([]byte, 9), torn[69:], []byte("junk\n\n"), job("second").Line(), torn[:len(torn)-1]))
 	require.NoError(t, errors.Join(err, f.Close()))
 
 	after := Open(state, "a", DefaultLimits, quiet)

@@ -68,7 +68,7 @@ func (l *Log) Append(e Entry) {
 		e.Time = time.Now()
 	}
 	e.Time = e.Time.UTC()
-	l.pending[series] = append(l.pending[series], e.encode()...)
+	l.pending[series] = append(l.pending[series], e.Line()...)
 	if l.written == nil {
 		l.written = make(chan struct{})
 	}

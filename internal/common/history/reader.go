@@ -82,7 +82,7 @@ func (r *Reader) Next() ([]byte, error) {
 		// Hiding comes first, or a match would give a hidden name away.
 		if hides {
 			e.redact(r.viewer)
-			line = e.encode()
+			line = e.Line()
 		}
 		if r.query.Match(e) {
 			return line, nil

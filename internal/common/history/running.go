@@ -28,7 +28,7 @@ func (l *Log) SaveRunning(entries []Entry) {
 	}
 	var lines []byte
 	for _, e := range entries {
-		lines = append(lines, e.encode()...)
+		lines = append(lines, e.Line()...)
 	}
 	err := errors.Join(l.state.MkdirAll(Dir, 0o700), l.state.WriteFile(path+"~", lines, 0o600))
 	if err == nil {

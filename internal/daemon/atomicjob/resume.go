@@ -88,8 +88,10 @@ func (e *Estate) Find(lineage []string) *Job {
 
 // Running is Find for a job that has not ended at all.
 func (e *Estate) Running(lineage []string) *Job {
-	if j := e.Find(lineage); j.Log() != nil {
-		return j
+	for _, id := range lineage {
+		if e.jobs[id].Log() != nil {
+			return e.jobs[id]
+		}
 	}
 	return nil
 }

@@ -88,7 +88,7 @@ func New(o Options) vfile.Tree {
 	return root
 }
 
-func (o Options) job(vfile.Call) (vfile.File, error) { return o.Jobs.Open(), nil }
+func (o Options) job(c vfile.Call) (vfile.File, error) { return o.Jobs.Open(c), nil }
 
 func (o Options) undo(vfile.Call) (vfile.File, error) { return o.Undo(), nil }
 

@@ -27,6 +27,10 @@ func (s *Server) Publish(u store.User, p ctl.Publish, check func() error) error 
 	expire := func() {}
 	defer func() { expire() }()
 	return t.use(func(file *store.Temp) error {
+		if st, err := s.files.Store.Stat(name); err == nil && file.Is(&st) { // the last daemon has named it
+			expire, _ = s.files.change(name, true, func() error { return nil })
+			return store.Flush(s.files.Store, u, path.Dir(name))
+		}
 		return file.Publish(u, name, p.InPlace, func(step func() error) (err error) {
 			expire, err = s.files.change(name, true, func() error {
 				if err := check(); err != nil {

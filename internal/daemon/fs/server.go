@@ -15,6 +15,7 @@ import (
 	"dsfs/internal/common/history"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/fusedev"
 	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
@@ -52,6 +53,8 @@ type Options struct {
 	Shared bool
 	// Memory, if set, gets what a successor needs in order to Resume.
 	Memory *handover.Memory
+	// Jobs has the last daemon's jobs while Resume runs.
+	Jobs *atomicjob.Estate
 }
 
 // A Server serves one mount.

@@ -139,7 +139,10 @@ func (j *job) intercept() {
 }
 
 func (j *job) retain(a *atomicjob.Job) {
-	j.transaction = &transaction{Job: a, tookAway: map[string]bool{}, stop: j.hold.Retain(j.party.Process(), a)}
+	j.transaction = &transaction{Job: a, tookAway: map[string]bool{}, stop: func() {}}
+	if a.Log() != nil { // or else the last daemon has ended it
+		j.transaction.stop = j.hold.Retain(j.party.Process(), a)
+	}
 }
 
 func (j *job) atomicOptions() atomicjob.Options {

@@ -52,7 +52,9 @@ func (j *job) allocate() (err error) {
 	if err := j.markProvisional(dds); err != nil {
 		return err
 	}
-	j.allocation, err = j.m.Dispose.Allocate(j.start, j.disposer(), dds)
+	owner := j.disposer()
+	owner.SharedCache = j.hasDBHome()
+	j.allocation, err = j.m.Dispose.Allocate(j.start, owner, dds)
 	if err != nil {
 		return err
 	}
@@ -64,7 +66,7 @@ func (j *job) allocate() (err error) {
 func (j *job) disposer() dispose.Job {
 	owner := store.Job{Name: string(j.spec.Name), User: j.user, Umask: j.spec.Umask, Mark: j.spec.Mark, Fence: j.hold.Check}
 	return dispose.Job{
-		Job: owner, ID: j.id, Keep: j.keepAllocation, Note: j.note(), Undoes: j.joinsWrite, SharedCache: j.hasDBHome(),
+		Job: owner, ID: j.id, Keep: j.keepAllocation, Note: j.note(), Undoes: j.joinsWrite,
 		Atomic: j.spec.Atomic != nil, Within: j.within.Log(), Covers: j.isEnclosed, Around: j.undoing,
 	}
 }

@@ -49,7 +49,7 @@ type Options struct {
 	// CheckHold fails unless the hold that has the token still stands.
 	CheckHold func(token string) error
 	// OpenBatch opens ctl.BatchFile.
-	OpenBatch func() vfile.Stream
+	OpenBatch func(vfile.Call) vfile.Stream
 	// History may be nil, and so may JobOf, which names the job that a caller is in.
 	History *history.Log
 	JobOf   func(vfile.Caller) (name, id string)

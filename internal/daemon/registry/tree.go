@@ -93,7 +93,7 @@ func (r *registry) Open(call vfile.Call, path []string, flags int) (vfile.File, 
 	case info.Name == wire.Socket:
 		return newSocket(r, user, slot), nil
 	case info.Name == batchFile:
-		return r.OpenBatch(), nil
+		return r.OpenBatch(call), nil
 	case info.Name == wire.StateFile:
 		return newStateFile(r, user, slot), nil
 	case info.Name == wire.JournalFile && access == syscall.O_RDONLY:

@@ -94,15 +94,33 @@ func (u User) barredBySticky(dir, file unix.Stat_t) bool {
 // replace renames the file over base. A link cannot replace a name, so the
 // file first gets one where no user sees it and the next mount would clear it.
 func (t *Temp) replace(dir int, base string) error {
-	err := t.store.inTempDir(func(temps int) error { return t.linkAndRename(temps, uniqueName(), dir, base) })
+	var st unix.Stat_t
+	if err := unix.Fstat(t.FD, &st); err != nil {
+		return err
+	}
+	// A successor that repeats this uses the link that the last daemon made.
+	stage := fmt.Sprintf("%d-%d", st.Dev, st.Ino)
+	err := t.store.inTempDir(func(temps int) error { return t.linkAndRename(temps, stage, dir, base) })
 	if err == unix.EXDEV { // another filesystem is mounted within the store
-		err = t.linkAndRename(dir, dataset.StateDir+"."+uniqueName(), dir, base)
+		err = t.linkAndRename(dir, dataset.StateDir+"."+stage, dir, base)
 	}
 	return err
 }
 
+// isAt reports whether a name in a directory leads to the file.
+func (t *Temp) isAt(dir int, base string) bool {
+	var st unix.Stat_t
+	return unix.Fstatat(dir, base, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && t.Is(&st)
+}
+
+// Is reports whether st describes the file.
+func (t *Temp) Is(st *unix.Stat_t) bool {
+	var own unix.Stat_t
+	return unix.Fstat(t.FD, &own) == nil && own.Dev == st.Dev && own.Ino == st.Ino
+}
+
 func (t *Temp) linkAndRename(stageDir int, stage string, dir int, base string) error {
-	if err := t.Link(stageDir, stage); err != nil {
+	if err := t.Link(stageDir, stage); err != nil && (err != unix.EEXIST || !t.isAt(stageDir, stage)) {
 		return err
 	}
 	err := unix.Renameat(stageDir, stage, dir, base)

@@ -52,8 +52,8 @@ const (
 type Record struct {
 	Op Op `json:"op"`
 	// Name is empty if the file had already been removed. Saved then says by which record.
-	Name string `json:"-"`
-	To   string `json:"-"`
+	Name string `json:"-" cbor:"name,omitempty"`
+	To   string `json:"-" cbor:"to,omitempty"`
 	// Saved is one more than that record's index.
 	Saved int `json:"saved,omitempty"`
 	// Step is 0 for a change that the transaction made itself.
@@ -76,7 +76,7 @@ type Record struct {
 	Snapshot *Snapshot      `json:"snapshot,omitempty"`
 	Reach    versions.Reach `json:"reach,omitempty"`
 	// Version is what Commit has made of the old content, if anything.
-	Version versions.ID `json:"-"`
+	Version versions.ID `json:"-" cbor:"version,omitempty"`
 
 	// done is set once the change has been taken back, or left for good.
 	done bool
