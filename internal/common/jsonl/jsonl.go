@@ -78,7 +78,3 @@ func (d *Decoder[M]) Feed(p []byte, take func(M) error) error {
 	}
 	return nil
 }
-
-// Unfinished returns the start of a message that has yet to end. Feeding it to a new
-// Decoder restores this one.
-func (d *Decoder[M]) Unfinished() []byte { return d.unfinished }

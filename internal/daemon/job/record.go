@@ -153,7 +153,7 @@ func (s *session) conversation() handover.Change {
 	a := s.anchor
 	s.m.mu.Unlock()
 	return handover.Put(&s.records.session, &sessionRecord{
-		Of: Of{s.id}, File: s.file, Batch: s.batch != nil, Input: s.input.Unfinished(), Output: s.output, Pending: s.pending,
+		Of: Of{s.id}, File: s.file, Batch: s.batch != nil, Input: s.input.Unfinished, Output: s.output, Pending: s.pending,
 		Anchor: a.process, Mark: a.mark, Strangers: a.strangers, Children: a.children, Adopted: s.adopted != nil, CensusDue: s.wantsCensus,
 	})
 }

@@ -162,7 +162,7 @@ func (m *Manager) resumeSession(id string, left *inheritance) *job {
 	if r.Batch {
 		s.batch = newBatch()
 	}
-	_ = s.input.Feed(r.Input, nil) // it has no whole line
+	s.input.Unfinished = r.Input
 	m.unopened[r.File] = s
 	var first ctl.Message
 	start := left.starts.take(id, &s.records.start)
