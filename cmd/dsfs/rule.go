@@ -52,8 +52,9 @@ expands it. If any glob is not valid, nothing changes.`,
 			{
 				Name: "remove", Usage: []string{"[FLAGS] KIND GLOB..."}, Summary: "End rules",
 				Description: `
-Give each glob as 'dsfs rule list' shows it. A file that is open stays as it was
-opened. A rule from --exempt ends too, but returns with the next mount.`,
+Give each glob as 'dsfs rule list' shows it. An open file that was exempt gets
+its hold at once, and any other stays as it was opened. A rule from --exempt ends
+too, but returns with the next mount.`,
 				Examples: []cli.Example{{Comment: "Lock logs again", Line: "dsfs rule remove exempt '*.log'"}},
 				Setup:    editRules("remove"),
 			},

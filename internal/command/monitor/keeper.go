@@ -39,7 +39,7 @@ func AskKeeper(read func() (map[string]string, error)) (t Takeovers, problems []
 	case "":
 		problems = []Problem{{NoKeeper, noKeeper + "that is from an older dsfs, so unmount it and mount it again"}}
 	case "0":
-		problems = []Problem{{NoKeeper, noKeeper + "for the cause, see: dsfs log"}}
+		problems = []Problem{{NoKeeper, noKeeper + "the daemon's log has the cause: .ctl/log, unless the mount logs elsewhere"}}
 	}
 	return t, problems, nil
 }

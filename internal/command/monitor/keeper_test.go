@@ -20,7 +20,7 @@ func TestOnlyALastingLackOfAKeeperIsAProblem(t *testing.T) {
 	takeovers, problems := ask("0", "42")
 	assert.Empty(t, problems)
 	assert.Equal(t, "takeovers: 3 (upgrades: 1); the last: T crash", takeovers.String())
-	for keeper, remedy := range map[string]string{"0": "dsfs log", "": "mount it again"} {
+	for keeper, remedy := range map[string]string{"0": ".ctl/log", "": "mount it again"} {
 		_, problems = ask(keeper)
 		require.Len(t, problems, 1)
 		assert.Contains(t, problems[0].Message, remedy)

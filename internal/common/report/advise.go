@@ -108,6 +108,9 @@ func (all findings) add(e history.Entry) {
 			holder, a = b, other
 		}
 	}
+	if e.Kind == history.KindSelfWait && a.Cause == advice.HalfWritten {
+		return // the reader is part of the writer's own work, so neither a wait nor a rule would keep it out
+	}
 	all.count(e, a, holder.Command, e.Command)
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // historyRow has columns of fixed width, so that a long history can be streamed.
-const historyRow = "%-15s  %-9s  %-10s  %-6s  %-6s  %s"
+const historyRow = "%-15s  %-10s  %-10s  %-6s  %-6s  %s"
 
 var historyHeader = fmt.Sprintf(historyRow, "ENDED", "KIND", "RESULT", "WAITED", "RAN", "NAME")
 

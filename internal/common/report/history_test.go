@@ -73,6 +73,10 @@ func TestAdviseGivesOneRuleForAFile(t *testing.T) {
 	overlap("feed-20300101", time.Second)
 	overlap("feed-20300102", time.Second)
 	overlap("old.log", time.Second)
+	// As in { grep x copy; } | tee copy, where no rule would help.
+	found.add(history.Entry{Kind: history.KindSelfWait, Time: now, Path: "copy", Mode: "SHR", Command: "grep", BlockedBy: []history.Blocker{
+		{Command: "tee", Path: "copy", Mode: "OLD", Since: now},
+	}})
 	var commands []string
 	for _, f := range found.ranked("/m", rules.NewSet(rules.Rule{Kind: rules.Exempt, Glob: "*.log"})) {
 		commands = append(commands, fmt.Sprint(f.Paths, " ", f.InForce, " ", f.Command))
