@@ -67,6 +67,7 @@ func (r *registry) unlock() {
 	if len(r.touched) > 0 {
 		r.Memory.Commit(r.takeChanges()...)
 	}
+	r.appendEntries()
 	r.mu.Unlock()
 }
 
@@ -131,6 +132,17 @@ func (q *queue) put() handover.Change {
 		r.Category = q.category.name
 	}
 	return handover.Put(&q.record, r)
+}
+
+type entryRecord struct {
+	Line []byte
+	Made time.Time
+}
+
+func (entryRecord) RecordKind() handover.Kind { return "went" }
+
+func (e *newEntry) put() handover.Change {
+	return handover.Put(&e.record, entryRecord{e.Line(), time.Now()})
 }
 
 type removedRecord struct {

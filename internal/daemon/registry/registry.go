@@ -73,6 +73,8 @@ type registry struct {
 	numbers    numbers
 	// touched is what the next commit is to record.
 	touched []recorded
+	// entries are for the history, once that commit has been made.
+	entries []*newEntry
 	// inherited is nil after the first call that a program makes.
 	inherited *inheritance
 	// expired is when expireDaily last did its work.

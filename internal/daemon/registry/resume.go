@@ -42,6 +42,7 @@ func (r *registry) inherit() error {
 		loadEach(r, func(v removedRecord, k kept) {
 			r.removed = append(r.removed, &removedQueue{k, v.Name, v.UID, v.Reason})
 		}),
+		loadEach(r, r.appendUnlessThere),
 		r.inheritPipes(),
 		r.inheritQueues(),
 		loadEach(r, func(v callRecord, k kept) {

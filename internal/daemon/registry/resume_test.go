@@ -1,15 +1,18 @@
 package registry
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"dsfs/internal/common/history"
 	"dsfs/internal/common/jsonl"
 	"dsfs/internal/common/wire"
 	"dsfs/internal/daemon/handover/handovertest"
@@ -113,6 +116,30 @@ func TestACallThatDiesWithItsDaemonLeavesNothingBehind(t *testing.T) {
 		link.Close()
 		assert.ElementsMatch(m, []string{"wnum", "wrem"}, kinds(m))
 	})
+}
+
+func TestASuccessorAddsTheEntriesThatTheHistoryLacks(t *testing.T) {
+	state, err := os.OpenRoot(t.TempDir())
+	require.NoError(t, err)
+	defer state.Close()
+	log, memory := history.Open(state, "here", history.DefaultLimits, slog.New(slog.DiscardHandler)), handovertest.New(t)
+	defer log.Close()
+	for _, name := range []string{"q/1", "q/2"} {
+		e := &newEntry{Entry: history.Entry{Kind: history.KindJob, Job: &history.Job{Name: name, ParentID: "id"}}}
+		memory.Commit(e.put())
+		if name == "q/1" {
+			log.Append(e.Entry)
+		}
+	}
+	memory = handovertest.Successor(t, memory)
+	NewTree(Options{History: log, Memory: memory})
+	require.Eventually(t, func() bool { return len(handovertest.Successor(t, memory).Unloaded()) == 0 }, 30*time.Second, 10*time.Millisecond)
+	var names []string
+	for e, err := range log.Entries(history.Query{}) {
+		require.NoError(t, err)
+		names = append(names, e.Name)
+	}
+	assert.Equal(t, []string{"q/1", "q/2"}, names)
 }
 
 func TestStoredStateIsWrittenAndReadOnce(t *testing.T) {
