@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"hash/maphash"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -22,19 +23,24 @@ type version struct {
 
 func versionOf(st *unix.Stat_t) version { return version{st.Size, st.Mtim, st.Ctim} }
 
+var digestSeed = maphash.MakeSeed()
+
+// digest stands for a version in a fifth of the room. It is never 0.
+func (v version) digest() uint64 { return max(maphash.Comparable(digestSeed, v), 1) }
+
 // pageCache is what is known of the kernel's cache of a file. It is guarded by
 // the node's mu.
 type pageCache struct {
-	// opened is the version that the latest readers found, and kept the one
+	// opened is the digest of the version that the latest readers found, and kept the one
 	// that the pages are known to be of. The kernel drops older pages only as an
 	// open returns, so that is known once such a reader has closed.
-	opened, kept version
-	// reread is set if more than one open has found that version.
-	reread bool
+	opened, kept uint64
 	// truncated is when truncate(2) was last called, and truncator by whom, if
 	// no other thread has come since.
-	truncated time.Time
-	truncator int
+	truncated *time.Time
+	truncator int32
+	// reread is set if more than one open has found that version.
+	reread bool
 }
 
 // truncateLag is the longest that a thread is expected to take to wake.
@@ -46,7 +52,7 @@ func (o *opens) truncatedBy(tid int) {
 	if o.cache.sizeInDoubt(tid) {
 		tid = 0
 	}
-	o.cache = pageCache{truncated: time.Now(), truncator: tid}
+	o.cache = pageCache{truncated: new(time.Now()), truncator: int32(tid)}
 }
 
 // sizeInDoubt reports whether the kernel may still have the size from before a
@@ -55,20 +61,20 @@ func (o *opens) truncatedBy(tid int) {
 // that has the file to itself is spared, since before Linux 6.6 it could not
 // map a file that is not cached.
 func (c *pageCache) sizeInDoubt(tid int) bool {
-	if tid != c.truncator {
+	if tid != int(c.truncator) {
 		c.truncator = 0
 	}
-	return c.truncator == 0 && time.Since(c.truncated) < truncateLag
+	return c.truncator == 0 && c.truncated != nil && time.Since(*c.truncated) < truncateLag
 }
 
 // servesBetter reports whether an open is to read a small file that is read again and
 // again. The kernel's cache costs a request to fill, and then less than passthrough.
 func (c *pageCache) servesBetter(h *handle, st *unix.Stat_t) bool {
-	return !writes(h.flags) && h.holdsAtOpen && st.Size <= smallFile && c.reread && c.kept == versionOf(st)
+	return !writes(h.flags) && h.holdsAtOpen && st.Size <= smallFile && c.reread && c.kept == versionOf(st).digest()
 }
 
 func (c *pageCache) closed(h *handle) {
-	if h.version == c.opened {
+	if h.version.digest() == c.opened {
 		c.kept, c.reread = c.opened, c.kept == c.opened
 	}
 }
@@ -92,12 +98,12 @@ func (f *fileSystem) openFlags(h *handle, st *unix.Stat_t) uint32 {
 	case h.flags&unix.O_ACCMODE == unix.O_WRONLY:
 		// What is only written need not be cached on both sides.
 		flags |= fuse.FOPEN_DIRECT_IO
-	case f.hosts.alone() && h.version == o.cache.kept && flags&fuse.FOPEN_DIRECT_IO == 0:
+	case f.hosts.alone() && h.version.digest() == o.cache.kept && flags&fuse.FOPEN_DIRECT_IO == 0:
 		flags |= fuse.FOPEN_KEEP_CACHE
 	}
-	o.cache.opened = h.version
+	o.cache.opened = h.version.digest()
 	if writes(h.flags) {
-		o.cache.opened, o.cache.kept = version{}, version{}
+		o.cache.opened, o.cache.kept = 0, 0
 	}
 	return flags
 }

@@ -25,12 +25,10 @@ type place struct {
 	base string
 }
 
-// A node is a backing file that the kernel knows.
+// A node is a backing file that the kernel knows. There may be millions, so it is kept small.
 type node struct {
 	id   uint64
 	file fileID
-	// kind is the file's type, as in S_IFMT.
-	kind uint32
 	opens
 	// replacement is set once a whole write has put another backing file in the
 	// place of file. The node goes on showing the number of file until its last close.
@@ -39,22 +37,21 @@ type node struct {
 	write atomic.Pointer[wholeWrite]
 	// unstoredMark is a mark that the backing filesystem could not store.
 	unstoredMark atomic.Pointer[mark.Mark]
+	// kind is the file's type, as in S_IFMT.
+	kind uint32
 
 	// The rest is guarded by the table's mu.
 	record  handover.Record
 	lookups uint64
-	// places are the node's known names, the latest last. former is the one
-	// that it lost last.
-	places []place
-	former place
-	// attr is what the kernel was last told.
-	attr    fuse.Attr
-	history lookupHistory
-	// leaving is set while its last name is being removed. Its inode number may
-	// be another file's by the time that the call returns.
-	leaving bool
-	// target is where a symbolic link pointed, once it is to be removed.
-	target []byte
+	attr    toldAttr
+	whereabouts
+}
+
+// toldAttr is the gist of what the kernel was last told of a file.
+type toldAttr struct {
+	size                  uint64
+	modified, changed     int64
+	mode, links, uid, gid uint32
 }
 
 // backingFile returns the file that the node stands for now.
@@ -149,16 +146,12 @@ func (t *nodeTable) enter(at place, st *unix.Stat_t, tid int, volatile bool) (n 
 		return nil, false, unix.ELOOP
 	}
 	n.lookups++
-	n.attr.Mode, n.attr.Owner, n.attr.Nlink = st.Mode, fuse.Owner{Uid: st.Uid, Gid: st.Gid}, uint32(st.Nlink)
+	n.attr.mode, n.attr.uid, n.attr.gid, n.attr.links = st.Mode, st.Uid, st.Gid, uint32(st.Nlink)
 	defer t.save(n)
 	if at.dir == nil {
 		return n, false, nil
 	}
-	if !linked {
-		n.places = n.places[:0]
-	}
-	n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at)
-	return n, n.history.record(at, tid, linked || volatile), nil
+	return n, n.foundAt(at, tid, linked, volatile), nil
 }
 
 // holds reports whether n is dir or a directory above it.
@@ -169,13 +162,6 @@ func (n *node) holds(dir *node) bool {
 		}
 	}
 	return false
-}
-
-func (n *node) latest() place {
-	if len(n.places) == 0 {
-		return n.former
-	}
-	return n.places[len(n.places)-1]
 }
 
 func (t *nodeTable) forget(id, lookups uint64) {
@@ -284,10 +270,11 @@ func (t *nodeTable) removed(n *node, at place, links uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	defer t.save(n)
-	n.places, n.former = slices.DeleteFunc(n.places, func(p place) bool { return p == at }), at
-	n.attr.Nlink = uint32(links) - 1
-	if n.attr.Nlink == 0 || n.kind == unix.S_IFDIR {
-		n.attr.Nlink = 0
+	more := n.expand()
+	more.places, more.former = slices.DeleteFunc(more.places, func(p place) bool { return p == at }), at
+	n.attr.links = uint32(links) - 1
+	if n.attr.links == 0 || n.kind == unix.S_IFDIR {
+		n.attr.links = 0
 		t.unindex(n) // its number may now be reused
 	}
 }
@@ -304,8 +291,9 @@ func (t *nodeTable) moved(from, to place, st *unix.Stat_t) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !n.holds(to.dir) {
-		n.places = append(slices.DeleteFunc(n.places, func(p place) bool { return p == from }), to)
-		n.history.follow(time.Now())
+		more := n.expand()
+		more.places = append(slices.DeleteFunc(more.places, func(p place) bool { return p == from }), to)
+		more.history.follow(time.Now())
 		t.save(n)
 	}
 }
@@ -338,17 +326,29 @@ func (t *nodeTable) names(n *node) []string {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	names := make([]string, 0, len(n.places))
-	for _, at := range slices.Backward(n.places) {
+	names := make([]string, 0, len(n.places()))
+	for _, at := range slices.Backward(n.places()) {
 		names = append(names, at.name())
 	}
 	return names
 }
 
+// attr returns what the kernel was last told of a file, well enough to answer for one that has gone.
 func (t *nodeTable) attr(n *node) fuse.Attr {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	return n.attr
+	told := n.attr
+	t.mu.Unlock()
+	const blockSize = 512
+	attr := fuse.Attr{
+		Ino: t.number(n.file), Size: told.size, Blocks: (told.size + blockSize - 1) / blockSize,
+		Mode: told.mode, Nlink: told.links, Owner: fuse.Owner{Uid: told.uid, Gid: told.gid},
+	}
+	if n.isGhost() {
+		attr.Ino = unknownInode
+	}
+	modified, changed := time.Unix(0, told.modified), time.Unix(0, told.changed)
+	attr.SetTimes(&modified, &modified, &changed)
+	return attr
 }
 
 // describe converts a node's attributes for the kernel, and remembers them.
@@ -365,6 +365,6 @@ func (t *nodeTable) describe(n *node, st *unix.Stat_t) fuse.Attr {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	n.attr = attr
+	n.attr = toldAttr{attr.Size, st.Mtim.Nano(), st.Ctim.Nano(), st.Mode, attr.Nlink, st.Uid, st.Gid}
 	return attr
 }

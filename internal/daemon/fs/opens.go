@@ -16,28 +16,28 @@ type opens struct {
 	mu      sync.Mutex
 	handles []*handle
 	// writers counts the handles that write under a hold.
-	writers int
+	writers int32
+	// guardUID is the user towards whose share of descriptors guard counts.
+	guardUID uint32
 	// guard is a descriptor that lasts from the first open to the last close.
 	// It bears a flock, and is what the kernel passes reads and writes through
 	// to. So the lock lasts as long as they can, even if the daemon dies.
 	guard *sharedFD
-	// guardUID is the user towards whose share of descriptors guard counts.
-	guardUID uint32
 	// original is an O_PATH descriptor of the node's first file, if it has a replacement.
 	original int
 	// lock is the flock on guard, or 0.
-	lock int
-	// These are set once someone else's flock has proved to be no such survivor's.
-	noWriterSurvives, noneSurvives bool
+	lock int32
 	// backing is guard's passthrough id, or 0. The kernel allows a file only
 	// one, and no mixing of opens with it and without.
 	backing int32
-	// returned, if set, tells the journal that programs can no longer write the file themselves.
-	returned func()
 	// backingUID is the user within whose limits on space passthrough writes.
 	backingUID uint32
 	// mappable is set once an open could have left a writable mapping behind.
 	mappable bool
+	// These are set once someone else's flock has proved to be no survivor's.
+	noWriterSurvives, noneSurvives bool
+	// returned, if set, tells the journal that programs can no longer write the file themselves.
+	returned func()
 	cache    pageCache
 }
 
@@ -192,7 +192,7 @@ func (f *fileSystem) detach(h *handle) (original int) {
 	if original != 0 {
 		f.nodes.retire(h.node)
 	}
-	o.lock, o.backing, o.mappable, o.original = 0, 0, false, 0
+	o.handles, o.guard, o.lock, o.backing, o.mappable, o.original = nil, nil, 0, 0, false, 0
 	return original
 }
 

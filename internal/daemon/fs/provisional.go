@@ -201,8 +201,8 @@ func (t *nodeTable) enterGhost(at place, owner uint32) *node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	n := &node{id: t.lastID, kind: unix.S_IFREG, lookups: 1, places: []place{at}}
-	n.attr = fuse.Attr{Ino: unknownInode, Mode: unix.S_IFREG | 0o777, Nlink: 1, Owner: fuse.Owner{Uid: owner}}
+	n := &node{id: t.lastID, kind: unix.S_IFREG, lookups: 1, whereabouts: whereabouts{only: [1]place{at}}}
+	n.attr = toldAttr{mode: unix.S_IFREG | 0o777, links: 1, uid: owner}
 	t.byID[n.id] = n
 	t.save(n)
 	return n

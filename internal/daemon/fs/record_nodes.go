@@ -3,7 +3,6 @@ package fs
 import (
 	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/mark"
@@ -82,14 +81,18 @@ func (t *nodeTable) save(n *node) {
 		return
 	}
 	var places [1]placeRecord
-	r := nodeRecord{ID: n.id, File: n.file.record(), Lookups: n.lookups, Places: places[:0], Mode: n.kind | n.attr.Mode&0o7777, UID: n.attr.Uid, GID: n.attr.Gid}
-	for _, at := range n.places {
+	r := nodeRecord{ID: n.id, File: n.file.record(), Lookups: n.lookups, Places: places[:0], Mode: n.kind | n.attr.mode&0o7777, UID: n.attr.uid, GID: n.attr.gid}
+	for _, at := range n.places() {
 		r.Places = append(r.Places, at.record())
 	}
-	h := &n.history
-	r.Cached = h.cached && h.cachedAt == n.latest()
-	usual := len(n.places) == 1 && n.attr.Nlink <= 1 || n.kind == unix.S_IFDIR && len(n.places) == 1
-	usual = usual && t.byFile[n.file] == n && !n.leaving && h.until.IsZero() && (r.Cached || !h.cached) && n.unstoredMark.Load() == nil && n.target == nil
+	r.Cached = n.cached
+	usual := len(r.Places) == 1 && (n.attr.links <= 1 || n.kind == unix.S_IFDIR)
+	usual = usual && t.byFile[n.file] == n && !n.leaving && n.unstoredMark.Load() == nil
+	if n.more != nil {
+		h := &n.more.history
+		r.Cached = h.cached && h.cachedAt == n.latest()
+		usual = usual && h.until.IsZero() && (r.Cached || !h.cached) && n.more.target == nil
+	}
 	if !usual {
 		r.More = t.detailsOf(n)
 	}
@@ -97,10 +100,11 @@ func (t *nodeTable) save(n *node) {
 }
 
 func (t *nodeTable) detailsOf(n *node) *nodeDetails {
-	h := &n.history
+	full := n.expand()
+	h := &full.history
 	more := &nodeDetails{
-		Former: n.former.record(), Retired: t.byFile[n.backingFile()] != n, Leaving: n.leaving, Links: n.attr.Nlink,
-		CachedAt: h.cachedAt.record(), Cached: h.cached, Following: h.following(), Target: n.target, Mark: n.unstoredMark.Load(),
+		Former: full.former.record(), Retired: t.byFile[n.backingFile()] != n, Leaving: n.leaving, Links: n.attr.links,
+		CachedAt: h.cachedAt.record(), Cached: h.cached, Following: h.following(), Target: full.target, Mark: n.unstoredMark.Load(),
 	}
 	if id := n.replacement.Load(); id != nil {
 		more.Replacement = id.record()
@@ -133,7 +137,7 @@ func (t *nodeTable) resume() error {
 	for _, r := range records {
 		v := r.Value
 		n := &node{id: v.ID, file: v.File.id(), kind: v.Mode & unix.S_IFMT, lookups: v.Lookups, record: r.Record}
-		n.attr = fuse.Attr{Ino: t.number(n.file), Mode: v.Mode, Nlink: 1, Owner: fuse.Owner{Uid: v.UID, Gid: v.GID}}
+		n.attr = toldAttr{mode: v.Mode, links: 1, uid: v.UID, gid: v.GID}
 		t.byID[n.id], t.lastID = n, max(t.lastID, n.id)
 	}
 	for _, r := range records {
@@ -143,27 +147,29 @@ func (t *nodeTable) resume() error {
 }
 
 func (t *nodeTable) resumeNode(n *node, r *nodeRecord) {
-	for _, p := range r.Places {
-		if at := t.placeOfRecord(p); at.dir != nil {
-			n.places = append(n.places, at)
-		}
-	}
-	if r.Cached {
-		n.history = lookupHistory{cachedAt: n.latest(), cached: true}
-	}
 	more := r.More
+	if more == nil && len(r.Places) == 1 {
+		n.only[0] = t.placeOfRecord(r.Places[0])
+		n.cached = r.Cached && n.only[0].dir != nil
+	}
 	if more == nil {
 		t.byFile[n.file] = n
 		return
 	}
-	n.former, n.leaving, n.attr.Nlink, n.target = t.placeOfRecord(more.Former), more.Leaving, more.Links, more.Target
+	full := n.expand()
+	for _, p := range r.Places {
+		if at := t.placeOfRecord(p); at.dir != nil {
+			full.places = append(full.places, at)
+		}
+	}
+	full.former, n.leaving, n.attr.links, full.target = t.placeOfRecord(more.Former), more.Leaving, more.Links, more.Target
 	n.unstoredMark.Store(more.Mark)
-	n.history = lookupHistory{cachedAt: t.placeOfRecord(more.CachedAt), cached: more.Cached, via: map[int]place{}}
+	full.history = lookupHistory{cachedAt: t.placeOfRecord(more.CachedAt), cached: more.Cached, via: map[int]place{}}
 	if more.Following {
-		n.history.follow(time.Now())
+		full.history.follow(time.Now())
 	}
 	for tid, p := range more.Via {
-		n.history.via[tid] = t.placeOfRecord(p)
+		full.history.via[tid] = t.placeOfRecord(p)
 	}
 	if more.Replacement != (fileRecord{}) {
 		n.replacement.Store(new(more.Replacement.id()))

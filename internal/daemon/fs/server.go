@@ -236,6 +236,13 @@ func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait
 	return n, nil
 }
 
+func (d *dispatcher) Opener(in []byte) uint32 {
+	if h := d.f.handles.get(fusedev.Released(in)); h != nil {
+		return uint32(h.opener.tid)
+	}
+	return 0
+}
+
 func (d *dispatcher) Settles(h *fusedev.Header) bool {
 	return h.Opcode == fusedev.OpRelease || h.Opcode == fusedev.OpRead && !isControl(h.Node)
 }

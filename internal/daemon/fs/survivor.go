@@ -28,7 +28,7 @@ func (f *fileSystem) mayHaveSurvivors() bool { return f.hosts.alone() && !f.netw
 // node's mu.
 func (o *opens) setLock(how int) bool {
 	if unix.Flock(o.guard.fd, how|unix.LOCK_NB) != unix.EWOULDBLOCK {
-		o.lock = how
+		o.lock = int32(how)
 		return true
 	}
 	if o.lock == unix.LOCK_SH { // a failed conversion drops the old lock
@@ -58,8 +58,8 @@ func (o *opens) raiseLock(exclusive bool) bool {
 func (o *opens) couldLock(fd, how int) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if was := o.lock; was != 0 {
-		return o.raiseLock(how == unix.LOCK_EX) && (o.lock == was || o.setLock(was))
+	if was := int(o.lock); was != 0 {
+		return o.raiseLock(how == unix.LOCK_EX) && (int(o.lock) == was || o.setLock(was))
 	}
 	err := unix.Flock(fd, how|unix.LOCK_NB)
 	_ = unix.Flock(fd, unix.LOCK_UN)

@@ -14,7 +14,7 @@ func (t *nodeTable) keepTarget(dir int, link *target) {
 	if n := t.find(&link.st); n != nil && err == nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		n.target = slices.Clone(buffer[:length])
+		n.expand().target = slices.Clone(buffer[:length])
 		t.save(n)
 	}
 }
@@ -23,8 +23,8 @@ func (t *nodeTable) keepTarget(dir int, link *target) {
 func (t *nodeTable) formerTarget(id uint64) []byte {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n := t.byID[id]; n != nil {
-		return n.target
+	if n := t.byID[id]; n != nil && n.more != nil {
+		return n.more.target
 	}
 	return nil
 }

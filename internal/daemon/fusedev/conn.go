@@ -6,11 +6,15 @@
 // new goroutine before it blocks (Yield), before a kind of request that was slow
 // last time, and, through a watchdog, when a request proves slow after all.
 //
-// A single reader also sees requests in the kernel's order, which lets Settle
-// tell exactly when the closes that came before a call have been handled.
+// When the requests of several threads queue up, helpers serve them beside the
+// leader, one for each further processor, until the queue is empty.
+//
+// They read under one mutex, and so see requests in the kernel's order. That lets
+// Settle tell exactly when the closes that came before a call have been handled.
 package fusedev
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"sync"
@@ -42,6 +46,8 @@ type Handler interface {
 	Handle(h *Header, in, out []byte) (length int, wait func())
 	// Settles reports whether Settle must wait for the request.
 	Settles(h *Header) bool
+	// Opener returns the thread that opened the file of a RELEASE, or 0. It must be quick.
+	Opener(in []byte) uint32
 	// Answered follows the answer to a request.
 	Answered(h *Header)
 	// CaughtUp is called once a successor has begun all that the last daemon left unanswered.
@@ -66,8 +72,15 @@ type Conn struct {
 	served   atomic.Uint64
 	slow     [64]atomic.Bool // by opcode
 	watching atomic.Bool
+	yields   atomic.Uint64
 	// parked counts the requests that wait outside their handlers.
 	parked atomic.Int32
+
+	seats []seat
+	// work goes to the goroutines that are resting, until over is closed.
+	work    chan func()
+	resting atomic.Int32
+	over    chan struct{}
 
 	// chores has the work that AfterReply has put off.
 	chores chan func()
@@ -85,6 +98,9 @@ type Conn struct {
 	mu        sync.Mutex
 	unsettled map[uint64]unsettled
 	lastRead  time.Time
+	// lastThread made the latest request. closes has each thread's latest close, by a hash.
+	lastThread uint32
+	closes     [251]*closing
 	// redo has the requests that the last daemon left unanswered, oldest first. It is
 	// nil once the handler has been told that there are no more.
 	redo []*request
@@ -94,16 +110,20 @@ func newConn(fd int, m *handover.Memory) (*Conn, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, err
 	}
-	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK|unix.EFD_SEMAPHORE)
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{fd: fd, wake: wake, memory: m, ended: make(chan error, 1), chores: make(chan func(), maxChores), unsettled: map[uint64]unsettled{}}, nil
+	return &Conn{
+		fd: fd, wake: wake, memory: m, ended: make(chan error, 1), chores: make(chan func(), maxChores), unsettled: map[uint64]unsettled{},
+		seats: newSeats(), work: make(chan func()), over: make(chan struct{}),
+	}, nil
 }
 
 // Serve answers requests until the filesystem is unmounted or c is closed.
 func (c *Conn) Serve(h Handler) error {
 	c.handler = h
+	defer close(c.over)
 	go c.lead()
 	go c.notices.send()
 	return <-c.ended
@@ -114,16 +134,17 @@ func (c *Conn) Close() {
 	if c.closed.Swap(true) {
 		return
 	}
-	_, _ = unix.Write(c.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	_, _ = unix.Write(c.wake, native.AppendUint64(nil, 1<<32)) // more than helpers can read away
 	// Handlers may yet reply, so the number must not come to mean another file.
 	_ = unix.Dup3(c.wake, c.fd, unix.O_CLOEXEC)
 }
 
 // Yield lets other requests be served while the caller blocks.
 func (c *Conn) Yield() {
+	c.yields.Add(1)
 	if n := c.busy.Load(); n != 0 && c.busy.CompareAndSwap(n, 0) {
 		c.memory.Shared().Leading.Store(0)
-		go c.lead()
+		c.start(c.lead)
 	}
 }
 
@@ -155,12 +176,12 @@ func (c *Conn) lead() {
 			if c.buffer == nil {
 				c.buffer = c.getInbox()
 			}
-			in, err := c.receive(c.buffer.bytes)
+			got, err := c.receive(c.buffer.bytes)
 			if err != nil {
 				c.end(err)
 				return
 			}
-			r = c.admit(in)
+			r = c.accept(got, &c.buffer)
 		}
 		leading = c.serve(r)
 	}
@@ -178,12 +199,33 @@ func (c *Conn) serve(r *request) bool {
 	} else if h.Opcode != OpInit && !c.watching.Load() && !c.watching.Swap(true) { // nothing may run beside INIT
 		go c.watch()
 	}
-	slow.Store(c.answer(r) > slowRequest)
+	slow.Store(c.finish(r) > slowRequest)
+	return c.busy.CompareAndSwap(n, 0)
+}
+
+// accept readies a request that has been read into an inbox, which it may keep.
+func (c *Conn) accept(got taken, box **inbox) *request {
+	if got.crowded {
+		c.recruit()
+	}
+	r := c.admit(got.in, box)
+	r.closing = got.closing
+	c.awaitClose(got.after)
+	return r
+}
+
+// finish answers a request and does what must follow. It returns how long the handler took.
+func (c *Conn) finish(r *request) time.Duration {
+	h := *header(r.in)
+	took := c.answer(r)
+	if r.closing != nil {
+		r.closing.done.Store(true)
+	}
 	if c.handler.Settles(&h) {
 		c.settled(&h)
 	}
 	c.doChores()
-	return c.busy.CompareAndSwap(n, 0)
+	return took
 }
 
 // answer returns how long the handler took.
@@ -221,22 +263,22 @@ func (c *Conn) end(err error) {
 }
 
 // receive waits for a request.
-func (c *Conn) receive(buffer []byte) ([]byte, error) {
+func (c *Conn) receive(buffer []byte) (taken, error) {
 	c.spinner.begin()
 	for !c.closed.Load() {
 		if c.paused.Load() {
 			time.Sleep(watchdogTick) // the daemon is about to end
 			continue
 		}
-		n, errno := c.take(buffer)
+		got, errno := c.take(buffer)
 		switch {
-		case errno == 0 && n >= headerSize:
+		case errno == 0:
 			c.spinner.end()
-			return buffer[:n], nil
-		case errno == 0, errno == unix.EINTR, errno == unix.ENOENT:
+			return got, nil
+		case errno == unix.EINTR, errno == unix.ENOENT:
 		case errno != unix.EAGAIN:
-			return nil, errno
-		case c.spinner.spin():
+			return got, errno
+		case !c.helped() && c.spinner.spin():
 		default:
 			if c.parked.Load() > 0 {
 				// A waiter that has just been granted is next on this thread, and
@@ -247,17 +289,40 @@ func (c *Conn) receive(buffer []byte) ([]byte, error) {
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}, {Fd: int32(c.wake), Events: unix.POLLIN}}, -1)
 		}
 	}
-	return nil, unix.ENODEV
+	return taken{}, unix.ENODEV
 }
 
-func (c *Conn) take(buffer []byte) (int, unix.Errno) {
+// taken is a request as it was read.
+type taken struct {
+	in []byte
+	// crowded is set if the request before it was another thread's.
+	crowded bool
+	// closing is set for a RELEASE. after is the latest close of the same thread, or nil.
+	closing, after *closing
+}
+
+// take reads a request, if one is queued.
+func (c *Conn) take(buffer []byte) (got taken, errno unix.Errno) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n, _, errno := unix.Syscall(unix.SYS_READ, uintptr(c.fd), uintptr(unsafe.Pointer(&buffer[0])), uintptr(len(buffer)))
-	if errno == 0 && int(n) >= headerSize {
-		c.noteUnsettled(header(buffer))
+	if errno != 0 || int(n) < headerSize {
+		return got, cmp.Or(errno, unix.EINTR)
 	}
-	return int(n), errno
+	got.in = buffer[:n]
+	h := header(buffer)
+	c.noteUnsettled(h)
+	thread := h.TID
+	if h.Opcode == OpRelease {
+		thread, got.closing = c.handler.Opener(got.in), &closing{yields: c.yields.Load()}
+	} else if thread != 0 {
+		got.crowded, c.lastThread = thread != c.lastThread, thread
+	}
+	if thread != 0 {
+		latest := &c.closes[thread%uint32(len(c.closes))]
+		got.after, *latest = *latest, got.closing
+	}
+	return got, 0
 }
 
 // watch replaces a leader that is stuck. It runs only while requests come.

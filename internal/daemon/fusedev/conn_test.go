@@ -31,6 +31,9 @@ func (f handlerFunc) Handle(h *Header, in, out []byte) (int, func()) {
 	return 8, f(h, in)
 }
 
+// Opener takes every file to be the first thread's.
+func (handlerFunc) Opener([]byte) uint32 { return 1 }
+
 func (handlerFunc) Answered(*Header) {}
 func (handlerFunc) CaughtUp()        {}
 
@@ -53,7 +56,11 @@ func newFakeDevice(t *testing.T) *fakeDevice {
 func (d *fakeDevice) serve(handler handlerFunc) { go func() { d.ended <- d.Serve(handler) }() }
 
 func (d *fakeDevice) send(opcode uint32, unique uint64, bodySize int) {
-	message, err := binary.Append(nil, native, Header{Length: uint32(headerSize + bodySize), Opcode: opcode, Unique: unique})
+	d.sendFrom(0, opcode, unique, bodySize)
+}
+
+func (d *fakeDevice) sendFrom(thread, opcode uint32, unique uint64, bodySize int) {
+	message, err := binary.Append(nil, native, Header{Length: uint32(headerSize + bodySize), Opcode: opcode, Unique: unique, TID: thread})
 	require.NoError(d.t, err)
 	_, err = unix.Write(d.kernel, append(message, make([]byte, bodySize)...))
 	require.NoError(d.t, err)

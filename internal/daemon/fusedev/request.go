@@ -15,7 +15,7 @@ import (
 const (
 	inboxKind, requestKind, initKind handover.Kind = "inbx", "rqst", "init"
 	// idleInboxes is how many are kept for later.
-	idleInboxes = 8
+	idleInboxes = maxHelpers + 1
 	// The kernel leaves the last two bytes of a header unused. In the kept copy, one says
 	// that the request is waiting, and the other how far it is suspected of killing daemons.
 	waitingByte, suspicionByte = headerSize - 2, headerSize - 1
@@ -71,6 +71,8 @@ type request struct {
 	// note is what the handler has left for a successor.
 	note    handover.Record
 	waiting atomic.Bool
+	// closing is set for a RELEASE that later requests may be waiting for.
+	closing *closing
 }
 
 func (r *request) setWaiting(waiting bool) {
@@ -105,12 +107,12 @@ func (all *requests) get(unique uint64) *request {
 	return all.byUnique[unique]
 }
 
-// admit makes a request of what the leader has read.
-func (c *Conn) admit(in []byte) *request {
+// admit makes a request of what has been read into an inbox. A large one takes the inbox.
+func (c *Conn) admit(in []byte, box **inbox) *request {
 	h := header(in)
 	r := &request{unique: h.Unique, in: in}
 	if len(in) > smallRequest {
-		r.kept, r.box, c.buffer = in, c.buffer, nil
+		r.kept, r.box, *box = in, *box, nil
 	} else {
 		r.in = slices.Clone(in) // it may wait for hours, so it keeps no more than it needs
 	}

@@ -88,10 +88,14 @@ func (c *Conn) settled(h *Header) {
 func (c *Conn) queued() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return len(c.redo) > 0 || c.readable()
+}
+
+func (c *Conn) readable() bool {
 	fds := []unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}}
 	_, err := unix.Poll(fds, 0)
-	return err != nil || len(c.redo) > 0 || fds[0].Revents&unix.POLLIN != 0
+	return err != nil || fds[0].Revents&unix.POLLIN != 0
 }
 
 // Idle reports whether every request so far has been taken up by a handler.
-func (c *Conn) Idle() bool { return !c.queued() && c.busy.Load() == 0 }
+func (c *Conn) Idle() bool { return !c.queued() && c.busy.Load() == 0 && !c.helped() }

@@ -42,7 +42,8 @@ func (s *spinner) spin() bool {
 	}
 	if s.start.Sub(s.checked) > loadCheck {
 		s.checked, s.calm = s.start, s.calm+1
-		if cpus := runtime.NumCPU(); cpus == 1 || proc.Runnable() > cpus {
+		// GOMAXPROCS is lower under a cgroup's quota, which spinning would use up for the programs in it.
+		if cpus := runtime.NumCPU(); cpus == 1 || runtime.GOMAXPROCS(0) < cpus || proc.Runnable() > cpus {
 			s.calm = 0
 		}
 	}

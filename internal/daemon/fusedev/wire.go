@@ -56,6 +56,9 @@ func (h *Header) MayBeAsynchronous() bool {
 // Interrupted returns the request that an INTERRUPT is about.
 func Interrupted(in []byte) uint64 { return binary.NativeEndian.Uint64(in[headerSize:]) }
 
+// Released returns the handle that a RELEASE is about.
+func Released(in []byte) uint64 { return binary.NativeEndian.Uint64(in[headerSize:]) }
+
 // replySize returns how much data the reply to a request may carry.
 func replySize(h *Header, in []byte) int {
 	field := func(offset int) int { return int(binary.NativeEndian.Uint32(in[headerSize+offset:])) }

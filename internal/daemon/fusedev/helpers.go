@@ -1,0 +1,123 @@
+package fusedev
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxHelpers bounds the memory of their inboxes. More would only queue to read.
+const maxHelpers = 15
+
+// A seat is the right to serve beside the leader. There is one for each further processor.
+// It holds the time at which its helper began a request, or 0 if it is free. A helper that
+// is slow loses its seat, so one that blocks need tell no one.
+type seat struct {
+	since atomic.Int64
+	_     [56]byte // a cache line of its own
+}
+
+func newSeats() []seat { return make([]seat, min(runtime.GOMAXPROCS(0)-1, maxHelpers)) }
+
+var epoch = time.Now()
+
+// clock returns a time that is never 0.
+func clock() int64 { return int64(time.Since(epoch)) + 1 }
+
+func isVacant(since, now int64) bool { return since == 0 || now-since > int64(watchdogTick) }
+
+// helped reports whether a helper is at work.
+func (c *Conn) helped() bool {
+	for i := range c.seats {
+		if since := c.seats[i].since.Load(); since != 0 && !isVacant(since, clock()) {
+			return true
+		}
+	}
+	return false
+}
+
+// recruit starts a helper, if a seat is vacant and a request is there for it.
+func (c *Conn) recruit() {
+	now := clock()
+	for i := range c.seats {
+		s := &c.seats[i]
+		since := s.since.Load()
+		if !isVacant(since, now) {
+			continue
+		}
+		if c.readable() && s.since.CompareAndSwap(since, now) {
+			c.start(func() { c.help(s, now) })
+		}
+		return
+	}
+}
+
+// help serves requests until none is queued. Only the leader waits for one, since the
+// kernel would wake every thread that did.
+func (c *Conn) help(s *seat, since int64) {
+	var box *inbox
+	for !c.closed.Load() && !c.paused.Load() {
+		if box == nil {
+			box = c.getInbox()
+		}
+		got, errno := c.take(box.bytes)
+		if errno != 0 { // the leader will meet any error too
+			break
+		}
+		c.finish(c.accept(got, &box))
+		now := clock()
+		if !s.since.CompareAndSwap(since, now) {
+			break
+		}
+		since = now
+	}
+	s.since.CompareAndSwap(since, 0)
+	if box != nil {
+		c.putInbox(box)
+	}
+}
+
+// start is the go statement, but uses a goroutine again, whose stack has already grown.
+func (c *Conn) start(work func()) {
+	select {
+	case c.work <- work:
+	default:
+		go c.labour(work)
+	}
+}
+
+func (c *Conn) labour(work func()) {
+	for {
+		work()
+		if c.resting.Add(1) > maxHelpers {
+			c.resting.Add(-1)
+			return
+		}
+		select {
+		case work = <-c.work:
+			c.resting.Add(-1)
+		case <-c.over:
+			return
+		}
+	}
+}
+
+// A closing is a RELEASE that has been read.
+type closing struct {
+	done atomic.Bool
+	// yields is the count of calls to Yield at that time.
+	yields uint64
+}
+
+// awaitClose keeps a thread's request behind the close that the thread made before it, unless
+// that may be blocked. Settle does not depend on this. It spares the thread a conflict with itself.
+func (c *Conn) awaitClose(earlier *closing) {
+	if earlier == nil || earlier.done.Load() {
+		return
+	}
+	for start := time.Now(); !earlier.done.Load() && c.yields.Load() == earlier.yields && time.Since(start) < watchdogTick; {
+		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // to sleep would take longer than the close does
+	}
+}

@@ -1,0 +1,86 @@
+package fusedev
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// Each request is too quick for a change of leader, so only a helper can run beside another.
+func TestQueuedRequestsOfSeveralThreadsAreServedAtOnce(t *testing.T) {
+	d := newFakeDevice(t)
+	d.seats = make([]seat, 3)
+	var helped atomic.Bool
+	const requests = 64
+	for unique := range uint32(requests) {
+		d.sendFrom(1+unique%4, opGetattr, uint64(unique), 0)
+	}
+	d.serve(func(*Header, []byte) func() {
+		helped.CompareAndSwap(false, d.helped())
+		return nil
+	})
+	answered := map[uint64]bool{}
+	for range requests {
+		answered[d.answered()] = true
+	}
+	assert.Len(t, answered, requests)
+	assert.True(t, helped.Load())
+	assert.Eventually(t, d.Idle, patience, time.Millisecond)
+}
+
+func TestOneThreadGetsNoHelper(t *testing.T) {
+	d := newFakeDevice(t)
+	d.seats, d.lastThread = make([]seat, 3), 1
+	const pairs = 32
+	for unique := range uint64(pairs) {
+		d.sendFrom(0, OpRelease, 2*unique, 8)
+		d.sendFrom(1, opGetattr, 2*unique+1, 0)
+	}
+	d.serve(func(*Header, []byte) func() {
+		assert.False(t, d.helped())
+		return nil
+	})
+	for range 2 * pairs {
+		d.answered()
+	}
+}
+
+func TestARequestFollowsItsOwnThreadsCloseOnly(t *testing.T) {
+	d := newFakeDevice(t)
+	d.handler = handlerFunc(nil)
+	take := func(thread, opcode uint32) taken {
+		d.sendFrom(thread, opcode, 1, 8)
+		got, errno := d.take(make([]byte, smallRequest))
+		assert.Zero(t, errno)
+		return got
+	}
+	closed := take(0, OpRelease).closing
+	assert.Nil(t, take(2, opGetattr).after)
+	assert.Same(t, closed, take(1, opGetattr).after)
+
+	start := time.Now()
+	d.awaitClose(closed)
+	assert.GreaterOrEqual(t, time.Since(start), watchdogTick, "it waits, but not for ever")
+}
+
+func TestAHelperThatBlocksLosesItsSeat(t *testing.T) {
+	d, begun, unblock := newFakeDevice(t), make(chan struct{}), make(chan struct{})
+	defer close(unblock)
+	d.seats = make([]seat, 1)
+	d.handler = handlerFunc(func(h *Header, _ []byte) func() {
+		if h.Unique == 1 {
+			close(begun)
+			<-unblock
+		}
+		return nil
+	})
+	d.send(opGetattr, 1, 0)
+	d.recruit()
+	await(t, begun)
+	d.send(opGetattr, 2, 0)
+	assert.Eventually(t, func() bool { return !d.helped() }, patience, time.Millisecond)
+	d.recruit()
+	assert.EqualValues(t, 2, d.answered())
+}
