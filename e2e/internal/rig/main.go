@@ -171,6 +171,10 @@ func build(commands []string) error {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, out)
 	}
+	// scripts/bench measures an earlier release by the same benchmarks.
+	if earlier := os.Getenv("DSFS_E2E_EARLIER"); earlier != "" {
+		return exec.Command("install", earlier, Binary("dsfs")).Run()
+	}
 	return nil
 }
 

@@ -76,7 +76,8 @@ type Conn struct {
 	// parked counts the requests that wait outside their handlers.
 	parked atomic.Int32
 
-	seats []seat
+	seats     []seat
+	lingering atomic.Bool
 	// work goes to the goroutines that are resting, until over is closed.
 	work    chan func()
 	resting atomic.Int32
@@ -219,7 +220,7 @@ func (c *Conn) finish(r *request) time.Duration {
 	h := *header(r.in)
 	took := c.answer(r)
 	if r.closing != nil {
-		r.closing.done.Store(true)
+		close(r.closing.done)
 	}
 	if c.handler.Settles(&h) {
 		c.settled(&h)
@@ -314,7 +315,7 @@ func (c *Conn) take(buffer []byte) (got taken, errno unix.Errno) {
 	c.noteUnsettled(h)
 	thread := h.TID
 	if h.Opcode == OpRelease {
-		thread, got.closing = c.handler.Opener(got.in), &closing{yields: c.yields.Load()}
+		thread, got.closing = c.handler.Opener(got.in), &closing{done: make(chan struct{}), yields: c.yields.Load()}
 	} else if thread != 0 {
 		got.crowded, c.lastThread = thread != c.lastThread, thread
 	}

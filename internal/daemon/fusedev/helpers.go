@@ -8,8 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxHelpers bounds the memory of their inboxes. More would only queue to read.
-const maxHelpers = 15
+const (
+	// maxHelpers bounds the memory of their inboxes. More would only queue to read.
+	maxHelpers = 15
+	// helperPatience is how long a helper waits for a request, in milliseconds.
+	helperPatience = 1
+	// lonelyRun is how many requests in a row show that only one thread is left.
+	lonelyRun = 16
+)
 
 // A seat is the right to serve beside the leader. There is one for each further processor.
 // It holds the time at which its helper began a request, or 0 if it is free. A helper that
@@ -54,19 +60,22 @@ func (c *Conn) recruit() {
 	}
 }
 
-// help serves requests until none is queued. Only the leader waits for one, since the
-// kernel would wake every thread that did.
+// help serves requests for as long as several threads make them.
 func (c *Conn) help(s *seat, since int64) {
 	var box *inbox
-	for !c.closed.Load() && !c.paused.Load() {
+	for lonely := 0; lonely < lonelyRun && !c.closed.Load() && !c.paused.Load(); lonely++ {
 		if box == nil {
 			box = c.getInbox()
 		}
 		got, errno := c.take(box.bytes)
-		if errno != 0 { // the leader will meet any error too
+		if errno == 0 {
+			c.finish(c.accept(got, &box))
+		} else if errno != unix.EAGAIN || !c.linger() { // the leader will meet any error too
 			break
 		}
-		c.finish(c.accept(got, &box))
+		if got.crowded {
+			lonely = 0
+		}
 		now := clock()
 		if !s.since.CompareAndSwap(since, now) {
 			break
@@ -77,6 +86,17 @@ func (c *Conn) help(s *seat, since int64) {
 	if box != nil {
 		c.putInbox(box)
 	}
+}
+
+// linger waits a little for a request, which costs less than to be recruited again, and
+// reports whether one came. One helper may, since the kernel wakes every thread that waits.
+func (c *Conn) linger() bool {
+	if c.lingering.Swap(true) {
+		return false
+	}
+	defer c.lingering.Store(false)
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}}, helperPatience) // an error counts as none
+	return ready > 0
 }
 
 // start is the go statement, but uses a goroutine again, whose stack has already grown.
@@ -106,7 +126,7 @@ func (c *Conn) labour(work func()) {
 
 // A closing is a RELEASE that has been read.
 type closing struct {
-	done atomic.Bool
+	done chan struct{}
 	// yields is the count of calls to Yield at that time.
 	yields uint64
 }
@@ -114,10 +134,25 @@ type closing struct {
 // awaitClose keeps a thread's request behind the close that the thread made before it, unless
 // that may be blocked. Settle does not depend on this. It spares the thread a conflict with itself.
 func (c *Conn) awaitClose(earlier *closing) {
-	if earlier == nil || earlier.done.Load() {
+	if earlier == nil {
 		return
 	}
-	for start := time.Now(); !earlier.done.Load() && c.yields.Load() == earlier.yields && time.Since(start) < watchdogTick; {
-		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // to sleep would take longer than the close does
+	for range watchdogTick / slowRequest {
+		if earlier.isDone() || c.yields.Load() != earlier.yields {
+			return
+		}
+		select {
+		case <-earlier.done:
+		case <-time.After(slowRequest):
+		}
+	}
+}
+
+func (c *closing) isDone() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
 	}
 }
