@@ -67,7 +67,7 @@ func beDaemon(ctx context.Context) (_ context.Context, stop func()) {
 	if runtime.GOMAXPROCS(0) < minProcs {
 		runtime.GOMAXPROCS(minProcs)
 	}
-	limitGarbage()
+	limitGarbage(100)
 
 	return ctx, stop
 }

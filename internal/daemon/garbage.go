@@ -2,18 +2,28 @@ package daemon
 
 import (
 	"os"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 )
 
-// ballast keeps a small heap from being collected more often than by Go's default. It is
-// never touched, so it takes no memory.
-var ballast []byte
+// ampleGarbage is how much may gather between collections before memory counts for more than time.
+const ampleGarbage = 8 << 20
 
-// limitGarbage lets the heap grow by half between collections, where Go would let it double.
-// Most of a large heap is the nodes of the files that the kernel knows, which last.
-func limitGarbage() {
-	if os.Getenv("GOGC") == "" && ballast == nil {
-		ballast = make([]byte, 8<<20)
-		debug.SetGCPercent(50)
+// gcPercent lets a small heap double between collections, as Go would, and a large one grow
+// by two fifths. Most of a large heap is the nodes of the files that the kernel knows, which last.
+func gcPercent(live uint64) int { return int(min(max(100*ampleGarbage/max(live, 1), 40), 100)) }
+
+// limitGarbage applies gcPercent after each collection. inForce is the present setting.
+func limitGarbage(inForce int) {
+	if os.Getenv("GOGC") != "" {
+		return
 	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	if percent := gcPercent(live[0].Value.Uint64()); percent != inForce { // setting it stops every goroutine
+		debug.SetGCPercent(percent)
+		inForce = percent
+	}
+	runtime.AddCleanup(new(*byte), limitGarbage, inForce)
 }

@@ -119,7 +119,7 @@ func BenchmarkRequestPath(b *testing.B) {
 func BenchmarkRecords(b *testing.B) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	const opens = 1000
+	const opens = 50
 	timed := func(memory *handover.Memory) func() time.Duration {
 		c := newBench(b, memory).client(b)
 		node := c.lookUp()
@@ -133,8 +133,10 @@ func BenchmarkRecords(b *testing.B) {
 	}
 	with, without := timed(handovertest.New(b)), timed(nil)
 	ours, theirs := time.Hour, time.Hour
-	for b.Loop() { // noise only adds time, so the least counts
-		ours, theirs = min(ours, with()), min(theirs, without())
+	for b.Loop() {
+		for range 40 { // noise only adds time, so the least counts
+			ours, theirs = min(ours, with()), min(theirs, without())
+		}
 	}
 	b.ReportMetric(float64(ours), "ns/op")
 	b.ReportMetric(float64(theirs), "peer-ns/op")

@@ -146,8 +146,8 @@ func (h *Hold) save() {
 		more.Jobs = append(more.Jobs, job.Token())
 	}
 	s.mu.Unlock()
-	if !reflect.ValueOf(&more).Elem().IsZero() {
-		record.More = &more
+	if !reflect.ValueOf(more).IsZero() {
+		record.More = new(more) // a copy, so that the usual hold allocates none
 	}
 	s.opts.Memory.Save(&h.kept.record, &record)
 }
