@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // A parser reads the entries of a copybook, each from its level number to its period.
@@ -95,14 +97,13 @@ func (p *parser) entry() *Error {
 
 // A name may have a part such as :TAG:, which a COPY statement replaces.
 var (
-	namePattern   = regexp.MustCompile(`^[\pL\pN_:#@$][\pL\pN\pM_:#@$－−‐・-]{0,127}$`)
 	numberPattern = regexp.MustCompile(`^[-+]?[.,]?\d[-+\d.,Ee]*$`)
 )
 
 func (p *parser) atName() bool {
 	keyword := p.keyword()
 	_, isUsage := usages[keyword]
-	return p.peek().kind == word && namePattern.MatchString(p.peek().text) && strings.Trim(keyword, "0123456789") != "" &&
+	return p.peek().kind == word && isSpeltAsName(p.peek().text) && strings.Trim(keyword, "0123456789") != "" &&
 		!isUsage && !slices.Contains(clauseWords, keyword)
 }
 
@@ -284,4 +285,17 @@ func (p *parser) condition() *Error {
 		}
 	}
 	return nil
+}
+
+// isSpeltAsName is no regular expression, since every command would take milliseconds to compile that.
+func isSpeltAsName(text string) bool {
+	const longest = 128
+	for i, r := range text {
+		anywhere := unicode.In(r, unicode.L, unicode.N) || strings.ContainsRune("_:#@$", r)
+		later := unicode.IsMark(r) || strings.ContainsRune("－−‐・-", r)
+		if !anywhere && (i == 0 || !later) {
+			return false
+		}
+	}
+	return text != "" && utf8.RuneCountInString(text) <= longest
 }
