@@ -46,7 +46,10 @@ func testUnit(h host) {
 		assert.Equal(h.t, "content\n", h.As(rig.Alice).Sh("test -e data/.ctl/status; cat data/f").OK(), daemon.Stderr())
 		return daemon
 	}
-	start(h.path("notify")).Kill()
+	crashed := start(h.path("notify"))
+	require.NoError(h.t, unix.Kill(-crashed.PID, unix.SIGKILL)) // its process group stands for the unit's cgroup
+	crashed.Wait()
+	rig.Eventually(h.t, "a dead mount", func() bool { return h.Run("cat", "data/f").Status != 0 })
 	daemon := start("@" + h.path("abstract"))
 	writer := h.startWriter("data/f")
 	h.Sh(`kill -9 $(sed -n 's/^pid: //p' data/.ctl/status); ` + setting("ExecReload")).OK()
