@@ -51,6 +51,8 @@ func testUpgrade(h host, dist string) {
 		assert.Contains(h.t, who.Run("cat", dir+"/.ctl/metrics").OK(), "\ndsfs_upgrades_total 1\n")
 		who.Sh(`test /usr/bin/dsfs -ef "/proc/$(sed -n 's/^pid: //p' "$1/.ctl/status")/exe"`, dir).OK()
 	}
+	h.Sh(`mount -o remount,ro "$PWD/mnt"; dsfs upgrade mnt`).Exits(1, "remount,rw")
+	h.Sh(`mount -o remount,rw "$PWD/mnt"; dsfs upgrade mnt`).OK()
 	h.Sh(`umount bound mnt; dsfs unmount dead`).OK()
 	user.Run("dsfs", "unmount", mine).OK()
 }
