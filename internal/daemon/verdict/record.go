@@ -20,7 +20,7 @@ type writeRecord struct {
 	// First is the opener, which Opener is too until a commit.
 	First, Opener                  int
 	Writers, Answered              []int                 `cbor:",omitempty"`
-	Lost                           syscall.Errno         `cbor:",omitempty"`
+	Lost                           int                   `cbor:",omitempty"`
 	Fatal, Failure                 string                `cbor:",omitempty"`
 	Upload, LeftOpen, Used, Synced bool                  `cbor:",omitempty"`
 	Seen                           map[int]streamsRecord `cbor:",omitempty"`
@@ -109,7 +109,7 @@ func (w *Write) save() {
 	t := &w.tally
 	lost, _ := t.lost.(syscall.Errno) //nolint:errorlint // erred keeps only the errno
 	w.watcher.Memory.Save(&w.record, &writeRecord{
-		ID: w.id, First: w.opener, Opener: t.opener, Writers: t.writers, Answered: t.answered, Lost: lost, Fatal: t.fatal, Failure: t.failure,
+		ID: w.id, First: w.opener, Opener: t.opener, Writers: t.writers, Answered: t.answered, Lost: int(lost), Fatal: t.fatal, Failure: t.failure,
 		Upload: t.upload, LeftOpen: t.leftOpen, Used: t.used, Synced: w.synced == w.changes, Seen: w.seen.record(),
 	})
 }
@@ -155,7 +155,7 @@ func (w *Watcher) Inherit() error {
 			upload: r.Upload, opener: r.Opener, writers: r.Writers, answered: r.Answered, fatal: r.Fatal, failure: r.Failure, leftOpen: r.LeftOpen, used: r.Used,
 		}
 		if r.Lost != 0 {
-			write.tally.lost = r.Lost
+			write.tally.lost = syscall.Errno(r.Lost)
 		}
 		if r.Synced {
 			write.synced = write.changes
