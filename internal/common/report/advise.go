@@ -197,7 +197,7 @@ func (r *Review) WriteText(w io.Writer) error {
 	const maxOverlaps = 30
 	out := bufio.NewWriter(w)
 	if len(r.Findings) == 0 {
-		fmt.Fprintln(out, "The history has no overlap, long wait or self-wait, so no rule is needed.")
+		fmt.Fprintln(out, "The history has no overlap or long wait, so no rule is needed.")
 	}
 	for urgency, heading := range headings {
 		group := slices.DeleteFunc(slices.Clone(r.Findings), func(f *Finding) bool { return f.urgency() != urgency })
