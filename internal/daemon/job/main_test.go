@@ -17,7 +17,9 @@ import (
 	"dsfs/internal/common/jsonl"
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/activity"
+	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/dispose"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
@@ -28,15 +30,16 @@ import (
 // noMount stands for a mount that no program uses. Its other methods are never called.
 type noMount struct{ Files }
 
-func (noMount) File(name string) locks.File                   { return locks.File{Name: name} }
-func (noMount) SettleFiles([]uint64)                          {}
-func (noMount) Device() uint64                                { return 0 }
-func (noMount) Unsettle(string)                               {}
-func (noMount) Undoing(_ txn.Record, step func() error) error { return step() }
-func (noMount) Settle()                                       {}
-func (noMount) AwaitWrites([]string)                          {}
-func (noMount) FreshWrite(string) func(string)                { return nil }
-func (noMount) CheckComplete(string) error                    { return nil }
+func (noMount) File(name string) locks.File                         { return locks.File{Name: name} }
+func (noMount) SettleFiles([]uint64)                                {}
+func (noMount) Device() uint64                                      { return 0 }
+func (noMount) Unsettle(string)                                     {}
+func (noMount) Undoing(_ txn.Record, step func() error) error       { return step() }
+func (noMount) Settle()                                             {}
+func (noMount) AwaitWrites([]string)                                {}
+func (noMount) FreshWrite(string) func(string)                      { return nil }
+func (noMount) Publish(store.User, ctl.Publish, func() error) error { return nil }
+func (noMount) CheckComplete(string) error                          { return nil }
 
 func seesAll(vfile.Caller) func(string) bool { return func(string) bool { return true } }
 
@@ -47,31 +50,48 @@ type fixture struct {
 	dir string
 	// child is the client of steps. The test's own process is that of the jobs around them.
 	child int
+	open  func(*client) vfile.Stream
 }
 
 func newFixture(t *testing.T) *fixture {
 	t.Helper()
-	x, log := &fixture{t: t, dir: t.TempDir()}, slog.New(slog.NewTextHandler(t.Output(), nil))
-	files, err := store.Open(x.dir, store.Options{})
+	x := &fixture{t: t, dir: t.TempDir()}
+	x.open = func(c *client) vfile.Stream { return x.Open(c) }
+	x.start(nil, nil)
+	t.Cleanup(x.Stop)
+	x.startChild()
+	return x
+}
+
+// start gives the fixture a Manager, which takes over from an earlier one if it has a claim.
+func (x *fixture) start(memory *handover.Memory, claim *store.Claim) {
+	t, log := x.t, slog.New(slog.NewTextHandler(x.t.Output(), nil))
+	files, err := store.Open(x.dir, store.Options{Inherited: claim})
 	require.NoError(t, err)
 	t.Cleanup(files.Close)
 	kept, err := versions.Open(files)
 	require.NoError(t, err)
 	past := history.Open(store.Private(files), "", history.DefaultLimits, log)
 	t.Cleanup(past.Close)
+	journal := txn.Open(files, kept, log)
+	journal.Memory = memory
 	x.Manager = &Manager{
-		Locks: locks.New(locks.Options{Log: log, MaySee: seesAll}), Store: files, Files: noMount{}, Log: log,
-		Dispose: &dispose.Manager{Store: files, Journal: txn.Open(files, kept, log), Versions: kept, Log: log}, Versions: kept, History: past, Activity: activity.New(past, "/nowhere"),
+		Locks: locks.New(locks.Options{Log: log, MaySee: seesAll, Memory: memory}), Store: files, Files: noMount{}, Log: log,
+		Dispose: &dispose.Manager{Store: files, Journal: journal, Versions: kept, Log: log, Recovered: RecordRecovery(past)}, Versions: kept,
+		History: past, Activity: activity.New(past, "/nowhere"), Memory: memory, Atomic: new(atomicjob.Estate),
 	}
 	x.Locks.Attach(noMount{})
+	x.Dispose.Attach()
+	require.NoError(t, x.Activity.Keep(memory))
 	t.Cleanup(x.Activity.Close)
-	t.Cleanup(x.Stop)
+}
 
+func (x *fixture) startChild() {
+	t := x.t
 	child := exec.CommandContext(t.Context(), "sleep", "600")
 	require.NoError(t, child.Start())
 	t.Cleanup(func() { _ = child.Wait() })
 	x.child = child.Process.Pid
-	return x
 }
 
 func (x *fixture) write(name, content string) {
@@ -158,7 +178,7 @@ func (x *fixture) submit(pid int, spec ctl.JobSpec, dds []string) *client {
 	}
 	spec.Umask = 0o22
 	c := &client{t: x.t, pid: pid}
-	c.stream = x.Open(c)
+	c.stream = x.open(c)
 	c.lines = bufio.NewReader(c)
 	return c.send(ctl.Message{Start: &spec})
 }

@@ -87,8 +87,9 @@ type progressRecord struct {
 	Granted             int64                `cbor:",omitempty"`
 	Waited, Announced   bool                 `cbor:",omitempty"`
 	// Runs is set once a named job's run has taken the place of any before.
-	Runs    bool    `cbor:",omitempty"`
-	Verdict verdict `cbor:",omitzero"`
+	// Journalled means that it has an allocationRecord.
+	Runs, Journalled bool    `cbor:",omitempty"`
+	Verdict          verdict `cbor:",omitzero"`
 }
 
 // A verdict is how a job ends.
@@ -163,7 +164,7 @@ func (j *job) progress() handover.Change {
 	r := &progressRecord{
 		Of: Of{j.id}, Phase: j.phase, Within: j.within.Lineage(), Parent: j.parent, ParentID: j.parentID, Token: j.resumes,
 		Datasets: j.datasets, Exclusive: j.exclusive, Views: j.views, Blockers: j.blockers, Notes: j.notes,
-		Waited: j.waited, Announced: j.announced, Runs: j.running.Load() != nil, Verdict: j.verdict,
+		Waited: j.waited, Announced: j.announced, Runs: j.running.Load() != nil, Journalled: j.journalled(), Verdict: j.verdict,
 	}
 	for _, outer := range j.outer {
 		r.Outer = append(r.Outer, outer.id)

@@ -205,7 +205,7 @@ func (j *job) resume(left *inheritance, adopted bool) error {
 	p := cmp.Or(left.progress.take(j.id, &j.records.progress), new(progressRecord))
 	allocation := left.allocations.take(j.id, &j.records.allocation)
 	j.restore(p, left)
-	if slices.Contains(j.m.damaged, j.id) {
+	if slices.Contains(j.m.damaged, j.id) || p.Journalled && allocation == nil {
 		return errors.New("one of its records is damaged")
 	}
 	if err := j.resumeRun(left, p.Runs); err != nil {
