@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"encoding/json"
 	"errors"
 	"syscall"
 )
@@ -31,3 +32,10 @@ func From(err error) *Error {
 	}
 	return &Error{Errno: errno, Message: err.Error()}
 }
+
+// MarshalBinary lets an Error be in a record for the daemon's successor, which has no
+// encoding for an Errno.
+func (e *Error) MarshalBinary() ([]byte, error) { return json.Marshal(e) }
+
+// UnmarshalBinary undoes MarshalBinary.
+func (e *Error) UnmarshalBinary(data []byte) error { return json.Unmarshal(data, e) }
