@@ -29,6 +29,8 @@ type controlFS struct {
 	lastID uint64
 	byID   map[uint64]*controlNode
 	byKey  map[controlKey]*controlNode
+	// peeks counts the nodes that have been made under peekDir.
+	peeks int
 }
 
 type controlKey struct {
@@ -93,6 +95,7 @@ func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOu
 		if info.Static || !info.Mode.IsRegular() || info.Mode&0o222 == 0 {
 			c.byKey[key] = n
 		}
+		c.limitPeeks(path)
 	}
 	n.lookups++
 	if info.Measure != nil { // a program that is copying the file relies on the last size
@@ -104,6 +107,25 @@ func (c *controlFS) lookUp(caller vfile.Caller, path []string, out *fuse.EntryOu
 	out.SetEntryTimeout(controlLife(info))
 	out.SetAttrTimeout(controlLife(info))
 	return nil
+}
+
+const (
+	peekDir = "peek"
+	// maxPeeks is how many unused nodes may gather under it.
+	maxPeeks = 1024
+)
+
+// limitPeeks follows the making of a node. 'dsfs ls' reads each dataset once under peekDir, and the
+// kernel would keep all those nodes. It forgets the unused ones when that directory's name expires.
+// The caller has c.mu.
+func (c *controlFS) limitPeeks(path []string) {
+	if len(path) < 2 || path[0] != peekDir {
+		return
+	}
+	c.peeks++
+	if root := c.byKey[controlKey{kind: fs.ModeDir}]; root != nil && c.peeks%maxPeeks == 0 {
+		go c.f.kernel.ExpireEntry(root.id, peekDir) // it waits for lookups in .ctl/
+	}
 }
 
 // dummyPath is that of the nodes that enterDummy makes.
