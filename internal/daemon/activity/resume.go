@@ -84,18 +84,33 @@ func (r *Run) Forget() {
 	}
 }
 
+// keep records what a call has added to some runs, for all of them or none.
+func (t *Tracker) keep(runs ...*Run) {
+	var changes []handover.Change
+	for _, r := range runs {
+		for _, k := range []*kept{&r.files.read.kept, &r.files.wrote.kept} {
+			changes, k.added = append(changes, k.added...), nil
+		}
+	}
+	if len(changes) > 0 {
+		t.memory.Commit(changes...)
+	}
+}
+
 // kept has the records of a list.
 type kept struct {
 	memory  *handover.Memory
 	run     string
 	wrote   bool
 	records map[string]*handover.Record
+	// added has the new ones, until they are committed.
+	added []handover.Change
 }
 
 func (k *kept) add(name string, use Use, call uint64) {
 	if k.memory != nil {
 		k.records[name] = new(handover.Record)
-		k.memory.Save(k.records[name], useRecord{Run: k.run, Name: name, Use: use, Wrote: k.wrote, Call: call})
+		k.added = append(k.added, handover.Put(k.records[name], useRecord{Run: k.run, Name: name, Use: use, Wrote: k.wrote, Call: call}))
 	}
 }
 

@@ -90,6 +90,7 @@ func (t *Tracker) Begin(anchor proc.ID, e history.Entry) *Run {
 	if !r.resume() {
 		r.noteInherited(unix.Stdin, Read)
 		r.output = r.noteInherited(unix.Stdout, Append)
+		t.keep(r)
 		t.memory.Save(&r.record, useRecord{Run: e.ID, Began: r.began.UnixNano(), Output: r.output})
 	}
 	t.mu.Lock()
@@ -183,6 +184,7 @@ func (t *Tracker) apply(by Actor, use Use, name string, change func(*files)) {
 		r.files.wrote.call = t.calls
 		change(&r.files)
 	}
+	t.keep(runs...)
 	if use.writes() && len(runs) == 0 {
 		t.writers.set(name, by)
 	} else if use != Read {

@@ -131,9 +131,10 @@ func (j *job) publishAside(outputs []ctl.Publish) {
 	// A successor needs the holds until the answer is recorded, and the client must not read it before they have gone.
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.pending = j.pending[1:]
+	done := batch{aside: j.batch.aside}
+	j.pending, j.batch.aside = j.pending[1:], map[string]*locks.Hold{}
 	j.send(replyLine(ctl.Reply{State: ctl.Done, Token: string(j.hold.Token()), Errors: errs}, nil))
-	j.batch.release()
+	done.release()
 }
 
 // release releases the holds that have been set aside. The job is not lent.

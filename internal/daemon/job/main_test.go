@@ -83,7 +83,7 @@ func (x *fixture) start(memory *handover.Memory, claim *store.Claim) {
 	x.Locks.Attach(noMount{})
 	x.Dispose.Attach()
 	require.NoError(t, x.Activity.Keep(memory))
-	t.Cleanup(x.Activity.Close)
+	t.Cleanup(func() { x.Activity.Close() }) // that of a dead daemon may never return
 }
 
 func (x *fixture) startChild() {

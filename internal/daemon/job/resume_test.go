@@ -57,7 +57,7 @@ func newMortal(t *testing.T, fatal int) *mortal {
 	memory, dead := handovertest.New(t), x.dead
 	memory.OnStep = func() {
 		fatal--
-		if fatal == 0 {
+		if fatal == 0 && t.Context().Err() == nil {
 			x.heir = handovertest.Successor(t, memory)
 			close(dead)
 			select {} // and all others stop at their next commit
@@ -70,6 +70,7 @@ func newMortal(t *testing.T, fatal int) *mortal {
 
 func (x *mortal) takeOver() {
 	time.Sleep(5 * time.Millisecond) // for the other goroutines of the dead daemon to come to rest
+	go x.Activity.Close()
 	x.History.Flush()
 	x.dead, x.died = nil, true
 	x.start(x.heir, new(x.Store.Claim()))
