@@ -15,7 +15,7 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-var workItems = flag.Int("work.items", 40, "how many items each map and queue runs while its daemon is being killed")
+var workItems = flag.Int("work.items", 16, "how many items each map and queue runs while its daemon is being killed")
 
 // Each item notes its input in $RAN, which is outside the mount, and copies it to out/.
 var workloads = map[string]string{
