@@ -74,12 +74,32 @@ type job struct {
 
 // run takes a job from its start to its release.
 func (j *job) run() {
+	if j.survives(j.proceed) || j.survives(func() { j.lose(errPanic) }) {
+		return
+	}
+	// To die here would only have each successor die in the same place.
+	j.survives(j.release)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.output = append(j.output, replyLine(ctl.Reply{State: ctl.Lost}, errPanic)...)
+	signal(j.news)
+}
+
+var errPanic = fault.New(syscall.EIO, "the daemon failed; see its log")
+
+// survives reports whether work has returned without a panic.
+func (j *job) survives(work func()) bool {
 	defer func() {
 		if cause := recover(); cause != nil {
 			j.m.Log.Error("a job failed with a panic", "cause", cause, "stack", string(debug.Stack()))
-			j.lose(fault.New(syscall.EIO, "the daemon failed; see its log"))
 		}
 	}()
+	work()
+	return true
+}
+
+// proceed goes on from the phase that the job has reached.
+func (j *job) proceed() {
 	j.awaitWrite()
 	j.catchUp()
 	switch {

@@ -230,20 +230,21 @@ func (x *mortal) history() (all []string) {
 }
 
 // throughDeaths plays a story again and again, with a later death each time.
-func throughDeaths(t *testing.T, story func(*testing.T, *mortal)) {
+func throughDeaths(t *testing.T, story func(*mortal)) {
 	t.Helper()
 	t.Parallel()
 	for fatal, died := 1+rand.N(*stride), true; died && !t.Failed(); fatal += *stride {
 		t.Run(fmt.Sprint(fatal), func(t *testing.T) {
 			x := newMortal(t, fatal)
-			story(t, x)
+			story(x)
 			died = x.died
 		})
 	}
 }
 
 func TestJobsAndWaitersOutliveTheDaemon(t *testing.T) {
-	throughDeaths(t, func(t *testing.T, x *mortal) {
+	throughDeaths(t, func(x *mortal) {
+		t := x.t
 		x.write("ledger", "old")
 		x.write("input", "only copy")
 		first := x.job(ctl.JobSpec{Name: "A"}, "L:old,keep,restore=ledger", "N:new,keep,delete=new").is(ctl.Granted)
@@ -261,7 +262,8 @@ func TestJobsAndWaitersOutliveTheDaemon(t *testing.T) {
 }
 
 func TestAtomicJobsOutliveTheDaemon(t *testing.T) {
-	throughDeaths(t, func(t *testing.T, x *mortal) {
+	throughDeaths(t, func(x *mortal) {
+		t := x.t
 		x.write("a", "old")
 		x.write("b", "old")
 		outer := x.job(ctl.JobSpec{Name: "OUT", Atomic: &ctl.Atomic{}}).is(ctl.Granted)
@@ -278,7 +280,8 @@ func TestAtomicJobsOutliveTheDaemon(t *testing.T) {
 }
 
 func TestRestartOutlivesTheDaemon(t *testing.T) {
-	throughDeaths(t, func(t *testing.T, x *mortal) {
+	throughDeaths(t, func(x *mortal) {
+		t := x.t
 		x.write("log", "0")
 		night := x.night().is(ctl.Granted)
 		step := x.step("ONE", "L:mod=log").is(ctl.Granted)
@@ -300,7 +303,8 @@ func TestRestartOutlivesTheDaemon(t *testing.T) {
 }
 
 func TestBatchOutlivesTheDaemon(t *testing.T) {
-	throughDeaths(t, func(t *testing.T, x *mortal) {
+	throughDeaths(t, func(x *mortal) {
+		t := x.t
 		c := &client{t: t, pid: os.Getpid()}
 		c.stream, c.lines = x.openFile(c, true), bufio.NewReader(c)
 		c.send(ctl.Message{Start: &ctl.JobSpec{Deferred: true, OLD: []ctl.Text{"a"}}}).is(ctl.Granted)
@@ -334,7 +338,7 @@ func TestJobThatCannotBeResumedEndsAsAfterACrash(t *testing.T) {
 		}
 		x.heir = handovertest.Successor(t, spoiled)
 		x.takeOver()
-		assert.ErrorContains(t, job.receive().is(ctl.Lost).Error, "could not go on with the job", kind)
+		require.ErrorContains(t, job.receive().is(ctl.Lost).Error, "could not go on with the job", kind)
 		assert.Equal(t, []string{"/A abnormal"}, x.history(), kind)
 		assert.Equal(t, "old", x.read("ledger"), kind)
 	}

@@ -104,11 +104,11 @@ func (s *session) Write(call vfile.Call, p []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.input.Feed(p, func(m ctl.Message) error { return s.accept(call.Caller(), m) })
-	changes := append(s.changes, s.conversation())
+	s.changes = append(s.changes, s.conversation())
 	if err == nil {
-		vfile.Commit(call, nil, changes...)
+		vfile.Commit(call, nil, s.changes...)
 	} else {
-		s.m.Memory.Commit(changes...)
+		s.m.Memory.Commit(s.changes...)
 	}
 	for _, hold := range s.spent {
 		hold.Release()
