@@ -214,3 +214,21 @@ func (e *Encoder) tooLong(record int64) error {
 func refuse(record int64, errno syscall.Errno, why string) error {
 	return fault.New(errno, fmt.Sprintf("record %d: %s", record, why))
 }
+
+// Progress is how far an Encoder has come.
+type Progress struct {
+	// Lines is how many have been converted.
+	Lines int64
+	// Partial is a line that has not ended, and Block the records of a block that is not full.
+	Partial, Block []byte
+}
+
+// Progress returns a copy of what the Encoder remembers of the text so far.
+func (e *Encoder) Progress() Progress {
+	return Progress{e.lines, bytes.Clone(e.partial), bytes.Clone(e.block)}
+}
+
+// Resume makes a new Encoder go on from where another of the same format had come to.
+func (e *Encoder) Resume(p Progress) {
+	e.lines, e.partial, e.block = p.Lines, bytes.Clone(p.Partial), bytes.Clone(p.Block)
+}

@@ -34,7 +34,7 @@ type Options struct {
 	// Activity knows who wrote a file outside any job.
 	Activity *activity.Tracker
 	// Undo opens the file through which versions are listed and put back.
-	Undo func() vfile.Stream
+	Undo func(vfile.Call) (vfile.File, error)
 	// Sight says what each user may know of.
 	Sight *Sight
 	// Status returns the keys and values of the status file.
@@ -72,7 +72,7 @@ func New(o Options) vfile.Tree {
 		ctl.JobFile:       messageTree{file{mode: readWrite, open: o.job}, memory},
 		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},
 		ctl.VersionsDir:   o.Versions.Tree(),
-		ctl.UndoFile:      messageTree{file{mode: readWrite, open: o.undo}, memory},
+		ctl.UndoFile:      messageTree{file{mode: readWrite, open: o.Undo}, memory},
 		"enq":             enqueues{o},
 		"peek":            peek{o.Store},
 		ctl.StatDir:       stats{peek{o.Store}, o.Sight, o.Activity},
@@ -89,8 +89,6 @@ func New(o Options) vfile.Tree {
 }
 
 func (o Options) job(c vfile.Call) (vfile.File, error) { return o.Jobs.Open(c), nil }
-
-func (o Options) undo(vfile.Call) (vfile.File, error) { return o.Undo(), nil }
 
 // owner is the user who mounted.
 var owner = uint32(os.Geteuid())

@@ -142,7 +142,7 @@ func (f *fileSystem) reviveWrite(w *wholeWrite, fence func() error, fd int) {
 // settleWrites follows resumeHandles, and deals with the writes whose only open was never
 // answered. Mostly that open began the write, and recovery takes back what it did. But it
 // may have joined one whose other opens have since been closed.
-func (f *fileSystem) settleWrites() error {
+func (f *fileSystem) settleWrites() (err error) {
 	for _, w := range f.writes.inherited {
 		if w.writers > 0 {
 			continue
@@ -154,10 +154,10 @@ func (f *fileSystem) settleWrites() error {
 	}
 	f.writes.inherited = nil
 	defer f.closers.DropRest()
-	if f.Writes == nil || f.Writes.ResumeOthers == nil {
-		return nil
+	if f.Writes != nil && f.Writes.ResumeOthers != nil {
+		f.writes.caughtUp, err = f.Writes.ResumeOthers(&f.closers)
 	}
-	return f.Writes.ResumeOthers(&f.closers)
+	return err
 }
 
 func (f *fileSystem) endIfUsed(w *wholeWrite) bool {

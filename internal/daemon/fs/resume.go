@@ -73,6 +73,9 @@ func (d *dispatcher) CaughtUp() {
 			go f.release(h)
 		}
 	}
+	if f.writes.caughtUp != nil {
+		f.writes.caughtUp()
+	}
 	go f.holdOpenFiles() // an exempt rule may have just been removed
 	d.ready()
 }

@@ -92,8 +92,9 @@ type wholeWrites struct {
 	// count spares a mount that has none the mutex.
 	count    atomic.Int32
 	stopping atomic.Bool
-	// inherited is used only during a takeover.
+	// These are used only during a takeover. caughtUp may be nil.
 	inherited map[verdict.ID]*wholeWrite
+	caughtUp  func()
 
 	mu      sync.Mutex
 	byPlace map[place][]*wholeWrite

@@ -31,6 +31,11 @@ func (r *request) hold(names []string) (*locks.Hold, error) {
 	for _, name := range names {
 		claims = r.Locks.Claims(claims, r.Files.File(name), enq.Exclusive)
 	}
+	if hold := r.held; hold != nil && hold.Covers(claims) {
+		r.held = nil
+		return hold, nil
+	}
+	r.releaseInherited()
 	return r.Locks.Obtain(r, locks.Request{Kind: locks.Job, Party: r.party, Claims: claims, Command: program, Writes: true})
 }
 
@@ -52,15 +57,28 @@ type edit struct {
 }
 
 // transact makes all the changes that work makes, or none.
-func (r *request) transact(hold *locks.Hold, work func(*edit) error) error {
+func (r *request) transact(hold *locks.Hold, done *success, work func(*edit) error) error {
 	t, err := r.Journal.Begin(txn.Options{
 		Kind: txn.Undo, User: r.user, Program: program, Keep: true, Why: versions.Undone, Tree: true, Fence: hold.Check,
 	})
 	if err != nil {
 		return unchanged(err)
 	}
-	var result txn.Result
+	r.note(func(kept *sessionRecord) { kept.Token, kept.Txn, kept.Success = hold.Token(), t.Ref(), nil })
 	err = work(&edit{request: r, txn: t, renewed: map[txn.FileID]bool{}})
+	if err == nil {
+		r.note(func(kept *sessionRecord) { kept.Success = done })
+	}
+	if err := r.end(t, hold, err); err != nil {
+		return err
+	}
+	r.conclude(done)
+	return nil
+}
+
+// end commits a transaction, unless err is set or that fails. It returns nil if the changes stand.
+func (r *request) end(t *txn.Txn, hold *locks.Hold, err error) error {
+	var result txn.Result
 	if err == nil {
 		result, err = t.Commit()
 	}
@@ -69,6 +87,9 @@ func (r *request) transact(hold *locks.Hold, work func(*edit) error) error {
 			result, err = t.Rollback(r.Around)
 			return err
 		})
+	}
+	if !result.Committed {
+		r.note(func(kept *sessionRecord) { kept.Success = nil })
 	}
 	r.settle(t, hold, t.End)
 	if result.Committed {

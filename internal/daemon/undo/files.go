@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/jsonl"
 	"dsfs/internal/daemon/versions"
 )
 
@@ -43,11 +44,12 @@ func (r *request) undoFiles() ([]ctl.UndoChange, error) {
 			absent = append(absent, v.Name)
 		}
 	}
-	if err := r.transact(hold, func(e *edit) error { return e.restoreAll(plan) }); err != nil {
+	changes := changesOf(plan)
+	done := &success{Reply: jsonl.Line(ctl.UndoReply{Changes: changes}), Absent: absent}
+	if err := r.transact(hold, done, func(e *edit) error { return e.restoreAll(plan) }); err != nil {
 		return nil, err
 	}
-	r.markAbsent(absent)
-	return changesOf(plan), nil
+	return changes, nil
 }
 
 // markAbsent lets a second undo remove the files that this one has put back.

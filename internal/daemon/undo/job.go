@@ -16,6 +16,7 @@ import (
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/common/jsonl"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/versions"
@@ -53,11 +54,8 @@ func (r *request) undoJob() (reply ctl.UndoReply, err error) {
 	if err := r.checkRun(last); err != nil {
 		return reply, err
 	}
-	if err := r.transact(hold, func(e *edit) error { return e.takeBack(last.Changes) }); err != nil {
-		return reply, err
-	}
-	_ = r.Versions.DropRun(uid, job) // its files have changed, so it could not be taken back twice
-	return reply, nil
+	done := &success{Reply: jsonl.Line(reply), Job: job, Owner: uid}
+	return reply, r.transact(hold, done, func(e *edit) error { return e.takeBack(last.Changes) })
 }
 
 // runOwner returns whose run of a job is meant: the user's own, or for root the only one.

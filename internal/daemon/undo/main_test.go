@@ -82,7 +82,8 @@ func (f *fixture) ask(c call, request ctl.UndoRequest, names ...string) (ctl.Und
 		request.Names = append(request.Names, ctl.Text(name))
 	}
 	request.Umask = 0o022
-	session := f.Open()
+	session, err := f.Open(c)
+	require.NoError(f.t, err)
 	defer session.Close()
 	require.NoError(f.t, session.Write(c, jsonl.Line(request)))
 	line := make([]byte, 1<<16)

@@ -4,7 +4,7 @@
 // The daemon makes the changes with its own rights, so permit.go first checks that the
 // user could have made each of them.
 //
-// Locks: a session's mu and Service.mu are leaves.
+// Locks: a session's mu comes before Service.mu, which is a leaf.
 package undo
 
 import (
@@ -17,11 +17,12 @@ import (
 	"dsfs/dataset"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/common/jsonl"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
 	"dsfs/internal/daemon/versions"
-	"dsfs/internal/daemon/vfile"
 )
 
 // Files is the mount, as an undo needs to know it.
@@ -46,6 +47,8 @@ type Service struct {
 	Log    *slog.Logger
 
 	running sync.WaitGroup
+	// answers has the last daemon's, by session.
+	answers map[uint64]handover.Inherited[answerRecord]
 
 	mu      sync.Mutex
 	stopped bool
@@ -56,10 +59,15 @@ type Service struct {
 type request struct {
 	*Service
 	ctl.UndoRequest
-	ctx   context.Context
-	user  store.User
-	party locks.Party
-	names []string
+	ctx     context.Context
+	user    store.User
+	party   locks.Party
+	names   []string
+	session *session
+	// These are what the last daemon had of it. Any may be nil.
+	held    *locks.Hold
+	begun   *txn.Txn
+	earlier *success
 }
 
 // Wait implements locks.Waiter.
@@ -69,6 +77,24 @@ func (r *request) Wait(done <-chan struct{}) error {
 		return nil
 	case <-r.ctx.Done():
 		return r.ctx.Err()
+	}
+}
+
+// answer returns the line of the reply.
+func (r *request) answer() []byte {
+	defer r.releaseInherited()
+	if line := r.catchUp(); line != nil {
+		return line
+	}
+	reply, err := r.serve()
+	reply.Error = fault.From(err)
+	return jsonl.Line(reply)
+}
+
+func (r *request) releaseInherited() {
+	if r.held != nil {
+		r.held.Release()
+		r.held = nil
 	}
 }
 
@@ -101,8 +127,7 @@ func refuse(errno unix.Errno, name, why string) error {
 }
 
 // start serves a request in the background. It returns what cancels that.
-func (s *Service) start(c vfile.Caller, asked ctl.UndoRequest, answer func(ctl.UndoReply)) (context.CancelFunc, error) {
-	r := &request{Service: s, UndoRequest: asked, user: c.User(), party: s.Locks.Describe(c)}
+func (s *Service) start(r *request) (context.CancelFunc, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
@@ -115,9 +140,7 @@ func (s *Service) start(c vfile.Caller, asked ctl.UndoRequest, answer func(ctl.U
 	r.ctx, cancel = context.WithCancel(context.Background())
 	s.cancels[r] = cancel
 	s.running.Go(func() {
-		reply, err := r.serve()
-		reply.Error = fault.From(err)
-		answer(reply)
+		r.session.reply(r.answer())
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.cancels, r)

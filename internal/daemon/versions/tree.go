@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/vfile"
 )
@@ -95,11 +96,14 @@ func (t versionTree) List(c vfile.Caller, elements []string) ([]vfile.Info, erro
 }
 
 func (t versionTree) Open(call vfile.Call, elements []string, flags int) (vfile.File, error) {
+	if slot := vfile.SlotOf(call); slot.Resumed() {
+		return resumeReader(slot)
+	}
 	v, err := t.at(call.Caller().User(), elements)
 	if err != nil {
 		return nil, err
 	}
-	return t.serve(v, flags)
+	return t.serve(call, v, flags)
 }
 
 // describe shows a version as the caller's, since an ACL may be what lets the caller
@@ -125,15 +129,37 @@ func (s *Store) describe(c vfile.Caller, v Version) (vfile.Info, error) {
 	return info, err
 }
 
-func (s *Store) serve(v Version, flags int) (vfile.File, error) {
+func (s *Store) serve(call vfile.Call, v Version, flags int) (vfile.File, error) {
 	if flags&(unix.O_ACCMODE|unix.O_TRUNC) != unix.O_RDONLY {
 		return nil, unix.EROFS
 	}
 	file, err := s.OpenContent(v, unix.O_RDONLY)
-	return reader{file}, err
+	if err != nil {
+		return nil, err
+	}
+	slot := vfile.SlotOf(call)
+	slot.Save(readerRecord{int(file.Fd())})
+	return reader{file, slot}, nil
 }
 
-type reader struct{ file *os.File }
+type reader struct {
+	file *os.File
+	slot *handover.Slot
+}
+
+// A readerRecord lets the daemon's successor go on reading a version, even one that has been thinned out.
+type readerRecord struct{ FD int }
+
+func (readerRecord) RecordKind() handover.Kind { return "vers" }
+
+func resumeReader(slot *handover.Slot) (vfile.File, error) {
+	var r readerRecord
+	if err := slot.Load(&r); err != nil {
+		return nil, err
+	}
+	slot.Memory().Claim(r.FD)
+	return reader{os.NewFile(uintptr(r.FD), "version"), slot}, nil
+}
 
 func (r reader) Read(_ vfile.Call, p []byte, off int64) (int, error) {
 	n, err := r.file.ReadAt(p, off)
@@ -145,7 +171,10 @@ func (r reader) Read(_ vfile.Call, p []byte, off int64) (int, error) {
 
 func (reader) Write(vfile.Call, []byte) error { return unix.EBADF }
 
-func (r reader) Close() { _ = r.file.Close() }
+func (r reader) Close() {
+	r.slot.Delete()
+	_ = r.file.Close()
+}
 
 // FailedTree returns .ctl/failed/, which lists the failures among the versions as
 // ID-PATH. A user finds only the user's own, and only if the user may read them.
@@ -216,9 +245,12 @@ func (t failedTree) List(c vfile.Caller, _ []string) ([]vfile.Info, error) {
 }
 
 func (t failedTree) Open(call vfile.Call, elements []string, flags int) (vfile.File, error) {
+	if slot := vfile.SlotOf(call); slot.Resumed() {
+		return resumeReader(slot)
+	}
 	v, err := t.at(call.Caller(), elements[0])
 	if err != nil {
 		return nil, err
 	}
-	return t.serve(v, flags)
+	return t.serve(call, v, flags)
 }

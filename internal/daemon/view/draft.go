@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
 	"dsfs/dataset/record"
 	"dsfs/internal/common/fault"
 	"dsfs/internal/common/proc"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/verdict"
@@ -29,6 +31,8 @@ type draft struct {
 	ids       []fileID
 	opens     int
 	replacing bool
+	// vacant is set while an inherited draft has no open but the one that it counts for itself.
+	vacant bool
 
 	mu sync.Mutex
 	target
@@ -40,6 +44,8 @@ type draft struct {
 	fresh record.Encoder
 	// end is where the next records go. After a flush, the encoder's tail is there.
 	end int64
+	// lead is the line end that must come before them, if the dataset lacks it.
+	lead []byte
 	// unflushed is set if there has been a change since the last flush, and tailErr
 	// is what that flush found wrong with the last line.
 	unflushed bool
@@ -50,6 +56,9 @@ type draft struct {
 	failed error
 	// reported is the last error that was logged.
 	reported error
+	// kept is what record has for a successor.
+	kept   draftRecord
+	record handover.Record
 }
 
 // joinDraft returns the draft of an open dataset, and takes the file over.
@@ -66,9 +75,9 @@ func (t *textTree) joinDraft(c vfile.Caller, name string, file *os.File, size in
 		d = earlier
 	} else {
 		t.unfinished.Add(1)
-		t.drafts[d.ids[0]] = d
+		t.drafts[d.ids[0]], d.kept.ID = d, d.judge.Keep()
 	}
-	d.opens++
+	d.enter()
 	return d, nil
 }
 
@@ -105,6 +114,10 @@ func (t *textTree) newDraft(c vfile.Caller, name string, file *os.File, size int
 	}
 	d := &draft{tree: t, ids: []fileID{id}, format: format, fresh: *encoder, target: target{Options: t.Options, name: name, file: file, writer: writer}}
 	d.writer.Stop, d.judge = d.stop, t.Files.BeginVerdict(writer.PID)
+	d.kept = draftRecord{
+		Name: name, Format: readFormat(format), Last: last, FD: int(file.Fd()), Device: id.device, Inode: id.inode,
+		UID: writer.UID, PID: writer.PID, Command: writer.Command,
+	}
 	return d, nil
 }
 
@@ -144,6 +157,7 @@ func (d *draft) fail(err error) {
 		return
 	}
 	d.failed = err
+	d.saveTarget()
 	d.report(err)
 	if err := d.undo(err); err != nil {
 		d.Log.Error("a write of text could not be undone, so the dataset stays held until it can", "dataset", d.name, "error", err)
@@ -161,22 +175,23 @@ func (d *draft) report(err error) {
 // empty discards the text so far, and marks the old records to go. They stay until
 // there is something to put in their place. The caller has mu.
 func (d *draft) empty() {
-	d.emptied, d.encoder, d.end, d.unflushed, d.tailErr = true, nil, 0, true, nil
+	d.emptied, d.encoder, d.end, d.lead, d.unflushed, d.tailErr = true, nil, 0, nil, true, nil
 }
 
 // write adds text. The caller has mu.
 func (d *draft) write(c vfile.Caller, hold *locks.Hold, text []byte) (err error) {
-	var records []byte
 	if d.encoder == nil {
 		d.encoder = new(d.fresh)
 		if !d.emptied {
-			records, err = d.seekEnd(c)
+			d.lead, err = d.seekEnd(c)
 			if err != nil {
 				return err
 			}
+			d.saveProgress() // the file's size will not show where the old records end
 		}
 	}
-	d.unflushed, d.died = true, nil
+	records := slices.Clone(d.lead)
+	d.lead, d.unflushed, d.died = nil, true, nil
 	for len(text) > 0 {
 		const batch = 256 << 10 // short lines can make very long records
 		records, text, err = d.encoder.Encode(records, text, batch)
@@ -228,8 +243,15 @@ func (d *draft) put(hold *locks.Hold, records []byte) error {
 
 // ready lets the dataset be changed, and removes the old records if they are to go.
 func (d *draft) ready(hold *locks.Hold) error {
-	if err := d.begin(hold); err != nil || !d.emptied {
+	begun := d.change != nil
+	if err := d.begin(hold); err != nil {
 		return err
+	}
+	if !begun {
+		d.saveTarget()
+	}
+	if !d.emptied {
+		return nil
 	}
 	t := d.tree
 	t.mu.Lock()
@@ -251,6 +273,7 @@ func (d *draft) ready(hold *locks.Hold) error {
 func (d *draft) flush(hold *locks.Hold) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	defer d.saveProgress()
 	if d.noteDeath() {
 		return nil // the closer is most likely the one that has died, and a script may yet write more
 	}
@@ -304,7 +327,7 @@ func (d *draft) leave(hold *locks.Hold) {
 	}
 	defer t.unfinished.Add(-1)
 	d.awaitVerdict()
-	d.close(hold, d.try(func() error {
+	cause := d.try(func() error {
 		d.noteDeath()
 		err := d.verdict(hold)
 		if err == nil && d.emptied { // and no text has come
@@ -313,6 +336,14 @@ func (d *draft) leave(hold *locks.Hold) {
 		if err != nil {
 			return err
 		}
+		d.saveProgress()
 		return d.commit()
-	}))
+	})
+	d.mu.Lock()
+	if cause != nil {
+		_ = d.undo(cause) // the last daemon may have died first; close tries again
+	}
+	d.mu.Unlock()
+	d.forget()
+	d.close(hold, cause)
 }

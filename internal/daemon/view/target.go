@@ -80,8 +80,7 @@ func (t *target) empty() error {
 		return err
 	})
 	if fd >= 0 {
-		_ = t.file.Close() // nothing was written to it
-		t.file = os.NewFile(uintptr(fd), t.name)
+		err = cmp.Or(err, t.swap(fd))
 	} else if err == nil {
 		err = t.change.Protect(0)
 		if err == nil {
@@ -89,6 +88,12 @@ func (t *target) empty() error {
 		}
 	}
 	return err
+}
+
+// swap goes on with the file that fd has open, under the number that a successor knows.
+func (t *target) swap(fd int) error {
+	defer syscall.Close(fd)
+	return syscall.Dup3(fd, int(t.file.Fd()), syscall.O_CLOEXEC)
 }
 
 // sync cuts the dataset to size, makes it durable, and has the mount show it.

@@ -16,6 +16,7 @@ import (
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
 	"dsfs/internal/daemon/locks"
+	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -33,12 +34,18 @@ type textTree struct {
 	mu sync.Mutex
 	// drafts has the datasets that are open for writing.
 	drafts map[fileID]*draft
+	// inherited has those of the last daemon.
+	inherited map[verdict.ID]*draft
 }
 
 // Records returns the tree for one of ctl.ViewDirs. It has the names of peek, the
 // tree that shows the datasets as they are.
 func Records(o Options, dir string, peek vfile.Tree) vfile.Tree {
-	return &textTree{Options: o, dir: dir, peek: peek, drafts: map[fileID]*draft{}}
+	t := &textTree{Options: o, dir: dir, peek: peek, drafts: map[fileID]*draft{}}
+	if dir == ctl.TextDir && o.Writes != nil {
+		o.Writes.ResumeOthers = t.resumeDrafts
+	}
+	return t
 }
 
 // List leaves out what cannot be opened here, so that a whole directory can be copied.
@@ -101,6 +108,8 @@ func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File,
 	}
 	if slot := vfile.SlotOf(call); slot.Resumed() && !writes(flags) {
 		return t.resumeReader(slot, names, name, flags)
+	} else if slot.Resumed() {
+		return t.resumeWriter(slot, name, flags)
 	}
 	hold, err := t.hold(call, slices.Concat([]string{t.dir}, names), []string{name}, flags)
 	if err != nil {
@@ -109,7 +118,7 @@ func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File,
 	if hold == nil && (t.unfinished.Load() > 0 || t.dir != ctl.TextDir) { // no enqueue makes this open wait for a close that has returned
 		t.Files.Settle()
 	}
-	file, err := t.openHeld(call.Caller(), name, hold, flags)
+	file, err := t.openHeld(call, name, hold, flags)
 	if err != nil {
 		release(hold)
 		return nil, t.logged("a view cannot be opened", name, err)
@@ -120,14 +129,15 @@ func (t *textTree) Open(call vfile.Call, names []string, flags int) (vfile.File,
 	return file, nil
 }
 
-func (t *textTree) openHeld(c vfile.Caller, name string, hold *locks.Hold, flags int) (vfile.File, error) {
+func (t *textTree) openHeld(call vfile.Call, name string, hold *locks.Hold, flags int) (vfile.File, error) {
+	c := call.Caller()
 	if !writes(flags) {
 		return t.openReader(c, name, hold)
 	}
 	if err := t.checkWritable(c, name); err != nil {
 		return nil, err
 	}
-	return t.openWriter(c, name, hold, flags)
+	return t.openWriter(call, name, hold, flags)
 }
 
 // logged logs err if it says more than its errno, which is all that the caller gets.

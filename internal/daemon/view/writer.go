@@ -6,6 +6,7 @@ import (
 
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/vfile"
 )
@@ -16,6 +17,7 @@ import (
 type textWriter struct {
 	draft *draft
 	hold  *locks.Hold
+	slot  *handover.Slot
 	// inode is the number that the mount shows for the view.
 	inode uint64
 	// onlyAppends is set inside a job that has the dataset with status mod.
@@ -34,13 +36,17 @@ var (
 	errReadBack   = fault.New(syscall.EBADF, "text that is being written cannot be read back; close it, and open it again")
 )
 
-func (t *textTree) openWriter(c vfile.Caller, name string, hold *locks.Hold, flags int) (*textWriter, error) {
+func textInode(name string) uint64 {
+	return vfile.Info{Inode: identity}.Number([]string{path.Join(ctl.TextDir, name)})
+}
+
+func (t *textTree) openWriter(call vfile.Call, name string, hold *locks.Hold, flags int) (*textWriter, error) {
+	c := call.Caller()
 	file, size, err := t.open(c.User(), name, syscall.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
-	w := &textWriter{hold: hold, onlyAppends: hold.Appends(name)}
-	w.inode = vfile.Info{Inode: identity}.Number([]string{path.Join(ctl.TextDir, name)})
+	w := &textWriter{hold: hold, slot: vfile.SlotOf(call), inode: textInode(name), onlyAppends: hold.Appends(name)}
 	w.draft, err = t.joinDraft(c, name, file, size)
 	if err != nil {
 		return nil, err
@@ -49,11 +55,11 @@ func (t *textTree) openWriter(c vfile.Caller, name string, hold *locks.Hold, fla
 	if size > 0 {
 		w.next = -1
 	}
-	if flags&syscall.O_TRUNC == 0 {
-		return w, nil
-	}
 	w.draft.mu.Lock()
-	err = w.empty(c)
+	if flags&syscall.O_TRUNC != 0 {
+		err = w.empty(c)
+	}
+	t.memory().Commit(w.changes()...)
 	w.draft.mu.Unlock()
 	if err != nil {
 		w.draft.leave(nil) // the caller releases the hold
@@ -85,14 +91,20 @@ func (w *textWriter) WriteAt(call vfile.Call, p []byte, off int64) error {
 			return errOutOfOrder
 		}
 		w.next += int64(len(p))
-		return w.draft.write(call.Caller(), w.hold, p)
+		if err := w.draft.write(call.Caller(), w.hold, p); err != nil {
+			return err
+		}
+		vfile.Commit(call, nil, w.changes()...)
+		return nil
 	})
 }
 
 func (w *textWriter) Truncate(call vfile.Call, size int64) error {
 	return w.draft.try(func() error {
 		if size == 0 {
-			return w.empty(call.Caller())
+			err := w.empty(call.Caller())
+			w.slot.Memory().Commit(w.changes()...)
+			return err
 		} else if size != w.next || w.appends {
 			return errOutOfOrder
 		}

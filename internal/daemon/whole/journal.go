@@ -27,7 +27,8 @@ type Journal struct {
 	// Keeps reports whether a rule asks for a dataset's versions. It may be nil.
 	Keeps func(name string) bool
 	// ResumeOthers, if set, takes up the last daemon's writes that are not those of open datasets.
-	ResumeOthers func(*verdict.Watcher) error
+	// What it returns is called once the daemon serves.
+	ResumeOthers func(*verdict.Watcher) (caughtUp func(), err error)
 
 	store   *store.Store
 	log     *slog.Logger
