@@ -151,6 +151,7 @@ func (f *fileSystem) resumeHandles(unanswered map[uint64]bool) (backings map[int
 	for _, r := range unopened {
 		if n, _ := f.nodes.get(r.Node); n == nil || !n.isOpen() {
 			_ = unix.Flock(r.Guard, unix.LOCK_UN) // the kernel may keep the file a little longer
+			f.keepOriginal(n, r.Writer)
 		}
 	}
 	return backings, nil
@@ -259,11 +260,31 @@ func (f *fileSystem) resumeSwap(h *handle, original int) {
 	n.original = original
 }
 
+// keepOriginal notes that an open, which was never answered, may have given its node
+// another file. Either argument may be nil.
+func (f *fileSystem) keepOriginal(n *node, r *writerRecord) {
+	if n != nil && r != nil && n.original == 0 && cmp.Or(r.Original, r.Swapping) != 0 {
+		n.original = cmp.Or(r.Original, r.Swapping)
+		f.Memory.Claim(n.original)
+		f.writes.swapped = append(f.writes.swapped, n)
+	}
+}
+
 // settleReplacements deals with the nodes that an open, which was never answered, had
 // given another file. It follows the recovery of that open's transaction.
 func (f *fileSystem) settleReplacements() {
+	// If the new file has stayed, the node must lead to it. The open may have had its one retry.
+	for _, n := range f.writes.swapped {
+		if st, err := f.Store.Stat(f.nodes.name(f.nodes.placeOf(n, 0))); err == nil && idOf(&st) != n.file {
+			f.nodes.replace(n, idOf(&st))
+		} else {
+			_ = unix.Close(n.original)
+			n.original = 0
+		}
+	}
+	f.writes.swapped = nil
 	for _, n := range f.nodes.withReplacements() {
-		if n.isOpen() {
+		if n.isOpen() || n.original != 0 {
 			continue
 		}
 		if st, err := f.Store.Stat(f.nodes.name(f.nodes.placeOf(n, 0))); err == nil && idOf(&st) == n.file {

@@ -95,6 +95,7 @@ type wholeWrites struct {
 	// These are used only during a takeover. caughtUp may be nil.
 	inherited map[verdict.ID]*wholeWrite
 	caughtUp  func()
+	swapped   []*node
 
 	mu      sync.Mutex
 	byPlace map[place][]*wholeWrite

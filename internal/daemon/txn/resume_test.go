@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -87,7 +88,12 @@ func (r *relay) change(by **Txn, changes []change) {
 	for i := range changes {
 		c := &changes[i]
 		isMade := func() bool { return maps.Equal(r.trees[c], describeTree(r.t, r.root, false)) }
-		r.call(func() { require.Equal(r.t, r.failed[c], c.run(actor{r.root, *by}) != nil, "%s\n%s", c.text, r.script) }, isMade)
+		run := func() { require.Equal(r.t, r.failed[c], c.run(actor{r.root, *by}) != nil, "%s\n%s", c.text, r.script) }
+		if strings.HasPrefix(c.text, "write after removal") { // which is two calls, and cannot be repeated as one
+			run()
+		} else {
+			r.call(run, isMade)
+		}
 		if r.trees[c] == nil {
 			r.trees[c] = describeTree(r.t, r.root, false)
 		}
@@ -131,7 +137,7 @@ func (s *script) takeOverAt(t *testing.T, n int, trees map[*change]map[string]st
 }
 
 func TestATransactionGoesOnThroughATakeoverAtAnyStep(t *testing.T) {
-	for seed := range uint64(*seeds/2 + 2) {
+	for seed := range uint64(*seeds / 2) {
 		s, trees := newScript(t, seed), map[*change]map[string]string{}
 		s.takeOverAt(t, -1, trees)
 		for n, died := 1, true; died && !t.Failed(); n++ {

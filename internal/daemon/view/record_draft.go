@@ -51,7 +51,7 @@ type textRecord struct {
 }
 
 type errorRecord struct {
-	Errno syscall.Errno
+	Errno uint32
 	Text  string
 }
 
@@ -60,14 +60,14 @@ func recordOfError(err error) errorRecord {
 		return errorRecord{}
 	}
 	errno, _ := errors.AsType[syscall.Errno](err)
-	return errorRecord{cmp.Or(errno, syscall.EIO), err.Error()}
+	return errorRecord{uint32(cmp.Or(errno, syscall.EIO)), err.Error()}
 }
 
 func (r errorRecord) err() error {
 	if r.Errno == 0 {
 		return nil
 	}
-	return fault.New(r.Errno, r.Text)
+	return fault.New(syscall.Errno(r.Errno), r.Text)
 }
 
 // A writerRecord is a textWriter.
