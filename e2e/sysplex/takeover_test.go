@@ -82,7 +82,7 @@ func TestSuccessorThatIsCutOffIsFencedAndRejoins(t *testing.T) {
 	holder.Wait().Exits(1, "write error")
 	assert.Equal(t, "heir", a.Read("f"))
 	assert.Equal(t, 3, a.Takeovers())
-	assert.EqualValues(t, 1, a.Count("leases_lost"))
+	assert.Equal(t, 1, a.Count("leases_lost"))
 }
 
 func TestCounterOnTwoHostsLosesNothingThroughKills(t *testing.T) {
