@@ -80,7 +80,7 @@ func (d *daemon) holdUnrecovered(names []string) (release func()) {
 	if len(claims) == 0 {
 		return func() {}
 	}
-	hold, err := d.locks.Impose(claims, "recovery, which cannot put it back yet; 'dsfs log' says why")
+	hold, err := d.locks.Impose(claims, "recovery, which cannot put it back yet; the daemon's log says why")
 	if err != nil {
 		d.log.Error("files that could not be put back cannot be held either; check them before you use them", "names", names, "error", err)
 		return func() {}

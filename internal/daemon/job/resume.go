@@ -18,7 +18,7 @@ import (
 	"dsfs/internal/daemon/store"
 )
 
-var errNotResumed = fault.New(syscall.EIO, "the dsfs daemon was replaced, and its successor could not go on with the job; 'dsfs log' says why")
+var errNotResumed = fault.New(syscall.EIO, "the dsfs daemon was replaced, and its successor could not go on with the job; the daemon's log says why")
 
 // A recordOfJob is a pointer to one of a job's records.
 type recordOfJob[V any] interface {

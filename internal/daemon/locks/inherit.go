@@ -192,8 +192,12 @@ func (s *Service) Resume(token enq.Token) *Hold {
 		h.deadlock = fault.New(syscall.EDEADLK, more.Deadlock)
 	}
 	s.mu.Unlock()
+	claims := old.claims()
+	if now := old.entry.Claims(); len(old.growth) == 0 && len(now) > 0 { // a sysplex's table may have had a change that the record lacks
+		claims = now
+	}
 	h.update(func(st *waitgraph.State) {
-		st.Claims, st.Inside, st.Kept, st.LockFile, st.SelfWaited = old.claims(), more.Inside, more.Kept, more.LockFile, more.SelfWaited
+		st.Claims, st.Inside, st.Kept, st.LockFile, st.SelfWaited = claims, more.Inside, more.Kept, more.LockFile, more.SelfWaited
 	})
 	if more.Anchor.PID != 0 {
 		s.graph.Anchor(&h.node, more.Anchor)

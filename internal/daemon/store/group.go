@@ -18,6 +18,8 @@ const (
 	crowd = 2
 	// groupTime is how long a group takes in members.
 	groupTime = 5 * time.Millisecond
+	// slowFlush is how long a shared flush may take before newcomers stop waiting for it.
+	slowFlush = 250 * time.Millisecond
 	// maxUnwritten is the most that the host may have waiting for its disks, in KiB. syncfs
 	// waits for everyone's writes, and a small commit must not wait for a large copy.
 	maxUnwritten = 32 << 10
@@ -47,6 +49,8 @@ type flushGroups struct {
 	// failed is set once a shared flush has failed. That does not say whose data was lost,
 	// and the next would not fail again, so from then on each caller flushes its own.
 	failed atomic.Bool
+	// running is when the shared flush that is under way began, or nil.
+	running atomic.Pointer[time.Time]
 
 	mu sync.Mutex
 	// latest is the newest group, or nil.
@@ -63,6 +67,9 @@ type flushGroup struct {
 
 // join reports whether a flush of the disk has begun since the call, and has succeeded.
 func (all *flushGroups) join(d disk) (flushed bool) {
+	if since := all.running.Load(); since != nil && time.Since(*since) > slowFlush {
+		return false
+	}
 	all.mu.Lock()
 	previous := all.latest
 	if previous != nil && !previous.begun {
@@ -86,7 +93,9 @@ func (all *flushGroups) join(d disk) (flushed bool) {
 	g.begun = true
 	all.mu.Unlock()
 	if quiet && !all.failed.Load() {
+		all.running.Store(new(time.Now()))
 		g.flushed = d.flush() == nil
+		all.running.Store(nil)
 		all.failed.Store(!g.flushed)
 	}
 	return g.flushed

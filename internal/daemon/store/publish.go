@@ -51,10 +51,18 @@ func (t *Temp) Publish(u User, name string, inPlace bool, commit func(step func(
 	return flush.wait()
 }
 
+func (t *Temp) flush() error {
+	alone := func() error { return unix.Fsync(t.FD) }
+	if t.resumed { // a shared flush under the last daemon may have taken its error
+		return alone()
+	}
+	return t.store.Flush(t.FD, false, alone)
+}
+
 // name flushes the file, runs the step that names it in dir, and schedules the
 // flush of dir. A file that was named first could be empty after a power cut.
 func (t *Temp) name(dir int, commit func(step func() error) error, step func() error) (*dirFlush, error) {
-	if err := t.store.Flush(t.FD, false, func() error { return unix.Fsync(t.FD) }); err != nil {
+	if err := t.flush(); err != nil {
 		return nil, err
 	}
 	if err := commit(step); err != nil {

@@ -12,6 +12,8 @@ type Temp struct {
 	store *Store
 	// tempName is its name in TempDir, on a filesystem that lacks O_TMPFILE.
 	tempName string
+	// resumed is set if an earlier daemon made it.
+	resumed bool
 }
 
 // CreateTemp makes an unnamed file for the user, as if in the directory that
@@ -36,7 +38,7 @@ func (t *Temp) HiddenName() string { return t.tempName }
 
 // ResumeTemp returns a Temp that the last daemon made.
 func (s *Store) ResumeTemp(fd int, hiddenName string) *Temp {
-	return &Temp{FD: fd, store: s, tempName: hiddenName}
+	return &Temp{FD: fd, store: s, tempName: hiddenName, resumed: true}
 }
 
 func (t *Temp) createNamed(u User, dir int, mode uint32) error {

@@ -46,12 +46,10 @@ func (t *Txn) commit() (Result, error) {
 	}
 	// This can take long, so it does not keep a directory's rename waiting for t.mu.
 	if !t.header.Final {
-		if err := t.flushWithOthers(func() error { return t.flushNames(names) }); err != nil {
+		if err := t.flushChanges(names); err != nil {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			t.doomed = cmp.Or(t.doomed, err) // a second flush might report nothing
-			t.remember()
-			return Result{}, err
+			return Result{}, t.flushFailed(err)
 		}
 	}
 	t.mu.Lock()
@@ -59,7 +57,7 @@ func (t *Txn) commit() (Result, error) {
 	// A file whose directory was being renamed may not have been found under its name.
 	if names != nil && slices.ContainsFunc(t.records, func(r Record) bool { return r.Op == moving }) {
 		if err := t.flushAll(); err != nil {
-			return Result{}, err
+			return Result{}, t.flushFailed(err)
 		}
 	}
 	if err := t.fenced(); err != nil {
@@ -71,6 +69,21 @@ func (t *Txn) commit() (Result, error) {
 		}
 	}
 	return t.finishCommit()
+}
+
+func (t *Txn) flushChanges(names []string) error {
+	alone := func() error { return t.flushNames(names) }
+	if t.resumed { // a shared flush under the last daemon may have taken the error of one of its files
+		return alone()
+	}
+	return t.flushWithOthers(alone)
+}
+
+// flushFailed dooms the transaction, since a second flush might report nothing. The caller has t.mu.
+func (t *Txn) flushFailed(err error) error {
+	t.doomed = cmp.Or(t.doomed, err)
+	t.remember()
+	return err
 }
 
 // close ends the changes, and returns the names to flush.

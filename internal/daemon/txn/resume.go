@@ -139,6 +139,7 @@ func (t *Txn) catchUp() {
 		names = append(names, r.names()...)
 		undoneSteps[r.Step] = undoneSteps[r.Step] || r.Op == stepUndone
 	}
+	t.doomed = cmp.Or(t.doomed, t.fenced()) // the lease may have been lost while the other logs were read
 	if t.state.phase == running && t.doomed == nil {
 		if err := cmp.Or(t.settleDoubt(), t.confirmMoves(), t.secureLog()); err != nil {
 			t.journal.log.Error("a change could be neither made nor taken back, so its transaction will be undone", "journal", t.where(), "error", err)
