@@ -149,6 +149,7 @@ func (f *fileSystem) resumeHandles(unanswered map[uint64]bool) (backings map[int
 		backings[n.backing] = true
 	}
 	for _, r := range unopened {
+		f.failIfEmptied(&r)
 		if n, _ := f.nodes.get(r.Node); n == nil || !n.isOpen() {
 			_ = unix.Flock(r.Guard, unix.LOCK_UN) // the kernel may keep the file a little longer
 			f.keepOriginal(n, r.Writer)

@@ -160,6 +160,17 @@ func (f *fileSystem) settleWrites() (err error) {
 	return err
 }
 
+// failIfEmptied is for an open that was never answered. If it was emptying a write that no
+// other open has any more, that must not be committed empty.
+func (f *fileSystem) failIfEmptied(r *handleRecord) {
+	if r.Writer == nil || r.Flags&unix.O_TRUNC == 0 {
+		return
+	}
+	if w := f.writes.inherited[r.Writer.Write.Whole]; w != nil && w.writers == 0 {
+		w.verdict.Fail("the daemon died while another open was emptying it")
+	}
+}
+
 func (f *fileSystem) endIfUsed(w *wholeWrite) bool {
 	if !w.verdict.Used() || w.node.write.Load() != nil {
 		return false
@@ -172,6 +183,9 @@ func (f *fileSystem) endIfUsed(w *wholeWrite) bool {
 	_ = unix.Close(fd)
 	w.closing.Store(true)
 	w.awaitVerdict()
+	// No request is served meanwhile, so an undo that fails is left to recovery, and not tried again.
+	f.writes.stopping.Store(true)
+	defer f.writes.stopping.Store(false)
 	f.endWrite(w, nil)
 	return true
 }

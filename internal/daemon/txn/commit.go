@@ -40,6 +40,9 @@ func (t *Txn) Commit() (Result, error) {
 // commit is Commit for a caller that has t.ending.
 func (t *Txn) commit() (Result, error) {
 	t.finishStep(t.journal.ThroughMount)
+	if t.resumed {
+		t.findDirectories()
+	}
 	names, err := t.close()
 	if err != nil {
 		return Result{}, err

@@ -54,6 +54,8 @@ type Journal struct {
 	live map[string]*shared
 	// inherited has those of the last daemon, from Inherit until Recover.
 	inherited map[string]*Txn
+	// lost says why others could not be taken up. Their owners must not take them to have ended.
+	lost map[string]error
 	// stuck has those that recovery could not finish, newest first.
 	stuck  []*stuckTxn
 	holder Holder

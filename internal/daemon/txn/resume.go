@@ -25,7 +25,7 @@ func (j *Journal) Inherit() error {
 		return err
 	}
 	j.pulse.inherit()
-	all := map[string]*Txn{}
+	all, lost := map[string]*Txn{}, map[string]error{}
 	for _, r := range live {
 		t, err := j.reopen(r.Value, r.Record)
 		if err == nil {
@@ -34,11 +34,12 @@ func (j *Journal) Inherit() error {
 		}
 		j.Memory.Delete(&r.Record)
 		if !errors.Is(err, errNoLog) {
+			lost[r.Value.Dir] = err
 			j.log.Error("a transaction cannot go on, and is left to recovery", "journal", j.newTxn(r.Value.Dir).where(), "error", err)
 		}
 	}
 	j.mu.Lock()
-	j.inherited = all
+	j.inherited, j.lost = all, lost
 	j.mu.Unlock()
 	err = cmp.Or(
 		inheritEach(j, func(r fileRecord) Ref { return r.Of }, (*Txn).inheritFile),
@@ -163,6 +164,29 @@ func (t *Txn) catchUp() {
 	}
 }
 
+// findDirectories works out which of the names that were created are directories. The log
+// is written before a name is made, and so does not say.
+func (t *Txn) findDirectories() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var moves []*Record // of directories, the latest first
+	for i := len(t.records) - 1; i >= 0; i-- {
+		r := &t.records[i]
+		if r.Op == Renamed && r.Dir && !r.done {
+			moves = append(moves, r)
+		}
+		if r.Op != Created || r.Snapshot != nil || r.Dir {
+			continue
+		}
+		name := r.Name
+		for _, move := range slices.Backward(moves) {
+			name, _ = rebase(name, move.Name, move.To)
+		}
+		st, err := t.journal.store.Stat(name)
+		r.Dir = err == nil && isDir(&st)
+	}
+}
+
 // secureLog makes the last record as durable as its writer would have.
 func (t *shared) secureLog() error {
 	if n := len(t.records); n > 0 && t.records[n-1].Op == Updated {
@@ -275,7 +299,9 @@ func (j *Journal) find(ref Ref) *Txn {
 func (j *Journal) Resume(ref Ref, o Options) (*Txn, error) {
 	t := j.find(ref)
 	if t == nil {
-		return nil, ErrEnded
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		return nil, cmp.Or(j.lost[ref.Dir], ErrEnded)
 	} else if t.parent != nil {
 		return t, nil
 	}

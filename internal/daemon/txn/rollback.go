@@ -150,6 +150,9 @@ func (t *Txn) rollBackStep(around Around) (Result, error) {
 		t.decide(false)
 	}
 	result, left := Result{Records: t.changes(func(r *Record) bool { return !r.done || again })}, len(t.left)
+	if again && begun { // a step takes its names out when it has finished, so those are this one's
+		left = 0
+	}
 	if err != nil || !begun && t.changes(func(r *Record) bool { return !r.done }) == nil {
 		t.mu.Unlock()
 		return result, err
