@@ -62,8 +62,8 @@ func (r *request) note(change func(*sessionRecord)) {
 
 // resume restores a session. Its request goes on at the next read, since nothing is served yet.
 func (s *session) resume() error {
-	if s.slot.Load(&s.kept) != nil { // nothing was written
-		return nil
+	if s.slot.Load(&s.kept) != nil {
+		return nil //nolint:nilerr // nothing was written
 	}
 	s.input.Unfinished = s.kept.Unfinished
 	if s.kept.Asked == nil {
