@@ -114,7 +114,7 @@ const (
 	maxBlockers = 8
 )
 
-// encode returns the entry's line. It leaves what the entry points to as it was.
+// Line returns the entry's line. It leaves what the entry points to as it was.
 // Line returns the entry as it is stored, for Decode.
 func (e Entry) Line() []byte {
 	e.Command, e.Detail, e.PathEncoded = clip(e.Command), clip(e.Detail), ctl.Exact(e.Path)

@@ -123,8 +123,8 @@ func (f *fileSystem) redoMake(c call, at place, out *fuse.EntryOut) (made bool, 
 // seen. It could not simply be opened, since its mode need not allow that.
 func (f *fileSystem) takeBackCreate(c call, at place) error {
 	t := &target{place: at}
-	if f.inspect(t) != nil || !t.is(unix.S_IFREG) || t.st.Size > 0 {
-		return nil
+	if err := f.inspect(t); err != nil || !t.is(unix.S_IFREG) || t.st.Size > 0 {
+		return err
 	}
 	return f.removing(vfile.Caller{}, t, func() error {
 		return f.alter(c, alteration{verb: removing, of: t}, func() error {

@@ -17,7 +17,7 @@ import (
 // The record of a first try is its usedBy, and then the request.
 const (
 	firstTryKind handover.Kind = "rtry"
-	usedBySize                 = 8
+	usedBySize   int           = 8
 )
 
 // firstTries has, for each thread, the request that it was last told to retry.

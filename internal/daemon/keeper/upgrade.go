@@ -65,8 +65,8 @@ func (k *Keeper) HandOver(program int) {
 		return
 	}
 	k.mu.Lock()
-	defer k.mu.Unlock()
 	if k.pid == 0 || k.dismissed || k.memory.Shared().Stopping.Load() != 0 {
+		k.mu.Unlock()
 		return
 	}
 	k.memory.Shared().Wanted.Store(int64(program))
