@@ -41,7 +41,8 @@ func TestTimeoutsAndPollsAreReadAgainAfterAStop(t *testing.T) {
 			require.Eventually(t, func() bool { st, _ := ReadStat(pid); return st.State == 'T' }, 30*time.Second, time.Millisecond)
 			require.NoError(t, syscall.Kill(pid, syscall.SIGCONT))
 			awaitSleep(t, pid, wanted)
-			assert.Positive(t, newLook().StackRoom(pid))
+			// python3 may be a script at first, which also reads a pipe.
+			assert.Eventually(t, func() bool { return newLook().StackRoom(pid) > 0 }, 30*time.Second, time.Millisecond)
 		})
 	}
 }

@@ -96,7 +96,9 @@ func (p *pulse) tick() {
 func (p *pulse) beat() {
 	now, last, file := int64(time.Since(p.start)), p.last.Load(), p.file.Load()
 	if file != nil && now-last >= int64(p.interval) && p.last.CompareAndSwap(last, now) {
-		_ = touch(int(file.Fd())) // the next beat may work
+		if open, err := file.SyscallConn(); err == nil {
+			_ = open.Control(func(fd uintptr) { _ = touch(int(fd)) }) // the next beat may work
+		}
 	}
 }
 
