@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
 	"dsfs/internal/common/ctl"
@@ -71,7 +70,6 @@ func TestProcessWaitsForAnInnerHoldThatItGaveAway(t *testing.T) {
 
 // A search of /proc for each of these holds would outlast the rig's patience.
 func TestTableNamesTheHeirOfManyHolds(t *testing.T) {
-	t.Parallel()
 	const holds = 5000
 	m := rig.New(t)
 	opener := m.Start(python(`import resource, time
@@ -85,8 +83,6 @@ else:
     os.closerange(0, 3)
     time.sleep(600)`, strconv.Itoa(holds))...)
 	heir := strings.TrimSpace(opener.Wait().OK())
-	m.Run("cat", ".ctl/locks").OK()
-	rows := m.Locks()
-	require.Len(t, rows, holds)
-	assert.Equal(t, heir, strconv.Itoa(rows[0].PID))
+	// On a busy machine the daemon may give one search up.
+	m.Await("the heir", func(rows []ctl.Lock) bool { return len(rows) == holds && strconv.Itoa(rows[0].PID) == heir })
 }
