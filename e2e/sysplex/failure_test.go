@@ -21,6 +21,7 @@ var faults = map[string]fault{
 	"killed":  {func(h *host) { h.KillDaemon() }, func(h *host) { h.Remount() }},
 	// The successor inherits a lease that has ended, and work that another host has undone.
 	"taken over late": {func(h *host) { h.Daemon().Signal(unix.SIGSTOP) }, func(h *host) {
+		h.AllowLog("a job cannot go on under this daemon")
 		h.Daemon().Signal(unix.SIGKILL)
 		h.AwaitTakeover(0)
 	}},

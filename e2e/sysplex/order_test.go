@@ -31,8 +31,8 @@ func TestOneTable(t *testing.T) {
 	assert.Regexp(t, `^off`, status["passthrough"])
 }
 
+// Its large job needs a processor for seconds, so it runs alone.
 func TestOldestEtcd(t *testing.T) {
-	t.Parallel()
 	p := newPlex(t, etcdtest.Options{Program: "etcd"})
 	a, b, c := p.trio(shortLease)
 	testOrder(t, a.Mount, b.Mount, c.Mount)
@@ -196,7 +196,7 @@ func testLargeJob(t *testing.T, a, b, _ *rig.Mount) {
 	for i := range 10_000 {
 		flags = append(flags, "--old="+name(i))
 	}
-	job := a.HoldJob(flags...)
+	job := a.Within(3 * rig.Patience).HoldJob(flags...)
 	b.Run("dsfs", "run", "--nowait", "--shr", name(9_999), "--", "true").Exits(75)
 	job.Release()
 	require.Empty(t, b.Run("dsfs", "run", "--nowait", "--shr", name(9_999), "--", "true").OK())
