@@ -18,13 +18,13 @@ func BenchmarkPause(b *testing.B) {
 	const script = `
 import os, resource, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-held = [os.open(f"f{n}", os.O_WRONLY | os.O_CREAT) for n in range(10_000)]
+held = [os.open(f"f{n}", os.O_RDONLY | os.O_CREAT) for n in range(10_000)]
 print("held", flush=True); sys.stdin.readline()`
 	m := rig.New(b)
 	m.AllowLog("long wait")
 	holder := m.Within(time.Hour).Start("python3", "-ISc", script)
 	holder.AwaitOutput("held")
-	waiters := m.Within(time.Hour).StartSh(`for n in $(seq 1000); do cat f$((n % 100)) & done; wait`)
+	waiters := m.Within(time.Hour).StartSh(`for n in $(seq 1000); do : >>f$((n % 100)) & done; wait`)
 	m.Await("1,000 waiters", func(rows []ctl.Lock) bool { return len(rows) == 11_000 })
 
 	longest := map[string]time.Duration{}
