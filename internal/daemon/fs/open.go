@@ -216,7 +216,7 @@ func (f *fileSystem) adopt(op *operation, h *handle, st *unix.Stat_t, claims []e
 	}
 	if result, err := f.attach(op, h, st, out); result != done || err != nil {
 		if result == planChanged {
-			err = f.queueBehindSurvivor(op.node, h.fd, claims)
+			result, err = f.queueBehindSurvivor(op.node, h.fd, claims)
 		}
 		_ = unix.Close(h.fd)
 		return result, err

@@ -183,8 +183,8 @@ func (f *fileSystem) detach(h *handle) (original int) {
 		o.returned()
 		o.returned = nil
 	}
-	if o.lock != 0 && (o.backing != 0 || h.temp != nil || o.guard.users.Load() > 1) {
-		o.setLock(unix.LOCK_UN) // this may not be its last close
+	if o.lock != 0 {
+		o.setLock(unix.LOCK_UN) // the kernel, or a child that the daemon is starting, may have the file a little longer
 	}
 	o.guard.close()
 	f.descriptors.add(o.guardUID, -1)

@@ -62,6 +62,8 @@ const (
 	needsHold
 	// planChanged means that the file has changed, so that the call must queue afresh.
 	planChanged
+	// again means that the call is to be tried once more, under the same hold.
+	again
 	// nameChanged means that the kernel must look the name up again.
 	nameChanged
 	// writeIsEnding means that the call was let inside the hold of a whole write,
@@ -97,6 +99,7 @@ func (f *fileSystem) run(op *operation) error {
 		switch result {
 		case done:
 			return nil
+		case again:
 		case planChanged:
 			op.hold.release()
 		case nameChanged:

@@ -8,6 +8,7 @@ import (
 
 	"dsfs/internal/daemon/fusedev"
 	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/vfile"
 )
 
 // A pending retry is the rest of a request that has been answered, so no successor would
@@ -103,6 +104,7 @@ func (d *dispatcher) rehearse(unanswered map[uint64]bool, tries []handover.Inher
 			f.rehearsing.Store(h.Unique)
 			_, _ = d.protocol.HandleRequest([][]byte{in}, [][]byte{out})
 			f.rehearsing.Store(0)
+			f.resumeGrant(h)
 		}
 		if f.retries.Peek(int(h.TID)) == nil {
 			f.Memory.Delete(&try.Record)
@@ -110,6 +112,23 @@ func (d *dispatcher) rehearse(unanswered map[uint64]bool, tries []handover.Inher
 			f.tries.put(f.Memory, h, &firstTry{record: try.Record, unique: h.Unique}, in)
 		}
 	}
+}
+
+// resumeGrant follows the rehearsal of an open whose file was replaced while it waited. The
+// kernel may have forgotten that file by now. The retry must still find the grant, or the
+// file could be replaced once more, and the kernel retries only once.
+func (f *fileSystem) resumeGrant(h *fusedev.Header) {
+	if h.Opcode != fusedev.OpOpen {
+		return
+	}
+	tid := int(h.TID)
+	hold := f.Locks.ResumeOpenOf(tid)
+	if hold == nil {
+		return
+	}
+	op := &operation{call: call{f: f, caller: vfile.Caller{UID: h.UID, GID: h.GID, TID: tid}, opcode: h.Opcode, unique: h.Unique}}
+	op.hold.own(hold)
+	f.keepForRetry(op)
 }
 
 // rehearseOperation is run for a rehearsal.

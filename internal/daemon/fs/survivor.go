@@ -71,22 +71,23 @@ func (f *fileSystem) checkSurvivor(n *node, fd int, claims []enq.Claim) (outcome
 	if n == nil || len(claims) == 0 || !f.mayHaveSurvivors() || n.couldLock(fd, unix.LOCK_EX) {
 		return done, nil
 	}
-	return planChanged, f.queueBehindSurvivor(n, fd, claims)
+	return f.queueBehindSurvivor(n, fd, claims)
 }
 
 // queueBehindSurvivor puts a hold in the table on a survivor's behalf, until it has
-// closed the file. The caller then closes fd, and queues afresh.
-func (f *fileSystem) queueBehindSurvivor(n *node, fd int, claims []enq.Claim) error {
+// closed the file. The caller then closes fd, and queues afresh. If the flock proves to be
+// no survivor's, the caller keeps its hold: a call that is a retry already could not queue.
+func (f *fileSystem) queueBehindSurvivor(n *node, fd int, claims []enq.Claim) (outcome, error) {
 	probe, err := unix.Open(store.FDPath(fd), backingFlags(unix.O_RDONLY)|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return done, err
 	}
 	// If fd is open for writing, it would pass for a survivor's.
 	_ = unix.Dup3(probe, fd, unix.O_CLOEXEC)
 	mode, found := f.survivor(n, probe)
 	if !found {
 		_ = unix.Close(probe)
-		return nil
+		return again, nil
 	}
 	claims = slices.Clone(claims)
 	for i := range claims {
@@ -95,7 +96,7 @@ func (f *fileSystem) queueBehindSurvivor(n *node, fd int, claims []enq.Claim) er
 	hold, err := f.Locks.Impose(claims, survivorName)
 	if err != nil {
 		_ = unix.Close(probe)
-		return err
+		return done, err
 	}
 	go func() {
 		defer hold.Release()
@@ -104,7 +105,7 @@ func (f *fileSystem) queueBehindSurvivor(n *node, fd int, claims []enq.Claim) er
 			time.Sleep(survivorPoll)
 		}
 	}()
-	return nil
+	return planChanged, nil
 }
 
 // survivor returns how a survivor has the file that probe reads, if one does.

@@ -30,5 +30,6 @@ func (s *Server) QueueSurvivor(name string, mode enq.Mode) (bool, error) {
 	if theirs, found := f.survivor(n, fd); !found || theirs == enq.Shared && mode == enq.Shared {
 		return false, nil
 	}
-	return true, f.queueBehindSurvivor(n, fd, f.Locks.Claims(nil, s.File(name), mode))
+	_, err = f.queueBehindSurvivor(n, fd, f.Locks.Claims(nil, s.File(name), mode))
+	return true, err
 }

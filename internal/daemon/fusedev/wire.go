@@ -25,6 +25,7 @@ const outHeaderSize = 16
 // The opcodes that are told apart before a request is decoded.
 const (
 	OpLookup    = 1
+	OpOpen      = 14
 	OpInit      = 26
 	OpRead      = 15
 	OpRelease   = 18

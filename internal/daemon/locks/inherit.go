@@ -206,6 +206,18 @@ func (s *Service) Resume(token enq.Token) *Hold {
 	return h
 }
 
+// ResumeOpenOf is Resume for an open that a thread has been granted, and has not made.
+func (s *Service) ResumeOpenOf(tid int) *Hold {
+	var token enq.Token
+	s.inherited.take(tid, func(old *heirloom) bool {
+		if old.Held && old.Kind == Open && !old.reserved {
+			token = old.Token
+		}
+		return false
+	})
+	return s.Resume(token)
+}
+
 // ResumeKept is Resume for all the holds that KeepForRewrite has kept.
 func (s *Service) ResumeKept() (holds []*Hold) {
 	for _, old := range s.inherited.all() {
