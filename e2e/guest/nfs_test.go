@@ -5,6 +5,7 @@ package guest_test
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -166,6 +167,7 @@ func TestNFSSurvivorUndoesADeadHostsWork(t *testing.T) {
 		a.Remount()
 		a.Sh(`echo new >rewritten.csv`).OK()
 		assert.Equal(t, "new\n", b.Read("rewritten.csv"))
-		assert.Regexp(t, `(?s)(undone.*){3}POST`, a.Run("dsfs", "history", "--failed", "--json").OK())
+		failed := a.Run("dsfs", "history", "--failed", "--json").OK()
+		assert.Equal(t, []int{3, 1}, []int{strings.Count(failed, `"kind":"undone"`), strings.Count(failed, `"name":"POST"`)}, failed)
 	})
 }
