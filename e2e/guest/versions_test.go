@@ -32,7 +32,8 @@ func TestVersionsLeaveTheirProjectsQuota(t *testing.T) {
 			sh.Sh(`truncate -s 400M image; mkfs.xfs -q image; mkdir xfs; mount -o loop,prjquota image xfs`).OK()
 			t.Cleanup(func() { _ = unix.Unmount(filepath.Join(dir, "xfs"), unix.MNT_DETACH) })
 			sh.Sh(`mkdir -p xfs/data/small
-				xfs_quota -x -c "project -s -p $PWD/xfs/data $1" -c "project -s -p $PWD/xfs/data/small 7" -c 'limit -p bhard=10m 7' xfs`, outer).OK()
+				xfs_quota -x -c "project -s -p $PWD/xfs/data $1" xfs
+				xfs_quota -x -c "project -s -p $PWD/xfs/data/small 7" -c 'limit -p bhard=10m 7' xfs`, outer).OK()
 			m := rig.Options{Backing: filepath.Join(dir, "xfs/data")}.Mount(t)
 			assert.Equal(t, "6291456\n", m.Within(slowly).Sh(`dsfs rule add versions '*'; cd small
 				for i in 1 2 3; do head -c 6M /dev/zero >f; done

@@ -81,7 +81,7 @@ print("ready", flush=True); sys.stdin.readline()
 os.write(closed, b"closed"); os.close(closed); pages[:] = b"page"; pages.close()
 seen += [e.name for e in listing]
 print(os.pread(gone, 9, 0), open("closed").read(), open("mapped").read(), len(seen), len(set(seen)))`
-	for name, options := range map[string]rig.Options{"root": {InPlace: true}, "off": {Flags: []string{"--passthrough", "off"}}, "user": {UID: 1000}} {
+	for name, options := range map[string]rig.Options{"root": {InPlace: true}, "off": {Flags: []string{"--passthrough", "off"}}, "user": {UID: rig.Nobody}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			m := options.Mount(t)

@@ -118,3 +118,9 @@ func TestADamagedStoreLosesNothing(t *testing.T) {
 	m.AllowLog("some versions cannot be listed")
 	assert.Equal(t, "text", m.Sh(`rm f; dsfs undo f >&2; cat f`).OK())
 }
+
+func TestAFilesOwnVersionGivesWayToItsRewrite(t *testing.T) {
+	t.Parallel()
+	m := keeping(t, rig.Options{Backing: rig.Tmpfs(t, "16m")})
+	assert.Equal(t, "10485760\n", m.Sh(`for i in 1 2; do head -c 10M /dev/zero >f; done; stat -c %s f`).OK())
+}

@@ -258,7 +258,28 @@ func (f *fileSystem) madeRoom(cause error, uid uint32, need int64) bool {
 		return false
 	}
 	f.kernel.Yield()
-	return f.Versions.MakeRoom(cause, uid, need)
+	made := f.Versions.MakeRoom(cause, uid, need)
+	for _, n := range f.nodes.withReplacements() {
+		made = n.freeOriginal() || made
+	}
+	return made
+}
+
+// freeOriginal empties a node's first file if that has given way as a version. The daemon
+// keeps it open only for its number, which would also keep its blocks.
+func (n *node) freeOriginal() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	var st unix.Stat_t
+	if n.original == 0 || unix.Fstat(n.original, &st) != nil || st.Nlink > 0 || st.Size == 0 {
+		return false
+	}
+	fd, err := unix.Open(store.FDPath(n.original), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	return !refusesLease(fd, unix.F_WRLCK) && unix.Ftruncate(fd, 0) == nil // someone may be reading the version
 }
 
 // roomIsTight reports whether the daemon must see writes, to make room for them.
