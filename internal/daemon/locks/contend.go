@@ -55,7 +55,8 @@ func (h *Hold) contend() error {
 	h.advance()
 	h.enterOwnHolds(a)
 	h.passLockFilePeers()
-	if h.queued() && h.opensToWrite() && h.isLockFile(obstacles, s.inspector.Look()) {
+	// An inherited waiter has had this look, and the watcher will repeat it once for its whole queue.
+	if h.announced != EventWait && h.queued() && h.opensToWrite() && h.isLockFile(obstacles, s.inspector.Look()) {
 		h.joinLockFile()
 	}
 	switch {
