@@ -190,7 +190,7 @@ func (c *Conn) lead() {
 
 // serve handles one request, and reports whether the caller still has the lead.
 func (c *Conn) serve(r *request) bool {
-	h, n := *header(r.in), c.served.Load()+1
+	h, n := *HeaderOf(r.in), c.served.Load()+1
 	slow := &c.slow[h.Opcode%uint32(len(c.slow))]
 	c.served.Store(n)
 	c.memory.Shared().Leading.Store(h.Unique)
@@ -217,7 +217,7 @@ func (c *Conn) accept(got taken, box **inbox) *request {
 
 // finish answers a request and does what must follow. It returns how long the handler took.
 func (c *Conn) finish(r *request) time.Duration {
-	h := *header(r.in)
+	h := *HeaderOf(r.in)
 	took := c.answer(r)
 	if r.closing != nil {
 		close(r.closing.done)
@@ -231,9 +231,9 @@ func (c *Conn) finish(r *request) time.Duration {
 
 // answer returns how long the handler took.
 func (c *Conn) answer(r *request) time.Duration {
-	start, out := time.Now(), getBuffer(replySize(header(r.in), r.in))
+	start, out := time.Now(), getBuffer(replySize(HeaderOf(r.in), r.in))
 	defer putBuffer(out)
-	length, wait := c.handler.Handle(header(r.in), r.in, *out)
+	length, wait := c.handler.Handle(HeaderOf(r.in), r.in, *out)
 	took := time.Since(start)
 	if wait != nil {
 		c.parked.Add(1)
@@ -250,7 +250,7 @@ func (c *Conn) answer(r *request) time.Duration {
 		// This fails only if the caller or the mount has gone.
 		_, _ = unix.Write(c.fd, (*out)[:length])
 	}
-	c.handler.Answered(header(r.in))
+	c.handler.Answered(HeaderOf(r.in))
 	c.forget(r)
 	return took
 }
@@ -311,7 +311,7 @@ func (c *Conn) take(buffer []byte) (got taken, errno unix.Errno) {
 		return got, cmp.Or(errno, unix.EINTR)
 	}
 	got.in = buffer[:n]
-	h := header(buffer)
+	h := HeaderOf(buffer)
 	c.noteUnsettled(h)
 	thread := h.TID
 	if h.Opcode == OpRelease {

@@ -109,7 +109,7 @@ func (all *requests) get(unique uint64) *request {
 
 // admit makes a request of what has been read into an inbox. A large one takes the inbox.
 func (c *Conn) admit(in []byte, box **inbox) *request {
-	h := header(in)
+	h := HeaderOf(in)
 	r := &request{unique: h.Unique, in: in}
 	if len(in) > smallRequest {
 		r.kept, r.box, *box = in, *box, nil

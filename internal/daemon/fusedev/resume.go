@@ -50,7 +50,7 @@ func Resume(m *handover.Memory, crashed bool) (*Conn, Inheritance, error) {
 	c.notices.holding, c.redo = true, []*request{}
 	leading := m.Shared().Leading.Swap(0)
 	for _, r := range c.loadRequests() {
-		h := *header(r.in)
+		h := *HeaderOf(r.in)
 		if crashed && r.unique == leading && r.kept[waitingByte] == 0 {
 			r.kept[suspicionByte] += suspicionOfLeader
 		} else if crashed && r.kept[waitingByte] == 0 {
@@ -67,14 +67,14 @@ func Resume(m *handover.Memory, crashed bool) (*Conn, Inheritance, error) {
 
 // isRefused is never true of a RELEASE, whose hold would then last for ever.
 func (r *request) isRefused() bool {
-	return r.kept[suspicionByte] >= suspicionLimit && header(r.in).Opcode != OpRelease
+	return r.kept[suspicionByte] >= suspicionLimit && HeaderOf(r.in).Opcode != OpRelease
 }
 
 // loadRequests returns those that the last daemon had read and not answered, in the kernel's order.
 func (c *Conn) loadRequests() (all []*request) {
 	m := c.memory
 	adopt := func(r *request) {
-		r.unique, r.kept = header(r.in).Unique, m.Bytes(&r.record)
+		r.unique, r.kept = HeaderOf(r.in).Unique, m.Bytes(&r.record)
 		if c.requests.get(r.unique) != nil || !c.isUnanswered(r.unique) {
 			m.Delete(&r.record)
 			return
@@ -86,7 +86,7 @@ func (c *Conn) loadRequests() (all []*request) {
 		adopt(&request{in: slices.Clone(kept.Data), record: kept.Record})
 	}
 	for _, box := range m.LoadBytes(inboxKind) {
-		h := header(box.Data)
+		h := HeaderOf(box.Data)
 		if length := int(h.Length); length >= headerSize && length <= len(box.Data) && expectsAnswer(h) {
 			r := &request{in: slices.Clone(box.Data[:length])}
 			m.Commit(handover.PutBytes(&r.record, requestKind, r.in))
@@ -129,13 +129,13 @@ func (c *Conn) nextRedone() *request {
 	c.mu.Lock()
 	for ; len(c.redo) > 0 && c.redo[0].isRefused(); c.redo = c.redo[1:] {
 		_ = c.reply(c.redo[0].unique, unix.EIO) // its caller may have gone
-		c.handler.Answered(header(c.redo[0].in))
+		c.handler.Answered(HeaderOf(c.redo[0].in))
 		c.forget(c.redo[0])
 	}
 	redo := c.redo
 	if len(redo) > 0 {
 		c.redo = redo[1:]
-		c.noteUnsettled(header(redo[0].in))
+		c.noteUnsettled(HeaderOf(redo[0].in))
 	} else {
 		c.redo = nil
 	}

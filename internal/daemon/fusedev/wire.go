@@ -44,10 +44,8 @@ const (
 	opReaddirPlus = 44
 )
 
-func header(in []byte) *Header { return (*Header)(unsafe.Pointer(&in[0])) }
-
 // HeaderOf returns the header of a request.
-func HeaderOf(in []byte) *Header { return header(in) }
+func HeaderOf(in []byte) *Header { return (*Header)(unsafe.Pointer(&in[0])) }
 
 // MayBeAsynchronous reports whether the thread may have gone on without waiting for the answer.
 func (h *Header) MayBeAsynchronous() bool {

@@ -37,6 +37,14 @@ func LeaveProject(dir int) bool {
 	return x.ioctl(dir, setFsxattr)
 }
 
+// CopyProject puts one open directory in the project of another, if that passes its project on.
+func CopyProject(from, to int) {
+	var x fsxattr
+	if x.ioctl(from, getFsxattr) && x.flags&inheritProject != 0 {
+		x.ioctl(to, setFsxattr)
+	}
+}
+
 // JoinStateProject moves an open file to the project of the private state, if it is in
 // another and the daemon may move it.
 func JoinStateProject(s *Store, fd int) {
