@@ -87,6 +87,7 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 	}
 	if size == 0 {
 		f.emptied(h)
+		f.awaitOtherCloses(h)
 		setAside := f.keepBeforeEmptying
 		if h.write != nil {
 			setAside = f.emptyByReplacing
@@ -98,4 +99,16 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 		}
 	}
 	return f.changing(h, size, func() error { return unix.Ftruncate(h.fd, size) })
+}
+
+// awaitOtherCloses comes before a file is emptied. Its old content must be copied if another
+// open has it, and the one by which 'sort -o' has just read it may be yet to be released.
+func (f *fileSystem) awaitOtherCloses(h *handle) {
+	n := h.node
+	n.mu.Lock()
+	shared := len(n.handles) > 1
+	n.mu.Unlock()
+	if shared && (h.keeper != nil || h.write != nil || h.job != nil) {
+		f.settleFiles([]uint64{f.nodes.inode(n.file)})
+	}
 }
