@@ -7,14 +7,15 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
+
+	"dsfs/internal/common/brief"
 )
 
 // A Manager is one lock table. The zero value is empty and ready, and it is
 // safe for concurrent use.
 type Manager struct {
-	mu       sync.Mutex
+	mu       brief.Mutex
 	seq      uint64
 	queues   map[key]*queue
 	enqueues map[Token]*Enqueue

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,10 +19,6 @@ import (
 	"dsfs/internal/daemon/keeper"
 	"dsfs/internal/daemon/store"
 )
-
-// minProcs leaves room for other goroutines while the reader of requests is in
-// a system call, even on one processor.
-const minProcs = 2
 
 // unmountLag is how long 'umount -f' may take to unmount what it has aborted.
 const unmountLag = time.Second
@@ -64,11 +59,8 @@ func beDaemon(ctx context.Context) (_ context.Context, stop func()) {
 		stop()
 	}()
 	signal.Ignore(unix.SIGPIPE, unix.SIGXFSZ) // the write that causes one fails instead
-	if runtime.GOMAXPROCS(0) < minProcs {
-		runtime.GOMAXPROCS(minProcs)
-	}
+	fusedev.SpareProcs()
 	limitGarbage(100)
-
 	return ctx, stop
 }
 

@@ -8,11 +8,14 @@ import (
 )
 
 // ampleGarbage is how much may gather between collections before memory counts for more than time.
-const ampleGarbage = 8 << 20
+const ampleGarbage = 12 << 20
 
-// gcPercent lets a small heap double between collections, as Go would, and a large one grow
-// by two fifths. Most of a large heap is the nodes of the files that the kernel knows, which last.
-func gcPercent(live uint64) int { return int(min(max(100*ampleGarbage/max(live, 1), 40), 100)) }
+// gcPercent lets a small heap gather ampleGarbage, and a large one grow by two fifths. Most of
+// a large heap is the nodes of the files that the kernel knows, which last.
+func gcPercent(live uint64) int {
+	const leastHeap = 4 << 20 // Go takes the percentage of at least this
+	return int(max(100*ampleGarbage/max(live, leastHeap), 40))
+}
 
 // limitGarbage applies gcPercent after each collection. inForce is the present setting.
 func limitGarbage(inForce int) {

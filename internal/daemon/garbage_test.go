@@ -23,5 +23,5 @@ func TestTheCollectorsPaceFollowsTheHeap(t *testing.T) {
 	large := make([]byte, 8*ampleGarbage)
 	assert.Eventually(t, becomes(40), time.Minute, time.Millisecond)
 	runtime.KeepAlive(large)
-	assert.Eventually(t, becomes(100), time.Minute, time.Millisecond)
+	assert.Eventually(t, becomes(300), time.Minute, time.Millisecond)
 }

@@ -6,13 +6,13 @@ import (
 	"testing"
 	"time"
 
-	"dsfs/dataset"
-	"dsfs/internal/daemon/store"
-	"dsfs/internal/daemon/txn"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
+	"dsfs/internal/daemon/store"
+	"dsfs/internal/daemon/txn"
 )
 
 const journal = ".dsfs/local/txn"

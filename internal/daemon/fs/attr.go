@@ -3,11 +3,11 @@ package fs
 import (
 	"slices"
 
-	"dsfs/internal/common/stamp"
-	"dsfs/internal/daemon/store"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/stamp"
+	"dsfs/internal/daemon/store"
 )
 
 func (f *fileSystem) GetAttr(interrupted <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {

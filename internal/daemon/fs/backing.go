@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"dsfs/internal/daemon/store"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/store"
 )
 
 // onNetwork reports whether a file is on a network filesystem.

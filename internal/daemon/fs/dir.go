@@ -4,11 +4,11 @@ import (
 	"sync"
 	"time"
 
-	"dsfs/internal/daemon/handover"
-	"dsfs/internal/daemon/store"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/store"
 )
 
 // A listing is one open of a directory. Its offsets are the backing directory's.

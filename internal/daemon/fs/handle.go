@@ -9,10 +9,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/handover"
-
-	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/verdict"
 )
 

@@ -3,13 +3,13 @@ package fs
 import (
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/common/brief"
 	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/handover"
 )
@@ -72,7 +72,7 @@ type nodeTable struct {
 	// replaced counts the nodes in byFile that have a replacement.
 	replaced atomic.Int32
 
-	mu     sync.Mutex
+	mu     brief.Mutex
 	lastID uint64
 	byID   map[uint64]*node
 	byFile map[fileID]*node

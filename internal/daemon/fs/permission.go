@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"dsfs/internal/daemon/store"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/store"
 )
 
 // The kernel judges each caller by a file's mode and POSIX ACL, and a root daemon

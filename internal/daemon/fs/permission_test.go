@@ -4,10 +4,10 @@ import (
 	"encoding/hex"
 	"testing"
 
-	"dsfs/internal/daemon/store"
-
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/store"
 )
 
 func TestACLIsMadeOnlyWhereTheModeMisleads(t *testing.T) {

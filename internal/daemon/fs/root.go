@@ -3,10 +3,10 @@ package fs
 import (
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"dsfs/internal/common/stuck"
 	"dsfs/internal/daemon/store"
-
-	"golang.org/x/sys/unix"
 )
 
 // accessACL is the extended attribute that the kernel reads to judge a caller.

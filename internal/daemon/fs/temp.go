@@ -3,10 +3,10 @@ package fs
 import (
 	"sync"
 
-	"dsfs/internal/daemon/store"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/store"
 )
 
 // A temp is a file made with O_TMPFILE. It takes no enqueue until it has a name.

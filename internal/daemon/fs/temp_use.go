@@ -3,9 +3,9 @@ package fs
 import (
 	"fmt"
 
-	"dsfs/internal/daemon/store"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/store"
 )
 
 // UseTemp calls use with the backing descriptor of the file that a user has open

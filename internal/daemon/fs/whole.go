@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/enq"
-	"dsfs/internal/common/proc"
 	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
@@ -152,10 +151,9 @@ func (f *fileSystem) newWholeWrite(op *operation, flags int, claims []enq.Claim)
 	if !writes(flags) || len(claims) == 0 || !f.isWhole(op.at) || f.isInJob(op) {
 		return nil
 	}
-	party := f.Locks.Describe(op.caller)
+	party := f.partyOf(op)
 	w := &wholeWrite{at: op.at, opener: party, fence: op.hold.get().Check, ended: make(chan struct{})}
-	st, _ := proc.ReadStat(party.Process().PID) // a caller that cannot be seen has no name
-	w.by = whole.Writer{UID: party.UID, PID: st.PID, Command: st.Name}
+	w.by = whole.Writer{UID: party.UID, PID: party.Process().PID, Command: party.Actor().Program}
 	w.verdict = f.closers.Begin(party.Process().PID, f.Locks.Rules().Match(rules.Upload, f.nodes.name(op.at)))
 	return w
 }

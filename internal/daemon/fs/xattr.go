@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"strings"
 
-	"dsfs/internal/common/mark"
-	"dsfs/internal/daemon/store"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/mark"
+	"dsfs/internal/daemon/store"
 )
 
 // capabilities is the extended attribute that gives a program privileges.

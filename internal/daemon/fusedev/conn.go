@@ -17,14 +17,14 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
 
-	"dsfs/internal/daemon/handover"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/brief"
+	"dsfs/internal/daemon/handover"
 )
 
 const (
@@ -96,7 +96,7 @@ type Conn struct {
 	paused atomic.Bool
 
 	// mu makes taking a request from the kernel and noting it one step.
-	mu        sync.Mutex
+	mu        brief.Mutex
 	unsettled map[uint64]unsettled
 	lastRead  time.Time
 	// lastThread made the latest request. closes has each thread's latest close, by a hash.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/brief"
 )
 
 const (
@@ -25,7 +27,15 @@ type seat struct {
 	_     [56]byte // a cache line of its own
 }
 
-func newSeats() []seat { return make([]seat, min(runtime.GOMAXPROCS(0)-1, maxHelpers)) }
+// processors is how many the daemon may use. A cgroup's quota can make that fewer than the host has.
+var processors = runtime.GOMAXPROCS(0)
+
+// SpareProcs gives the Go runtime more places to run goroutines than there are processors.
+// With none idle, it takes a thread's place away during every system call of 20 µs, and
+// then has to find it another. That would be a seventh of the daemon's time.
+func SpareProcs() { runtime.GOMAXPROCS(processors + 2) }
+
+func newSeats() []seat { return make([]seat, min(processors-1, maxHelpers)) }
 
 var epoch = time.Now()
 
@@ -134,7 +144,7 @@ type closing struct {
 // awaitClose keeps a thread's request behind the close that the thread made before it, unless
 // that may be blocked. Settle does not depend on this. It spares the thread a conflict with itself.
 func (c *Conn) awaitClose(earlier *closing) {
-	if earlier == nil {
+	if earlier == nil || brief.Await(earlier.isDone) {
 		return
 	}
 	for range watchdogTick / slowRequest {

@@ -9,9 +9,9 @@ import (
 	"os/exec"
 	"strings"
 
-	"dsfs/internal/daemon/handover"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/daemon/handover"
 )
 
 const (

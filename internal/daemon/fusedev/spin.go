@@ -42,8 +42,8 @@ func (s *spinner) spin() bool {
 	}
 	if s.start.Sub(s.checked) > loadCheck {
 		s.checked, s.calm = s.start, s.calm+1
-		// GOMAXPROCS is lower under a cgroup's quota, which spinning would use up for the programs in it.
-		if cpus := runtime.NumCPU(); cpus == 1 || runtime.GOMAXPROCS(0) < cpus || proc.Runnable() > cpus {
+		// Spinning would use up a cgroup's quota, which the programs in it need.
+		if cpus := runtime.NumCPU(); cpus == 1 || processors < cpus || proc.Runnable() > cpus {
 			s.calm = 0
 		}
 	}

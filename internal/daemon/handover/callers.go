@@ -4,9 +4,9 @@ import (
 	"runtime"
 	"time"
 
-	"dsfs/internal/common/proc"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/proc"
 )
 
 // CallMount runs a system call that may wait for the daemon's own mount. A thread in one

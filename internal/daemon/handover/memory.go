@@ -3,11 +3,12 @@ package handover
 import (
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/brief"
 )
 
 // Version numbers the layout of the memory and the meaning of its records.
@@ -71,7 +72,7 @@ type Memory struct {
 	header        *header
 	formerCallers atomic.Int32
 
-	mu sync.Mutex
+	mu brief.Mutex
 	// free has the unused cells of each class.
 	free [classes][]uint32
 	// inherited has the cells that the last daemon left, until they are loaded.

@@ -11,8 +11,9 @@ package namelock
 import (
 	"slices"
 	"strings"
-	"sync"
 	"time"
+
+	"dsfs/internal/common/brief"
 )
 
 // priority is how long a waiting change keeps new uses out. That stops busy
@@ -35,7 +36,7 @@ type Table struct {
 	// BeforeWait, if set, is called before a goroutine blocks.
 	BeforeWait func()
 
-	mu sync.Mutex
+	mu brief.Mutex
 	// locks has those that are held, and the changes that wait with priority.
 	locks []*Lock
 }

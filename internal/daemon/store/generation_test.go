@@ -5,11 +5,11 @@ import (
 	"os"
 	"testing"
 
-	"dsfs/dataset"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
 )
 
 func groupBed(t *testing.T, limit string, files ...string) *bed {

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 
-	"dsfs/dataset"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
 )
 
 // Publish atomically makes the file the dataset called name, if the user may.

@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"dsfs/dataset"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
 )
 
 // ErrServed means that another daemon has the directory to itself.

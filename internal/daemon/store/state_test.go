@@ -5,11 +5,11 @@ import (
 	"path"
 	"testing"
 
-	"dsfs/dataset"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
 )
 
 func TestASquashedOwnerLeavesNoStateDir(t *testing.T) {

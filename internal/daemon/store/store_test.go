@@ -6,11 +6,11 @@ import (
 	"strings"
 	"testing"
 
-	"dsfs/dataset"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"dsfs/dataset"
 )
 
 var me = User{UID: daemonUID, GID: daemonGID}

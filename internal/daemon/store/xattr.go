@@ -4,10 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	"dsfs/dataset"
-
 	"golang.org/x/sys/unix"
 
+	"dsfs/dataset"
 	"dsfs/internal/common/stamp"
 )
 

@@ -65,17 +65,20 @@ type sightings struct {
 
 // describe completes what is known of a thread that is closing a file.
 func (s *sightings) describe(thread proc.Closer, file proc.Inode, opener int) closer {
-	pid, parent := proc.Kin(thread.TID)
+	pid := thread.TID
+	if pid != opener {
+		pid, _ = proc.Kin(thread.TID)
+	}
 	c := closer{pid: pid, name: proc.Comm(pid), Ending: thread.Ending, forked: thread.Forked}
 	if thread.Exiting {
-		c.streams = s.last(pid, parent, file)
+		c.streams = s.last(pid, file)
 		return c
 	}
 	output := thread.Descriptor(1)
 	now := streams{stdout: output == file, stderr: thread.Descriptor(2) == file}
 	c.streams = now
 	if output == (proc.Inode{}) { // it may have just closed its output, as coreutils do before they exit
-		c.stdout = s.last(pid, parent, file).stdout
+		c.stdout = s.last(pid, file).stdout
 	}
 	s.note(pid, now, opener)
 	return c
@@ -83,13 +86,14 @@ func (s *sightings) describe(thread proc.Closer, file proc.Inode, opener int) cl
 
 // last returns the streams that a process was last seen with, or else those that it
 // will have inherited.
-func (s *sightings) last(pid, parent int, file proc.Inode) streams {
+func (s *sightings) last(pid int, file proc.Inode) streams {
 	s.mu.Lock()
 	seen, known := s.byPID[pid]
 	s.mu.Unlock()
 	if known {
 		return seen
 	}
+	_, parent := proc.Kin(pid)
 	return streams{stdout: proc.Descriptor(parent, 1) == file, stderr: proc.Descriptor(parent, 2) == file}
 }
 
@@ -117,6 +121,9 @@ const maxDepth = 16
 
 // lineOf returns a thread's process and its ancestors, up to the file's opener.
 func lineOf(tid, opener int) []int {
+	if tid == opener {
+		return []int{opener}
+	}
 	pid, parent := proc.Kin(tid)
 	line := []int{pid}
 	for pid != opener && parent > 1 && len(line) < maxDepth {

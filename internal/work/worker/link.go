@@ -8,9 +8,9 @@ import (
 	"sync"
 	"syscall"
 
-	"dsfs/internal/common/jsonl"
-
 	"golang.org/x/sys/unix"
+
+	"dsfs/internal/common/jsonl"
 )
 
 // A link is one end of the socket between a runner and a worker. It carries
