@@ -4,6 +4,7 @@ package speed_test
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -29,23 +30,43 @@ func againstBacking(b *testing.B) contest {
 
 func againstBindfs(b *testing.B, flags ...string) contest {
 	b.Helper()
-	m, source, mountpoint := rig.New(b, flags...), rig.TempDir(b), rig.TempDir(b)
-	rig.CountDaemon(b, m.In("/").Start("bindfs", "-f", source, mountpoint))
+	m := rig.New(b, flags...)
+	return contest{m.Shell, m.Root, mountPeer(b, bindfs)}
+}
+
+// loopbackAgainstBindfs is a floor. go-fuse's own example serves in parallel and uses
+// passthrough, but locks nothing and keeps nothing for a successor.
+func loopbackAgainstBindfs(b *testing.B) contest {
+	b.Helper()
+	sh := rig.NewShell(b)
+	program := sh.Dir() + "/loopback"
+	sh.In(rig.Source(".")).Within(5*time.Minute).Run("go", "build", "-o", program, "github.com/hanwen/go-fuse/v2/example/loopback").OK()
+	return contest{sh, mountPeer(b, `exec `+program+` -q -directmount "$2" "$1"`), mountPeer(b, bindfs)}
+}
+
+const bindfs = `exec bindfs -f "$1" "$2"`
+
+// mountPeer starts a script that serves the directory $1 at $2, and returns that mountpoint.
+func mountPeer(b *testing.B, script string) string {
+	b.Helper()
+	source, mountpoint := rig.TempDir(b), rig.TempDir(b)
+	rig.CountDaemon(b, rig.NewShell(b).StartSh(script, source, mountpoint))
 	b.Cleanup(func() { _ = unix.Unmount(mountpoint, unix.MNT_DETACH) })
-	rig.Eventually(b, "bindfs", func() bool {
+	rig.Eventually(b, script, func() bool {
 		var st unix.Statfs_t
 		return unix.Statfs(mountpoint, &st) == nil && st.Type == unix.FUSE_SUPER_MAGIC
 	})
-	return contest{m.Shell, m.Root, mountpoint}
+	return mountpoint
 }
 
-// eachMode runs a benchmark against bindfs with passthrough, and without. Its floor
-// is the same with every file exempt, so that nothing is locked.
+// eachMode runs a benchmark against bindfs with passthrough, and without. Its floors
+// are the same with every file exempt, so that nothing is locked, and go-fuse's example.
 func eachMode(b *testing.B, run func(*testing.B, contest)) {
 	b.Helper()
 	b.Run("passthrough-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b)) })
 	b.Run("plain-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "--passthrough", "off")) })
 	b.Run("exempt-vs-bindfs", func(b *testing.B) { run(b, againstBindfs(b, "--exempt", "*")) })
+	b.Run("loopback-vs-bindfs", func(b *testing.B) { run(b, loopbackAgainstBindfs(b)) })
 }
 
 // emptyRequest returns a call that a mount's daemon answers without doing anything.

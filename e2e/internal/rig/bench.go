@@ -30,7 +30,9 @@ func ComparePrepared(b *testing.B, subject, peer Work) float64 {
 	var ours, theirs []time.Duration
 	ratio := CompareTimes(b, subject.timed(&ours), peer.timed(&theirs))
 	b.ReportMetric(median(ours[1:])/1e6, "daemon-cpu-ms")
-	b.ReportMetric(median(theirs[1:])/1e6, "peer-daemon-cpu-ms")
+	if len(theirs) > 0 {
+		b.ReportMetric(median(theirs[1:])/1e6, "peer-daemon-cpu-ms")
+	}
 	return ratio
 }
 
@@ -73,10 +75,15 @@ func daemonTime() (total time.Duration) {
 // CompareTimes is Compare for work that times itself. It reports no processor time.
 func CompareTimes(b *testing.B, subject, peer func() time.Duration) float64 {
 	b.Helper()
+	if earlierBinaries() != "" { // the other process measures the peer
+		peer = func() time.Duration { return 0 }
+	}
+	require.NoError(b, passTurn())
 	subject()
 	peer()
 	var ours, theirs []time.Duration
 	for b.Loop() {
+		require.NoError(b, passTurn())
 		// Taking turns to go first cancels what one leaves in the caches.
 		if len(ours)%2 == 0 {
 			ours = append(ours, subject())
@@ -86,6 +93,7 @@ func CompareTimes(b *testing.B, subject, peer func() time.Duration) float64 {
 			ours = append(ours, subject())
 		}
 	}
+	require.NoError(b, passTurn())
 	ratio := median(ours) / median(theirs)
 	b.ReportMetric(median(ours), "ns/op")
 	b.ReportMetric(median(theirs), "peer-ns/op")

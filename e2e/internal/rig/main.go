@@ -74,7 +74,7 @@ func run(m *testing.M, companions []string) (int, error) {
 	}
 	defer os.RemoveAll(binDir)
 	unix.Umask(0o022)
-	if err := errors.Join(os.Chmod(binDir, 0o755), openFUSE(), build(append(companions, "dsfs"))); err != nil {
+	if err := errors.Join(os.Chmod(binDir, 0o755), openFUSE(), takeFirstTurn(), build(append(companions, "dsfs"))); err != nil {
 		return 0, err
 	}
 	// A version manager's python3 is a slow script that other users cannot reach.
@@ -160,6 +160,9 @@ func build(commands []string) error {
 		return fmt.Errorf("go env: %w", err)
 	}
 	sourceDir = filepath.Dir(strings.TrimSpace(string(gomod)))
+	if dir := earlierBinaries(); dir != "" {
+		return os.CopyFS(binDir, os.DirFS(dir))
+	}
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binDir)
 	if Race() {
 		cmd.Args = append(cmd.Args, "-race")
@@ -170,10 +173,6 @@ func build(commands []string) error {
 	cmd.Dir = sourceDir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, out)
-	}
-	// scripts/bench measures an earlier release by the same benchmarks.
-	if earlier := os.Getenv("DSFS_E2E_EARLIER"); earlier != "" {
-		return exec.Command("install", earlier, Binary("dsfs")).Run()
 	}
 	return nil
 }
