@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -95,10 +96,7 @@ func (p *parser) entry() *Error {
 	return nil
 }
 
-// A name may have a part such as :TAG:, which a COPY statement replaces.
-var (
-	numberPattern = regexp.MustCompile(`^[-+]?[.,]?\d[-+\d.,Ee]*$`)
-)
+var numberPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-+]?[.,]?\d[-+\d.,Ee]*$`) })
 
 func (p *parser) atName() bool {
 	keyword := p.keyword()
@@ -154,7 +152,7 @@ func (p *parser) clause(it *item) (err *Error) {
 	case p.accept("IS", "GLOBAL", "EXTERNAL"):
 	case strings.HasPrefix(keyword, "SYNC"):
 		err = first.errorf("%s is not supported, since compilers align differently; write its slack bytes as FILLER", keyword)
-	case first.kind == end || numberPattern.MatchString(keyword):
+	case first.kind == end || numberPattern().MatchString(keyword):
 		err = first.errorf("expected a period to end the entry of %v, and found %v", it, first)
 	default:
 		err = first.errorf("expected a clause or a period in the entry of %v, and found %v", it, first)
@@ -251,7 +249,7 @@ var constants = strings.Fields(`ZERO ZEROS ZEROES SPACE SPACES HIGH-VALUE HIGH-V
 
 func (p *parser) acceptValue() bool {
 	p.accept("ALL")
-	if t := p.peek(); t.kind == literal || t.kind == word && numberPattern.MatchString(t.text) {
+	if t := p.peek(); t.kind == literal || t.kind == word && numberPattern().MatchString(t.text) {
 		p.take()
 		return true
 	}

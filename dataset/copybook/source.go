@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -126,7 +127,7 @@ func (f form) tokens(lines []string) []token {
 }
 
 // earlyEntry matches a line whose first columns have a level number, and so no sequence number.
-var earlyEntry = regexp.MustCompile(`^ {0,3}\d\d? {1,2}\pL`)
+var earlyEntry = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^ {0,3}\d\d? {1,2}\pL`) })
 
 // split returns a line's COBOL, and an indicator: '*' for a line to ignore, '-' for
 // a continuation, ' ' for any other, and anything else if it does not have the form.
@@ -136,7 +137,7 @@ func (f form) split(line string) (indicator rune, code string) {
 		return '*', ""
 	case f == free:
 		return ' ', line
-	case earlyEntry.MatchString(line):
+	case earlyEntry().MatchString(line):
 		return '?', ""
 	}
 	line = strings.ReplaceAll(line, "\t", strings.Repeat(" ", tabWidth-min(strings.IndexByte(line+"\t", '\t'), tabWidth-1)))

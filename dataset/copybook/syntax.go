@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -89,7 +90,7 @@ func appendCSV(text, value []byte) []byte {
 
 var mayStartFormula = [256]bool{' ': true, '=': true, '@': true, '+': true, '-': true, 0xEF: true}
 
-var signedNumber = regexp.MustCompile(`^[-+][\d.,]*$`)
+var signedNumber = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[-+][\d.,]*$`) })
 
 // isFormula reports whether a spreadsheet could run a cell's text. Some ignore its
 // leading blanks, and Japanese ones take the full-width signs too.
@@ -104,7 +105,7 @@ func isFormula(value []byte) bool {
 	case '=', '@', '\t', '\r':
 		return true
 	case '+', '-':
-		return !signedNumber.Match(value)
+		return !signedNumber().Match(value)
 	case "＝"[0]:
 		first, _ := utf8.DecodeRune(value)
 		return strings.ContainsRune("＝＠＋－", first)

@@ -236,11 +236,11 @@ func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait
 	return n, nil
 }
 
-func (d *dispatcher) Opener(in []byte) uint32 {
+func (d *dispatcher) Closing(in []byte) (opener uint32, blocks bool) {
 	if h := d.f.handles.get(fusedev.Released(in)); h != nil {
-		return uint32(h.opener.tid)
+		return uint32(h.opener.tid), h.write != nil
 	}
-	return 0
+	return 0, false
 }
 
 func (d *dispatcher) Settles(h *fusedev.Header) bool {

@@ -85,7 +85,9 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 	if err := f.beforeUpload(h, size); err != nil {
 		return err
 	}
+	cut := func() error { return unix.Ftruncate(h.fd, size) }
 	if size == 0 {
+		before := h.node.backingFile()
 		f.emptied(h)
 		f.awaitOtherCloses(h)
 		setAside := f.keepBeforeEmptying
@@ -97,8 +99,12 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 		if err := setAside(h); err != nil {
 			return err
 		}
+		// Its replacement is empty. Once cut, ext4 would write it out alone at its close.
+		if h.write != nil && h.node.backingFile() != before {
+			cut = func() error { return nil }
+		}
 	}
-	return f.changing(h, size, func() error { return unix.Ftruncate(h.fd, size) })
+	return f.changing(h, size, cut)
 }
 
 // awaitOtherCloses comes before a file is emptied. Its old content must be copied if another

@@ -31,7 +31,6 @@ func (f *fileSystem) leaveWrite(h *handle) {
 		if hold != nil {
 			hold.Closing()
 		}
-		f.kernel.Yield()
 		w.awaitVerdict()
 		f.endWrite(w, hold)
 	}

@@ -46,8 +46,9 @@ type Handler interface {
 	Handle(h *Header, in, out []byte) (length int, wait func())
 	// Settles reports whether Settle must wait for the request.
 	Settles(h *Header) bool
-	// Opener returns the thread that opened the file of a RELEASE, or 0. It must be quick.
-	Opener(in []byte) uint32
+	// Closing returns the thread that opened the file of a RELEASE, or 0, and whether its
+	// handler will block. It must be quick.
+	Closing(in []byte) (opener uint32, blocks bool)
 	// Answered follows the answer to a request.
 	Answered(h *Header)
 	// CaughtUp is called once a successor has begun all that the last daemon left unanswered.
@@ -184,7 +185,7 @@ func (c *Conn) lead() {
 			}
 			r = c.accept(got, &c.buffer)
 		}
-		leading = c.serve(r)
+		leading = r == nil || c.serve(r)
 	}
 }
 
@@ -204,7 +205,8 @@ func (c *Conn) serve(r *request) bool {
 	return c.busy.CompareAndSwap(n, 0)
 }
 
-// accept readies a request that has been read into an inbox, which it may keep.
+// accept readies a request that has been read into an inbox, which it may keep. It returns
+// nil if it has given the request to another goroutine.
 func (c *Conn) accept(got taken, box **inbox) *request {
 	if got.crowded {
 		c.recruit()
@@ -212,6 +214,10 @@ func (c *Conn) accept(got taken, box **inbox) *request {
 	r := c.admit(got.in, box)
 	r.closing = got.closing
 	c.awaitClose(got.after)
+	if got.blocks { // no one waits for its answer, so it can better afford the wake-up than the next can
+		c.start(func() { c.finish(r) })
+		return nil
+	}
 	return r
 }
 
@@ -298,7 +304,9 @@ type taken struct {
 	in []byte
 	// crowded is set if the request before it was another thread's.
 	crowded bool
-	// closing is set for a RELEASE. after is the latest close of the same thread, or nil.
+	// blocks is set for a RELEASE that will, and closing for any other. after is the
+	// latest close of the same thread, or nil.
+	blocks         bool
 	closing, after *closing
 }
 
@@ -315,7 +323,10 @@ func (c *Conn) take(buffer []byte) (got taken, errno unix.Errno) {
 	c.noteUnsettled(h)
 	thread := h.TID
 	if h.Opcode == OpRelease {
-		thread, got.closing = c.handler.Opener(got.in), &closing{done: make(chan struct{}), yields: c.yields.Load()}
+		thread, got.blocks = c.handler.Closing(got.in)
+		if !got.blocks {
+			got.closing = &closing{done: make(chan struct{}), yields: c.yields.Load()}
+		}
 	} else if thread != 0 {
 		got.crowded, c.lastThread = thread != c.lastThread, thread
 	}

@@ -32,7 +32,7 @@ func (f handlerFunc) Handle(h *Header, in, out []byte) (int, func()) {
 }
 
 // Opener takes every file to be the first thread's.
-func (handlerFunc) Opener([]byte) uint32 { return 1 }
+func (handlerFunc) Closing([]byte) (uint32, bool) { return 1, false }
 
 func (handlerFunc) Answered(*Header) {}
 func (handlerFunc) CaughtUp()        {}

@@ -79,7 +79,9 @@ func (c *Conn) help(s *seat, since int64) {
 		}
 		got, errno := c.take(box.bytes)
 		if errno == 0 {
-			c.finish(c.accept(got, &box))
+			if r := c.accept(got, &box); r != nil {
+				c.finish(r)
+			}
 		} else if errno != unix.EAGAIN || !c.linger() { // the leader will meet any error too
 			break
 		}
@@ -144,11 +146,9 @@ type closing struct {
 // awaitClose keeps a thread's request behind the close that the thread made before it, unless
 // that may be blocked. Settle does not depend on this. It spares the thread a conflict with itself.
 func (c *Conn) awaitClose(earlier *closing) {
-	if earlier == nil || brief.Await(earlier.isDone) {
-		return
-	}
+	over := func() bool { return earlier == nil || earlier.isDone() || c.yields.Load() != earlier.yields }
 	for range watchdogTick / slowRequest {
-		if earlier.isDone() || c.yields.Load() != earlier.yields {
+		if brief.Await(over) {
 			return
 		}
 		select {

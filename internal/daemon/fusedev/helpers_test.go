@@ -84,3 +84,34 @@ func TestAHelperThatBlocksLosesItsSeat(t *testing.T) {
 	d.recruit()
 	assert.EqualValues(t, 2, d.answered())
 }
+
+// blockingCloses is a handler that says that each RELEASE will block.
+type blockingCloses struct{ handlerFunc }
+
+func (blockingCloses) Closing([]byte) (uint32, bool) { return 1, true }
+
+func TestACloseThatBlocksIsServedAsideAndStillSettled(t *testing.T) {
+	d, unblock, settled := newFakeDevice(t), make(chan struct{}), make(chan struct{})
+	d.handler = blockingCloses{func(*Header, []byte) func() {
+		<-unblock
+		return nil
+	}}
+	d.send(OpRelease, 1, 0)
+	box := d.getInbox()
+	got, errno := d.take(box.bytes)
+	assert.Zero(t, errno)
+	assert.Nil(t, d.accept(got, &box))
+
+	go func() {
+		d.Settle(func(*Header) time.Duration { return patience })
+		close(settled)
+	}()
+	select {
+	case <-settled:
+		t.Error("Settle did not wait for the close")
+	case <-time.After(10 * time.Millisecond):
+	}
+	close(unblock)
+	await(t, settled)
+	assert.EqualValues(t, 1, d.answered())
+}

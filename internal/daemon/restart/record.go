@@ -15,6 +15,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"dsfs/dataset"
 )
@@ -139,10 +140,10 @@ func checksum(name, value string) uint32 { return crc32.ChecksumIEEE([]byte(name
 // or journal that may be, such as NAME.1 or NAME-wal.
 func (s *Step) Covers(name string) bool {
 	i := strings.LastIndexAny(name, ".-")
-	return s.Uses[name] != nil || i > 0 && s.Uses[name[:i]] != nil && companion.MatchString(name[i:])
+	return s.Uses[name] != nil || i > 0 && s.Uses[name[:i]] != nil && companion().MatchString(name[i:])
 }
 
-var companion = regexp.MustCompile(`^(\.\d+|-journal|-wal|-shm)$`)
+var companion = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\.\d+|-journal|-wal|-shm)$`) })
 
 // AddUndeclared records a change to a file that was not declared. The file is in no
 // checkpoint, so it matters only if the step must run again. An update then refuses the

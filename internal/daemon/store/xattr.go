@@ -16,12 +16,13 @@ func isRecordAttr(key string) bool {
 }
 
 func copyXattrs(from, to int, wanted func(key string) bool) error {
+	if size, err := unix.Listxattr(FDPath(from), nil); size == 0 || err == unix.EOPNOTSUPP {
+		return nil //nolint:nilerr // it has none
+	}
 	const limit = 64 << 10 // Linux's, for the list and for a value
 	buf := make([]byte, limit)
 	n, err := unix.Listxattr(FDPath(from), buf)
-	if err == unix.EOPNOTSUPP {
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	for key := range strings.SplitSeq(string(buf[:n]), "\x00") {
