@@ -14,6 +14,8 @@ type Status struct {
 	Groups []int
 	// Pending has bit N-1 set if signal N awaits delivery and is not blocked.
 	Pending uint64
+	// TableSize is more than any of its descriptors.
+	TableSize int
 }
 
 // ReadStatus describes a thread.
@@ -26,9 +28,10 @@ func ReadStatus(tid int) (Status, error) {
 	mask := func(key string) uint64 { return number(value(data, key), 16) }
 	uid, _, _ := bytes.Cut(value(data, "Uid"), []byte("\t"))
 	st := Status{
-		PID:     int(number(value(data, "Tgid"), 10)),
-		UID:     uint32(number(uid, 10)),
-		Pending: (mask("SigPnd") | mask("ShdPnd")) &^ mask("SigBlk"),
+		PID:       int(number(value(data, "Tgid"), 10)),
+		UID:       uint32(number(uid, 10)),
+		Pending:   (mask("SigPnd") | mask("ShdPnd")) &^ mask("SigBlk"),
+		TableSize: int(number(value(data, "FDSize"), 10)),
 	}
 	for _, group := range bytes.Fields(value(data, "Groups")) {
 		st.Groups = append(st.Groups, int(number(group, 10)))

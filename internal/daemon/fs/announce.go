@@ -1,11 +1,10 @@
 package fs
 
 import (
+	"cmp"
 	"os"
 	"path"
 	"runtime"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -85,29 +84,28 @@ func dropFiles() error {
 	if err := unix.Unshare(unix.CLONE_FILES); err != nil {
 		return err
 	}
-	const dir = "/proc/thread-self/fd"
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	// The runtime's have anonymous inodes, which share a device. To list the table in /proc
+	// would add a tenth of a second to a takeover with 10,000 files open.
+	sample, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
 		return err
 	}
-	// Package os is avoided, since it would close files from other threads.
-	var names []string
-	for buffer := make([]byte, 4096); ; {
-		n, err := unix.Getdents(fd, buffer)
-		if err != nil {
-			return err
-		} else if n == 0 {
-			break
-		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
-	}
-	for _, name := range names {
-		target, _ := os.Readlink(path.Join(dir, name))
-		if fd, _ := strconv.Atoi(name); !strings.HasPrefix(target, "anon_inode:") {
+	anonymous, sampleErr := deviceOf(sample)
+	_ = unix.Close(sample)
+	thread, err := proc.ReadStatus(unix.Gettid())
+	for fd := range thread.TableSize {
+		if device, err := deviceOf(fd); err != unix.EBADF && device != anonymous {
 			_ = unix.Close(fd)
 		}
 	}
-	return nil
+	return cmp.Or(sampleErr, err)
+}
+
+// deviceOf returns the device of an open file. It asks no server.
+func deviceOf(fd int) (uint64, error) {
+	var st unix.Statx_t
+	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st)
+	return unix.Mkdev(st.Dev_major, st.Dev_minor), err
 }
 
 // announce tells watchers that a dataset has new content, or has been removed. A
@@ -130,8 +128,7 @@ func (a *announcer) pretend(change *announcement) {
 	}
 	defer unix.Close(dir)
 	// On any other filesystem, such as the bare directory after an unmount, the call would be real.
-	var st unix.Statx_t
-	if unix.Statx(dir, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st) != nil || unix.Mkdev(st.Dev_major, st.Dev_minor) != a.device {
+	if device, err := deviceOf(dir); err != nil || device != a.device {
 		return
 	}
 	a.current.Store(change)
