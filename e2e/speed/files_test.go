@@ -50,9 +50,17 @@ func BenchmarkWritesOf80Bytes(b *testing.B) { transfers(b, `rm -f f`, write80Byt
 
 // BenchmarkSmallWholeFiles rewrites 600 files under a whole rule, until a reader could have
 // them all. Its peer does what a careful program does on bindfs: write, fsync and rename.
+// Its floor is a versions rule, which also keeps the old content, but has no verdict and no flush.
 func BenchmarkSmallWholeFiles(b *testing.B) {
+	for _, rule := range []string{"whole", "versions"} {
+		b.Run(rule, func(b *testing.B) { rewriteSmallFiles(b, rule) })
+	}
+}
+
+func rewriteSmallFiles(b *testing.B, rule string) {
+	b.Helper()
 	c := againstBindfs(b)
-	c.Run("dsfs", "rule", "add", "whole", "*.csv").OK()
+	c.Run("dsfs", "rule", "add", rule, "*.csv").OK()
 	const rewrite = `import os, sys
 suffix = sys.argv[1]
 names = [f"{i}.csv" for i in range(600)]

@@ -1,18 +1,23 @@
 package work_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"dsfs/e2e/internal/rig"
@@ -72,10 +77,43 @@ func BenchmarkQueueBesideXargs(b *testing.B) {
 // The target is 0.33.
 func BenchmarkMapOutputsBesideParallel(b *testing.B) {
 	mount, plain := smallFiles(b)
+	outputsBesideParallel(b, mount, plain, script(mount, `dsfs map -j $J --out out/{/} in/* -- wc -l`))
+}
+
+// This is the floor of BenchmarkMapOutputsBesideParallel: each command is given its two files
+// on the mount, and its output is flushed. There is no job, no journal and no publishing.
+func BenchmarkBareOutputsBesideParallel(b *testing.B) {
+	mount, plain := smallFiles(b)
+	inputs, err := filepath.Glob(mount.Dir() + "/in/*")
+	require.NoError(b, err)
+	count := func(input string) error {
+		in, inErr := os.Open(input)
+		defer in.Close()
+		out, outErr := os.Create(mount.Dir() + "/out/" + filepath.Base(input))
+		defer out.Close()
+		command := exec.Command("/usr/bin/wc", "-l")
+		command.Stdin, command.Stdout = in, out
+		return errors.Join(inErr, outErr, command.Run(), out.Sync())
+	}
+	outputsBesideParallel(b, mount, plain, func() {
+		var workers sync.WaitGroup
+		for share := range slices.Chunk(inputs, len(inputs)/runtime.NumCPU()) {
+			workers.Go(func() {
+				for _, input := range share {
+					assert.NoError(b, count(input))
+				}
+			})
+		}
+		workers.Wait()
+	})
+}
+
+func outputsBesideParallel(b *testing.B, mount, plain rig.Shell, run func()) {
+	b.Helper()
 	// The old outputs are kept, since ext4 with no journal is slow to make files just after others were removed.
 	const fresh = `[ ! -d out ] || mv out "$(mktemp -d old.XXXXXX)"; mkdir out`
 	rig.ComparePrepared(b,
-		rig.Work{Prepare: script(mount, fresh), Run: script(mount, `dsfs map -j $J --out out/{/} in/* -- wc -l`)},
+		rig.Work{Prepare: script(mount, fresh), Run: run},
 		rig.Work{Prepare: script(plain, fresh), Run: script(plain, `parallel --will-cite -j $J 'wc -l <{} >out/{/}' ::: in/*`)})
 }
 

@@ -34,6 +34,8 @@ const (
 	slowRequest = 250 * time.Microsecond
 	// watchdogTick is how long a slow request may hold up the others.
 	watchdogTick = 2 * time.Millisecond
+	// requestsInARow is how many are served between visits to the Go scheduler.
+	requestsInARow = 64
 	// maxChores is more than one request puts off.
 	maxChores = 8
 )
@@ -232,6 +234,11 @@ func (c *Conn) finish(r *request) time.Duration {
 		c.settled(&h)
 	}
 	c.doChores()
+	// The runtime takes a goroutine that has run for 10 ms to be hogging, and its monitor
+	// then wakes every 20 µs for a while. Requests are numbered in twos.
+	if h.Unique%(2*requestsInARow) == 0 {
+		runtime.Gosched()
+	}
 	return took
 }
 
