@@ -77,6 +77,14 @@ for name in names: os.close(os.open(name, os.O_RDONLY))`
 	rig.Compare(b, in(c.ours, ""), in(c.theirs, ".tmp"))
 }
 
+// Each of the shell's two closes is a request, by which dsfs would see a crash.
+func BenchmarkRedirections(b *testing.B) {
+	eachMode(b, func(b *testing.B, c contest) {
+		b.Helper()
+		c.scripts(b, `:`, `for i in {1..2000}; do echo $i >f; done`)
+	})
+}
+
 const opens = 5000
 
 // reopen returns work that opens a 4 KiB file, reads it and closes it, many times.
