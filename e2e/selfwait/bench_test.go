@@ -82,6 +82,7 @@ print("ready"); input()
 if "wait" in role:
     for i in range(n):
         threading.Thread(target=lambda i=i: os.close(os.open("f%d" % (i % files), flags[wanted[i % len(wanted)]])), daemon=True).start()
+        if i == 0: time.sleep(0.2)  # or a reader could come before the first writer
 input()`
 
 type crowding struct {
@@ -113,7 +114,8 @@ func (c crowding) start(b *testing.B, n int) (m *rig.Mount, used time.Duration, 
 	}
 	before := daemonTime(b, m)
 	programs[len(programs)-1].Proceed()
-	for !strings.Contains(m.Read(".ctl/metrics"), fmt.Sprintf("\ndsfs_waits_total %d\n", n)) {
+	for start := time.Now(); !strings.Contains(m.Read(".ctl/metrics"), fmt.Sprintf("\ndsfs_waits_total %d\n", n)); {
+		require.Less(b, time.Since(start), 2*time.Minute, "the waiters have not all queued")
 		time.Sleep(50 * time.Millisecond)
 	}
 	return m, daemonTime(b, m) - before, func() {

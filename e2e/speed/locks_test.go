@@ -50,11 +50,12 @@ func handOff(obtain func() int, queued func()) func() time.Duration {
 // no lock and no waiter. It wakes the daemon and a program, which is all that "empty" does.
 func BenchmarkHandOffVsFlock(b *testing.B) {
 	m, dir := rig.New(b, "--exempt", "free"), rig.TempDir(b)
-	open := func(path string) int {
-		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
+	openFor := func(access int, path string) int {
+		fd, err := unix.Open(path, access|unix.O_CREAT|unix.O_CLOEXEC, 0o644)
 		require.NoError(b, err)
 		return fd
 	}
+	open := func(path string) int { return openFor(unix.O_WRONLY, path) }
 	flock := handOff(func() int {
 		fd := open(dir + "/f")
 		require.NoError(b, unix.Flock(fd, unix.LOCK_EX))
@@ -62,6 +63,10 @@ func BenchmarkHandOffVsFlock(b *testing.B) {
 	}, func() {})
 	b.Run("waiter", func(b *testing.B) {
 		rig.CompareTimes(b, handOff(func() int { return open(m.Path("f")) }, func() { m.AwaitWaiters("f", 1) }), flock)
+	})
+	// A file that is opened to update is not watched for a crash, so its close makes no request.
+	b.Run("updater", func(b *testing.B) {
+		rig.CompareTimes(b, handOff(func() int { return openFor(unix.O_RDWR, m.Path("f")) }, func() { m.AwaitWaiters("f", 1) }), flock)
 	})
 	b.Run("exempt", func(b *testing.B) {
 		rig.CompareTimes(b, afterPause(func() func() time.Time {

@@ -60,6 +60,14 @@ func TestEachLossMakesOneVersionThatUndoPutsBack(t *testing.T) {
 	}
 }
 
+// The kernel reports each close late, and no hold makes the next open of an exempt file wait for that.
+func TestEachRewriteOfAnExemptFileMakesAVersion(t *testing.T) {
+	t.Parallel()
+	m := keeping(t, rig.Options{})
+	m.Sh(`dsfs rule add exempt f; for i in {0..20}; do echo $i >f; done`).OK()
+	assert.Len(t, versionsOf(t, m.Shell, "f"), 20)
+}
+
 func TestWhatLosesNothingMakesNoVersion(t *testing.T) {
 	t.Parallel()
 	m := keeping(t, rig.Options{})

@@ -202,6 +202,7 @@ func (d *daemon) serve(ctx context.Context, ready func()) error {
 	d.jobs.Stop()
 	d.undo.Stop()
 	d.server.FlushMappings()
+	d.server.Settle() // a crashed writer's file is marked at its release
 	d.server.EndWrites()
 	d.writes.Stop(func() { d.server.SettleFiles(nil) })
 	d.conn.Close()

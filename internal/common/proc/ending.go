@@ -151,6 +151,15 @@ func Kin(tid int) (pid, parent int) {
 	return int(number(value(data, "Tgid"), 10)), int(number(value(data, "PPid"), 10))
 }
 
+// IsThreadOf reports whether a thread belongs to a process. Unlike Kin, it reads no file.
+func IsThreadOf(tid, pid int) bool {
+	if tid == pid {
+		return true
+	}
+	err := unix.Tgkill(pid, tid, 0)
+	return err == nil || err == unix.EPERM
+}
+
 // Comm is NameOf for a process that may be in the middle of an exec.
 func Comm(pid int) string {
 	var buf [64]byte

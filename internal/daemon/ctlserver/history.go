@@ -32,6 +32,12 @@ type historyStream struct {
 	reader *history.Reader
 }
 
+// settledHistory has the entry of a writer that has just failed, which is made at its release.
+func (o Options) settledHistory(call vfile.Call) vfile.Stream {
+	o.Locks.Settle()
+	return o.history(call)
+}
+
 func (o Options) history(call vfile.Call) vfile.Stream {
 	c := call.Caller()
 	s := &historyStream{log: o.History, slot: vfile.SlotOf(call)}

@@ -67,7 +67,7 @@ func New(o Options) vfile.Tree {
 		"rules":           memory.table(o.rulesText),
 		"rules.json":      memory.table(o.rulesJSON),
 		"events":          memory.stream(readOnly, eventsSize, o.events),
-		ctl.HistoryFile:   memory.stream(readWrite, historySize, o.history),
+		ctl.HistoryFile:   memory.stream(readWrite, historySize, o.settledHistory),
 		"command":         file{mode: writeOnly, blocks: true, open: o.command},
 		ctl.JobFile:       messageTree{file{mode: readWrite, open: o.job}, memory},
 		ctl.ConcatDir:     messageTree{view.Concat(o.Views), memory},

@@ -22,6 +22,8 @@ type listing struct {
 	// pending has the entries from offset on that have been read but not sent.
 	pending []byte
 	offset  uint64
+	// undone is the count of undone writes when they were read.
+	undone uint64
 	// before, unless it is nil, has all the entries, as listAsBefore returned them.
 	before []fuse.DirEntry
 	record handover.Record
@@ -100,12 +102,19 @@ func (f *fileSystem) list(l *listing, in *fuse.ReadIn, add func(fuse.DirEntry) b
 		return err
 	}
 	if in.Offset != l.offset {
-		if _, err := unix.Seek(l.fd, int64(in.Offset), unix.SEEK_SET); err != nil {
+		if err := l.seek(in.Offset); err != nil {
 			return err
 		}
-		l.pending, l.offset = nil, in.Offset
 	}
 	return f.listOn(l, int(in.Pid), false, add)
+}
+
+func (l *listing) seek(offset uint64) error {
+	_, err := unix.Seek(l.fd, int64(offset), unix.SEEK_SET)
+	if err == nil {
+		l.pending, l.offset = nil, offset
+	}
+	return err
 }
 
 // listOn is list from the listing's present offset. Unless it is to list all, it keeps an
@@ -114,6 +123,7 @@ func (f *fileSystem) listOn(l *listing, tid int, all bool, add func(fuse.DirEntr
 	for sent := false; ; {
 		if len(l.pending) == 0 {
 			buffer := make([]byte, 8192)
+			l.undone = f.writes.undone.Load()
 			n, err := unix.Getdents(l.fd, buffer)
 			if n <= 0 {
 				if sent && !all { // the kernel must hear of the lookups that were counted
@@ -126,7 +136,12 @@ func (f *fileSystem) listOn(l *listing, tid int, all bool, add func(fuse.DirEntr
 		var e fuse.DirEntry
 		size := e.Parse(l.pending)
 		e.Ino = f.nodes.inode(fileID{l.node.file.dev, e.Ino})
-		if at := (place{l.node, e.Name}); !f.reserved(at) && !f.isNFSLeftover(e.Name) && !f.unlisted(at, tid) {
+		at := place{l.node, e.Name}
+		listed := !f.reserved(at) && !f.isNFSLeftover(e.Name) && !f.unlisted(at, tid)
+		if l.undone != f.writes.undone.Load() && l.seek(l.offset) == nil { // the entry may be that of a write that failed
+			continue
+		}
+		if listed {
 			if !add(e) {
 				return nil
 			}

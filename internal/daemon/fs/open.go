@@ -143,6 +143,10 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 	if writes(flags) {
 		mode = enq.Exclusive
 	}
+	// Writers that overlap make one version, and no hold keeps an exempt one behind the last.
+	if writes(flags) && f.keepsVersions(op.at) && f.Locks.Exempt(f.nodes.name(op.at)) {
+		f.settleOthers(op.node, 0)
+	}
 	var h *handle
 	var claims []enq.Claim
 	op.plan = func() (locks.Request, error) {

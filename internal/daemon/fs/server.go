@@ -237,10 +237,14 @@ func (d *dispatcher) Handle(h *fusedev.Header, in, out []byte) (length int, wait
 }
 
 func (d *dispatcher) Closing(in []byte) (opener uint32, blocks bool) {
-	if h := d.f.handles.get(fusedev.Released(in)); h != nil {
-		return uint32(h.opener.tid), h.write != nil
+	h := d.f.handles.get(fusedev.Released(in))
+	if h == nil {
+		return 0, false
 	}
-	return 0, false
+	if h.write != nil {
+		h.write.verdict.Releasing()
+	}
+	return uint32(h.opener.tid), h.write != nil
 }
 
 func (d *dispatcher) Settles(h *fusedev.Header) bool {

@@ -35,6 +35,16 @@ func (f *fileSystem) settleFiles(inodes []uint64) {
 	})
 }
 
+// settleOthers finishes the closes of a file, unless it has only the caller's own opens.
+func (f *fileSystem) settleOthers(n *node, own int) {
+	n.mu.Lock()
+	others := len(n.handles) > own
+	n.mu.Unlock()
+	if others {
+		f.settle(closePatience, func(h *fusedev.Header) bool { return h.Node == n.id })
+	}
+}
+
 func (f *fileSystem) settle(patience time.Duration, matters func(*fusedev.Header) bool) {
 	f.kernel.Settle(func(h *fusedev.Header) time.Duration {
 		if matters(h) {

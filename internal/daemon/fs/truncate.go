@@ -89,7 +89,10 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 	if size == 0 {
 		before := h.node.backingFile()
 		f.emptied(h)
-		f.awaitOtherCloses(h)
+		if h.keeper != nil || h.write != nil || h.job != nil {
+			// The old content must be copied if another open has it, as that of 'sort -o' just did.
+			f.settleOthers(h.node, 1)
+		}
 		setAside := f.keepBeforeEmptying
 		if h.write != nil {
 			setAside = f.emptyByReplacing
@@ -105,16 +108,4 @@ func (f *fileSystem) resize(h *handle, size int64) error {
 		}
 	}
 	return f.changing(h, size, cut)
-}
-
-// awaitOtherCloses comes before a file is emptied. Its old content must be copied if another
-// open has it, and the one by which 'sort -o' has just read it may be yet to be released.
-func (f *fileSystem) awaitOtherCloses(h *handle) {
-	n := h.node
-	n.mu.Lock()
-	shared := len(n.handles) > 1
-	n.mu.Unlock()
-	if shared && (h.keeper != nil || h.write != nil || h.job != nil) {
-		f.settleFiles([]uint64{f.nodes.inode(n.file)})
-	}
 }

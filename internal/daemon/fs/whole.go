@@ -91,6 +91,8 @@ type wholeWrites struct {
 	// count spares a mount that has none the mutex.
 	count    atomic.Int32
 	stopping atomic.Bool
+	// undone counts the undos. Each is counted before its write is removed.
+	undone atomic.Uint64
 	// These are used only during a takeover. caughtUp may be nil.
 	inherited map[verdict.ID]*wholeWrite
 	caughtUp  func()
@@ -233,17 +235,7 @@ func (w *wholeWrite) refusal() error {
 
 // protect makes the changes from an offset on undoable. The caller has w.mu, and
 // the node's names locked.
-func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) error {
-	if err := f.openJournal(w, h); err != nil || w.journal == nil {
-		return err
-	}
-	err := w.journal.Protect(offset)
-	w.verdict.Erred(err)
-	return err
-}
-
-// openJournal gives a write its journal, unless it has one or needs none. It is called as protect is.
-func (f *fileSystem) openJournal(w *wholeWrite, h *handle) (err error) {
+func (f *fileSystem) protect(w *wholeWrite, h *handle, offset int64) (err error) {
 	if w.committing {
 		_ = w.commit() // the verdict has the error
 	}
@@ -258,6 +250,9 @@ func (f *fileSystem) openJournal(w *wholeWrite, h *handle) (err error) {
 		w.journal, err = f.Writes.Begin(f.nodes.name(at), h.fd, w.by, w.fence)
 		f.saveWrite(w, w.journal)
 		w.spareIntruder()
+	}
+	if err == nil {
+		err = w.journal.Protect(offset)
 	}
 	w.verdict.Erred(err)
 	return err
@@ -288,7 +283,7 @@ func (f *fileSystem) emptyByReplacing(h *handle) error {
 		return nil
 	}
 	_, err := f.swapFile(h, func() (int, error) {
-		if err := f.openJournal(w, h); err != nil || w.journal == nil {
+		if err := f.protect(w, h, atEnd); err != nil || w.journal == nil {
 			return -1, err
 		}
 		return w.journal.Replace(backingFlags(h.flags))

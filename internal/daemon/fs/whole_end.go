@@ -123,6 +123,7 @@ func (f *fileSystem) undo(w *wholeWrite, hold *locks.Hold, reason string) error 
 		return err
 	}
 	w.journal = nil
+	f.writes.undone.Add(1)
 	f.kernel.ExpireAttributes(w.node.id)
 	f.kernel.ExpireAttributes(w.at.dir.id)
 	if effect != whole.Committed {

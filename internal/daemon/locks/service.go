@@ -164,6 +164,9 @@ func (s *Service) prepareView() (waits func(enq.Token) bool) {
 	return func(t enq.Token) bool { return waiting[t] != nil || !strings.HasPrefix(string(t), s.opts.TokenPrefix) }
 }
 
+// Settle is that of the mount.
+func (s *Service) Settle() { s.mount.Settle() }
+
 // Metrics returns the service's figures in Prometheus's text format.
 func (s *Service) Metrics() []byte {
 	s.mount.Settle()

@@ -65,8 +65,8 @@ type sightings struct {
 
 // describe completes what is known of a thread that is closing a file.
 func (s *sightings) describe(thread proc.Closer, file proc.Inode, opener int) closer {
-	pid := thread.TID
-	if pid != opener {
+	pid := opener
+	if !proc.IsThreadOf(thread.TID, opener) {
 		pid, _ = proc.Kin(thread.TID)
 	}
 	c := closer{pid: pid, name: proc.Comm(pid), Ending: thread.Ending, forked: thread.Forked}
@@ -121,7 +121,7 @@ const maxDepth = 16
 
 // lineOf returns a thread's process and its ancestors, up to the file's opener.
 func lineOf(tid, opener int) []int {
-	if tid == opener {
+	if proc.IsThreadOf(tid, opener) {
 		return []int{opener}
 	}
 	pid, parent := proc.Kin(tid)

@@ -63,7 +63,7 @@ func (u *Unruled) Closed(tid int, file proc.Inode) {
 	case (closer{Ending: thread.Ending}).crashed():
 		u.crashed(u.seen.describe(thread, file, u.opener))
 	case thread.Exiting:
-	case tid == u.opener:
+	case proc.IsThreadOf(tid, u.opener):
 		u.closedByOpener(thread, file)
 	default:
 		u.seen.describe(thread, file, u.opener)

@@ -25,6 +25,8 @@ type Watcher struct {
 
 	// count spares a mount that has none the mutex.
 	count atomic.Int32
+	// moves orders the moves of processes with the releases of files.
+	moves atomic.Uint64
 
 	mu    sync.Mutex
 	byPID map[int]*watched
@@ -47,6 +49,8 @@ type watch struct {
 	tick uint64
 	// unmapped is set at the file's last close, which comes after the last munmap.
 	unmapped atomic.Bool
+	// move numbers the latest time that the process went on to other work, mapped or not.
+	move atomic.Uint64
 	// movedOn is closed, under the Watcher's mu, once the process has gone on to other work.
 	movedOn chan struct{}
 	// record is guarded by the same mu.
@@ -134,7 +138,11 @@ func (w *Watcher) release(pid int, by uint64) (earliest uint64) {
 	earliest = ^uint64(0)
 	for _, p := range w.byPID {
 		for on := range p.watches {
-			if on.closer.pid == pid && on.tick <= by && (!on.mapped || on.unmapped.Load()) {
+			moves := on.closer.pid == pid && on.tick <= by
+			if moves {
+				on.move.Store(w.moves.Add(1))
+			}
+			if moves && (!on.mapped || on.unmapped.Load()) {
 				close(on.movedOn)
 				w.forget(on)
 			} else {
@@ -160,11 +168,15 @@ func (on *watch) outcome() (c closer, over bool) {
 }
 
 // await is outcome for a watch that is waited for, once the file has no opens left.
-func (on *watch) await() closer {
+// released numbers the release of the last, or is 0 if that is not known.
+func (on *watch) await(released uint64) closer {
 	left := Grace - time.Since(on.at)
 	if on.mapped {
 		on.unmapped.Store(true)
 		left = Grace
+	}
+	if released != 0 && on.move.Load() > released {
+		return on.closer
 	}
 	select {
 	case <-on.movedOn:

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/handover"
@@ -15,6 +16,8 @@ type Write struct {
 	watcher *Watcher
 	opener  int
 	seen    sightings
+	// moves is the Watcher's count as of the latest Releasing.
+	moves atomic.Uint64
 
 	mu    sync.Mutex
 	tally tally
@@ -173,6 +176,10 @@ func (w *Write) Committed() {
 	w.save()
 }
 
+// Releasing notes that the end of one of the file's opens is yet to be handled, and comes before
+// any later MovedOn. If it proves to be the last, the file was unmapped by now. It is quick.
+func (w *Write) Releasing() { w.moves.Store(w.watcher.moves.Add(1)) }
+
 // Await follows the last close, and returns once Failure is final. That takes up to
 // Grace if the writer lives on.
 func (w *Write) Await() {
@@ -185,7 +192,7 @@ func (w *Write) Await() {
 		if w.Failure() != "" {
 			return
 		}
-		c := on.await()
+		c := on.await(w.moves.Load())
 		w.mu.Lock()
 		w.ended(c)
 		w.mu.Unlock()

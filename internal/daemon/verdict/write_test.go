@@ -87,6 +87,27 @@ func TestWriterThatFailsJustAfterItsClose(t *testing.T) {
 	assert.False(t, watcher.Watching())
 }
 
+func TestAMoveCountsOnlyOnceTheMappingHasGone(t *testing.T) {
+	for name, stands := range map[string]bool{"after": true, "before": false} {
+		t.Run(name, func(t *testing.T) {
+			var watcher Watcher
+			writer := startShell(t, nil)
+			w := closedBy(t, &watcher, writer.pid)
+			w.watches[writer.pid].mapped = true
+			if stands {
+				w.Releasing()
+			}
+			watcher.MovedOn(writer.id(t))
+			if !stands {
+				w.Releasing()
+			}
+			writer.endsWith(t, "exit 3")
+			w.Await()
+			assert.Equal(t, stands, w.Failure() == "", w.Failure())
+		})
+	}
+}
+
 func TestWriterThatLivesOnIsWaitedForOnlyBriefly(t *testing.T) {
 	var watcher Watcher
 	start, w := time.Now(), closedBy(t, &watcher, startShell(t, nil).pid)
