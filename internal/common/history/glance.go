@@ -2,6 +2,7 @@ package history
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -21,10 +22,8 @@ type Glance struct {
 
 // GlanceAt summarizes a line.
 func GlanceAt(line []byte) Glance {
-	e := Entry{Kind: Kind(value(line, `kind":"`)), Ended: string(value(line, `nded":"`))}
-	g := Glance{Kind: e.Kind, Failed: e.Failed()}
+	g := Glance{Kind: Kind(value(line, `kind":"`)), Failed: failed(line)}
 	if g.Kind == KindJob {
-		g.Failed = string(value(line, `utcome":"`)) != string(Normal)
 		g.Item = g.Failed && value(line, `,"item":"`) != nil
 	} else {
 		g.Repeats, _ = strconv.Atoi(string(value(line, `repeats":`))) // or else it is 0
@@ -33,13 +32,21 @@ func GlanceAt(line []byte) Glance {
 	return g
 }
 
+func failed(line []byte) bool {
+	kind := Kind(value(line, `kind":"`))
+	if kind == KindJob {
+		return string(value(line, `utcome":"`)) != string(Normal)
+	}
+	return Entry{Kind: kind, Ended: string(value(line, `nded":"`))}.Failed()
+}
+
 // value returns the word or number that follows the end of a key, or nil.
 func value(line []byte, key string) []byte {
 	_, rest, found := bytes.Cut(line, []byte(key))
 	if !found {
 		return nil
 	}
-	return rest[:max(bytes.IndexAny(rest, `",}`), 0)]
+	return rest[:max(slices.IndexFunc(rest, func(b byte) bool { return b == '"' || b == ',' || b == '}' }), 0)]
 }
 
 // timeOf returns the time of a line, unless that is damaged. A power cut can leave

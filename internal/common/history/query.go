@@ -58,8 +58,16 @@ func StandsFor(listed, name string) bool {
 	return isDir && within(name, dir)
 }
 
-func (q Query) onlyByTime() bool {
-	return q.Job == "" && len(q.Paths) == 0 && !q.Failed && len(q.Kinds) == 0
+// proof returns a text that shows a line of the right time to be chosen, or nil if there
+// is none. A line that has it need not be decoded.
+func (q Query) proof() []byte {
+	switch {
+	case len(q.Paths) > 0 || q.Failed || len(q.Kinds) > 0 || strings.ContainsRune(q.Job, utf8.RuneError):
+		return nil
+	case q.Job == "":
+		return []byte{}
+	}
+	return append([]byte(`parent":`), bytes.TrimSpace(marshal(q.Job))...)
 }
 
 // clues returns texts of which the line of every chosen entry has one, or nil if
@@ -81,6 +89,9 @@ func (q Query) clues() (clues [][]byte) {
 			return nil
 		}
 		clues = append(clues, bytes.TrimSpace(marshal(name)))
+	}
+	for i := range clues {
+		clues[i] = clues[i][1:] // a search is slow if its first byte is common, as a quote is
 	}
 	return clues
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -34,15 +35,16 @@ func (l *Log) Entries(q Query) iter.Seq2[Entry, error] {
 // A Reader yields the lines that a query chooses. It keeps no file open.
 type Reader struct {
 	query Query
-	// clues are the query's.
+	// clues and proof are the query's.
 	clues   [][]byte
+	proof   []byte
 	viewer  *Viewer
 	cursors []*cursor
 }
 
 // Read starts a query. A nil viewer sees everything.
 func (l *Log) Read(q Query, viewer *Viewer) (*Reader, error) {
-	r := &Reader{query: q, clues: q.clues(), viewer: viewer}
+	r := &Reader{query: q, clues: q.clues(), proof: q.proof(), viewer: viewer}
 	if l == nil {
 		return r, nil
 	}
@@ -72,7 +74,7 @@ func (r *Reader) Next() ([]byte, error) {
 			return nil, err
 		}
 		hides := r.viewer != nil && !onlyOf(r.viewer.UID, line)
-		if !hides && r.query.onlyByTime() {
+		if !hides && r.proof != nil && bytes.Contains(line, r.proof) {
 			return line, nil
 		}
 		e, err := Decode(line)
@@ -92,8 +94,7 @@ func (r *Reader) Next() ([]byte, error) {
 
 // candidate returns the time of a line, unless it is damaged or plainly not chosen.
 func (r *Reader) candidate(line []byte) (time.Time, bool) {
-	has := func(clue []byte) bool { return bytes.Contains(line, clue) }
-	if r.clues != nil && !slices.ContainsFunc(r.clues, has) || r.query.Failed && !GlanceAt(line).Failed {
+	if r.query.Failed && !failed(line) {
 		return time.Time{}, false
 	}
 	at, ok := timeOf(line)
@@ -133,6 +134,8 @@ type cursor struct {
 	filled Place
 	// unread is the whole lines in buffer that are yet to be looked at.
 	unread []byte
+	// tails has, for each clue, how far from the end of unread it was last found, or 0.
+	tails []int
 	// line is the next line that the query could choose, and time is its time.
 	line []byte
 	time time.Time
@@ -141,6 +144,7 @@ type cursor struct {
 // advance sets line, unless it is set or there are no more.
 func (c *cursor) advance(r *Reader) error {
 	for c.line == nil {
+		c.skipTo(r.clues)
 		if len(c.unread) > 0 {
 			end := bytes.IndexByte(c.unread, '\n') + 1
 			if at, ok := r.candidate(c.unread[:end]); ok {
@@ -156,6 +160,24 @@ func (c *cursor) advance(r *Reader) error {
 	return nil
 }
 
+// skipTo passes over the lines that have none of the clues, unless those are nil.
+func (c *cursor) skipTo(clues [][]byte) {
+	if clues == nil {
+		return
+	}
+	if c.tails == nil {
+		c.tails = slices.Repeat([]int{math.MaxInt}, len(clues))
+	}
+	for i, clue := range clues {
+		if c.tails[i] > len(c.unread) {
+			before, _, _ := bytes.Cut(c.unread, clue)
+			c.tails[i] = len(c.unread) - len(before)
+		}
+	}
+	first := len(c.unread) - slices.Max(c.tails)
+	c.unread = c.unread[bytes.LastIndexByte(c.unread[:first], '\n')+1:]
+}
+
 // fill reads the next block. A line with no end is torn, or is being written.
 func (c *cursor) fill() error {
 	if c.buffer == nil {
@@ -168,7 +190,7 @@ func (c *cursor) fill() error {
 		_ = f.Close()
 	}
 	c.unread = c.buffer[:bytes.LastIndexByte(c.buffer[:n], '\n')+1]
-	c.offset += int64(len(c.unread))
+	c.offset, c.tails = c.offset+int64(len(c.unread)), nil
 	c.filled = Place{c.segments[0].series, c.segments[0].system, c.segments[0].number, c.offset}
 	switch {
 	case errors.Is(err, io.EOF) || gone(err):

@@ -21,8 +21,9 @@ const (
 	cellHeader = int(unsafe.Sizeof(cell{}))
 	// MaxSize is the most that a record may hold.
 	MaxSize = 1<<lengthBits - 1
-	// largeCell is the size from which a free cell gives its pages back.
-	largeCell = 64 << 10
+	// largeCell is the size from which a free cell gives its pages back. Up to spareCell,
+	// one of each size does not, since each read of a long stream needs another.
+	largeCell, spareCell = 64 << 10, 2 << 20
 )
 
 type cell struct {
@@ -89,11 +90,19 @@ func (m *Memory) release(at uint32) {
 	c := m.cell(at)
 	c.born.Store(0)
 	c.died.Store(0)
-	m.free[c.class()] = append(m.free[c.class()], at)
-	if size, page := sizeOf(c.class()), unix.Getpagesize(); size >= largeCell {
-		start := int(at) * grain
-		_ = unix.Madvise(m.bytes[(start+cellHeader+page-1)/page*page:(start+size)/page*page], unix.MADV_REMOVE) // or else they stay in use
+	free := append(m.free[c.class()], at)
+	m.free[c.class()] = free
+	if size := sizeOf(c.class()); size > spareCell {
+		m.giveBack(at, size)
+	} else if size >= largeCell && len(free) > 1 { // the last to be freed is the next to be used
+		m.giveBack(free[len(free)-2], size)
 	}
+}
+
+// giveBack frees the pages of a cell's content.
+func (m *Memory) giveBack(at uint32, size int) {
+	start, page := int(at)*grain, unix.Getpagesize()
+	_ = unix.Madvise(m.bytes[(start+cellHeader+page-1)/page*page:(start+size)/page*page], unix.MADV_REMOVE) // or else they stay in use
 }
 
 // Recover finds the records that count, and takes back the commit that the last daemon

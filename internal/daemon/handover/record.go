@@ -100,7 +100,7 @@ func (m *Memory) Commit(changes ...Change) {
 		changes[i].data = buffer.Bytes()[start:]
 	}
 	m.apply(changes)
-	if buffer != nil && buffer.Cap() <= largeCell {
+	if buffer != nil && buffer.Cap() <= spareCell {
 		buffers.Put(buffer)
 	}
 }
