@@ -144,6 +144,10 @@ func (d *daemon) keep() (err error) {
 	if d.memory == nil {
 		return d.memoryErr
 	}
+	if !d.upgrading.TryLock() { // it is stopping already, and a keeper would bring it back
+		return nil
+	}
+	defer d.upgrading.Unlock()
 	r := mountRecord{Config: d.Config, Started: d.started, Device: d.device, Devices: d.point.devices, Store: d.store.Claim(), Covered: d.point.coveredFD}
 	if d.Foreground {
 		r.Parent = int(d.parent)
