@@ -70,7 +70,7 @@ func TestTheMorningAfter(t *testing.T) {
 		assert.Regexp(t, `FAILED 4 .* NIGHT/POST\n    deleted out/rejects\n`, text)
 		assert.Regexp(t, `FAILED 4 +\d\S*s .* NIGHT\n    waited for job LOAD .*, which held rates\n`, text)
 		assert.Regexp(t, `wait +granted .* rates\n    pid \d+ \(cat rates\) waited for job LOAD`, text)
-		assert.Regexp(t, `\nLOAD +\|#+ *\| ok\nNIGHT +\| *\.+#+\| FAILED 4\n  POST +\| +#+ *\| FAILED 4\n`, m.Run("dsfs", "history", "--timeline").OK())
+		assert.Regexp(t, `\nLOAD +\|#+ *\| ok\nNIGHT +\| *\.+#+\| FAILED 4\n  POST +\| +\.*#+ *\| FAILED 4\n`, m.Run("dsfs", "history", "--timeline").OK())
 
 		assert.Equal(t, []string{"POST", "NIGHT"}, subjects(t, m.Shell, "--failed"))
 		assert.Equal(t, []string{"POST", "NIGHT"}, subjects(t, m.Shell, "--job", "NIGHT"))

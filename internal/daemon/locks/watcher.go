@@ -35,6 +35,8 @@ type watcher struct {
 	mu     sync.Mutex
 	queues map[enq.Resource]*watchedQueue
 	turns  turns
+	// peak is the most queues that there have been since their pauses were last cut.
+	peak int
 }
 
 // A watchedQueue is the waiters of one resource. It is guarded by the watcher's mu.
@@ -74,6 +76,7 @@ func (w *watcher) add(h *Hold) {
 		q = &watchedQueue{resource: rows[i].Resource, due: time.Now().Add(firstLook)}
 		q.timer = time.AfterFunc(firstLook, func() { w.look(s, q) })
 		w.queues[q.resource] = q
+		w.peak = max(w.peak, len(w.queues))
 	}
 	h.wait.queue, h.wait.place = q, q.waiters.PushBack(h)
 	if h.opensToWrite() {
@@ -105,6 +108,21 @@ func (w *watcher) remove(h *Hold) {
 	delete(w.queues, q.resource)
 	if len(w.queues) == 0 {
 		h.s.inspector.Forget()
+	}
+	w.cutPauses()
+}
+
+// cutPauses halves the pauses once half the queues have gone. Each was as long as it was
+// because it shared a budget with those.
+func (w *watcher) cutPauses() {
+	if len(w.queues) > w.peak/2 {
+		return
+	}
+	w.peak = len(w.queues)
+	for _, q := range w.queues {
+		if left := time.Until(q.due); left > longestPause && q.timer.Stop() {
+			q.schedule(left / 2)
+		}
 	}
 }
 
