@@ -87,13 +87,19 @@ func BenchmarkBareOutputsBesideParallel(b *testing.B) {
 	inputs, err := filepath.Glob(mount.Dir() + "/in/*")
 	require.NoError(b, err)
 	count := func(input string) error {
-		in, inErr := os.Open(input)
+		in, err := os.Open(input)
+		if err != nil {
+			return err
+		}
 		defer in.Close()
-		out, outErr := os.Create(mount.Dir() + "/out/" + filepath.Base(input))
+		out, err := os.Create(mount.Dir() + "/out/" + filepath.Base(input))
+		if err != nil {
+			return err
+		}
 		defer out.Close()
 		command := exec.Command("/usr/bin/wc", "-l")
 		command.Stdin, command.Stdout = in, out
-		return errors.Join(inErr, outErr, command.Run(), out.Sync())
+		return errors.Join(command.Run(), out.Sync())
 	}
 	outputsBesideParallel(b, mount, plain, func() {
 		var workers sync.WaitGroup

@@ -90,8 +90,8 @@ func (m *Memory) release(at uint32) {
 	c := m.cell(at)
 	c.born.Store(0)
 	c.died.Store(0)
-	free := append(m.free[c.class()], at)
-	m.free[c.class()] = free
+	m.free[c.class()] = append(m.free[c.class()], at)
+	free := m.free[c.class()]
 	if size := sizeOf(c.class()); size > spareCell {
 		m.giveBack(at, size)
 	} else if size >= largeCell && len(free) > 1 { // the last to be freed is the next to be used

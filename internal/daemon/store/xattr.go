@@ -16,8 +16,8 @@ func isRecordAttr(key string) bool {
 }
 
 func copyXattrs(from, to int, wanted func(key string) bool) error {
-	if size, err := unix.Listxattr(FDPath(from), nil); size == 0 || err == unix.EOPNOTSUPP {
-		return nil //nolint:nilerr // it has none
+	if size, err := unix.Listxattr(FDPath(from), nil); err == nil && size == 0 || err == unix.EOPNOTSUPP {
+		return nil
 	}
 	const limit = 64 << 10 // Linux's, for the list and for a value
 	buf := make([]byte, limit)
