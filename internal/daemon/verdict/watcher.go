@@ -153,12 +153,20 @@ func (w *Watcher) release(pid int, by uint64) (earliest uint64) {
 	return earliest
 }
 
+// movedSince reports whether the process has gone on to other work since the release of one
+// of the file's opens. released numbers that, or is 0 if none is known.
+func (on *watch) movedSince(released uint64) bool {
+	return released != 0 && on.move.Load() > released
+}
+
 // outcome reports whether the watch is over. The closer that it returns has an Ending
 // only if that counts.
-func (on *watch) outcome() (c closer, over bool) {
+func (on *watch) outcome(released uint64) (c closer, over bool) {
 	switch {
 	case isClosed(on.movedOn):
 		return on.closer, true
+	case on.movedSince(released): // its end does not count if that release proves to be the last
+		return on.closer, false
 	case !isClosed(on.exit.Done):
 		return on.closer, !on.mapped && time.Since(on.at) > Grace
 	case on.mapped || on.exit.At.Sub(on.at) <= Grace:
@@ -168,14 +176,13 @@ func (on *watch) outcome() (c closer, over bool) {
 }
 
 // await is outcome for a watch that is waited for, once the file has no opens left.
-// released numbers the release of the last, or is 0 if that is not known.
 func (on *watch) await(released uint64) closer {
 	left := Grace - time.Since(on.at)
 	if on.mapped {
 		on.unmapped.Store(true)
 		left = Grace
 	}
-	if released != 0 && on.move.Load() > released {
+	if on.movedSince(released) {
 		return on.closer
 	}
 	select {

@@ -144,7 +144,7 @@ func (w *Write) watch(c closer, mapped bool) {
 // collect ends the watches whose outcome is known. The caller has mu.
 func (w *Write) collect() {
 	w.dropWatches(func(on *watch) bool {
-		c, over := on.outcome()
+		c, over := on.outcome(w.moves.Load())
 		w.ended(c)
 		return over
 	})

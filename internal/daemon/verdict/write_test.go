@@ -93,15 +93,16 @@ func TestAMoveCountsOnlyOnceTheMappingHasGone(t *testing.T) {
 			var watcher Watcher
 			writer := startShell(t, nil)
 			w := closedBy(t, &watcher, writer.pid)
-			w.watches[writer.pid].mapped = true
-			if stands {
-				w.Releasing()
-			}
+			on := w.watches[writer.pid]
+			on.mapped = true
+			w.Releasing()
 			watcher.MovedOn(writer.id(t))
+			writer.endsWith(t, "exit 3")
+			<-on.exit.Done
+			w.Awaits(os.Getpid()) // a reader comes before the verdict
 			if !stands {
 				w.Releasing()
 			}
-			writer.endsWith(t, "exit 3")
 			w.Await()
 			assert.Equal(t, stands, w.Failure() == "", w.Failure())
 		})
