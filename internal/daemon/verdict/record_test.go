@@ -11,6 +11,10 @@ import (
 	"dsfs/internal/daemon/handover/handovertest"
 )
 
+// replaced has the watchers whose descriptors are now a successor's. They are never stopped,
+// and must not be collected either: a finalizer would close a number that has been reused.
+var replaced []*Watcher
+
 func successor(t *testing.T, left *handover.Memory) *Watcher {
 	t.Helper()
 	next := &Watcher{Memory: left}
@@ -46,7 +50,7 @@ func TestAWriterThatEndsAfterItsCloseIsJudgedByTheSuccessor(t *testing.T) {
 		w.Closed(Close{TID: writer.pid, File: file})
 		left := handovertest.Successor(t, watcher.Memory)
 		writer.endsWith(t, command)
-		// The first watcher is never stopped, since the descriptors are now its successor's.
+		replaced = append(replaced, watcher)
 		<-w.watches[writer.pid].exit.Done
 		resumed := successor(t, left).Resume(id)
 		resumed.Await()
