@@ -50,6 +50,8 @@ type Tracker struct {
 	// busy is set while there are runs.
 	busy   atomic.Bool
 	saving sync.Mutex
+	// closed is guarded by saving.
+	closed bool
 
 	mu      sync.Mutex
 	runs    map[*Run]struct{}
@@ -225,7 +227,9 @@ func (t *Tracker) saveWithin(delay time.Duration) {
 func (t *Tracker) save() {
 	t.saving.Lock()
 	defer t.saving.Unlock()
-	t.history.SaveRunning(t.snapshot())
+	if !t.closed {
+		t.history.SaveRunning(t.snapshot())
+	}
 }
 
 func (t *Tracker) snapshot() (entries []history.Entry) {
@@ -250,10 +254,15 @@ func (t *Tracker) Close() {
 	if t == nil {
 		return
 	}
-	t.mu.Lock()
-	pending := t.timer != nil && t.timer.Stop()
-	t.mu.Unlock()
-	if pending {
-		stuck.Run(stuck.Patience, t.save)
-	}
+	stuck.Run(stuck.Patience, func() {
+		t.saving.Lock()
+		defer t.saving.Unlock()
+		t.closed = true
+		t.mu.Lock()
+		pending := !t.due.IsZero()
+		t.mu.Unlock()
+		if pending {
+			t.history.SaveRunning(t.snapshot())
+		}
+	})
 }

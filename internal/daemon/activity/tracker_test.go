@@ -117,6 +117,8 @@ func TestOnlyAJobThatNeverEndedIsRecordedAsLost(t *testing.T) {
 	begin(tracker, 20, "RECOVERED")
 	tracker.Note(actor(10), Append, "ledger")
 	tracker.Close()
+	begin(tracker, 30, "AFTER THE CLOSE")
+	tracker.save()
 	dead.Append(history.Entry{Kind: history.KindJob, Time: time.Now(), Job: &history.Job{Name: "RECOVERED", ID: "RECOVERED", Outcome: history.Normal}})
 	dead.Close()
 

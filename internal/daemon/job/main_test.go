@@ -2,7 +2,6 @@ package job
 
 import (
 	"bufio"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,6 +19,7 @@ import (
 	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/dispose"
 	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/handover/handovertest"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
@@ -65,7 +65,7 @@ func newFixture(t *testing.T) *fixture {
 
 // start gives the fixture a Manager, which takes over from an earlier one if it has a claim.
 func (x *fixture) start(memory *handover.Memory, claim *store.Claim) {
-	t, log := x.t, slog.New(slog.NewTextHandler(x.t.Output(), nil))
+	t, log := x.t, handovertest.Log(x.t)
 	files, err := store.Open(x.dir, store.Options{Inherited: claim})
 	require.NoError(t, err)
 	t.Cleanup(files.Close)

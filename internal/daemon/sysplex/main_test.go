@@ -3,7 +3,6 @@ package sysplex_test
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/handover/handovertest"
 	"dsfs/internal/daemon/locks"
 	"dsfs/internal/daemon/sysplex"
 	"dsfs/internal/daemon/sysplex/etcdtest"
@@ -96,7 +96,7 @@ func (o options) try(t *testing.T, etcd *etcdtest.Cluster, system string) (*host
 		h.Mend()
 		h.Close()
 	})
-	log := slog.New(slog.NewTextHandler(t.Output(), nil)).With("on", system)
+	log := handovertest.Log(t).With("on", system)
 	if o.succeeds {
 		sysplex.ResumeOn(h.Member, t.Context(), o.backing, log)
 		return h, nil
