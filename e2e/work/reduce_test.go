@@ -64,6 +64,7 @@ func TestAKilledMapDoesNotPassHalfItsInputForAll(t *testing.T) {
 		s.open("a")
 		run := s.Start("dsfs", "map", "--reduce", `tee "$GATES/seen"`, "--out", "all", "a", "b", "--", "sh", "-c", "gate $0; cat", "{}")
 		rig.Eventually(t, "the first output", func() bool { return len(s.lines("seen")) == 1 })
+		s.awaitStarted("b") // a worker that is only being started leaves its directory to the next map
 		require.NoError(t, syscall.Kill(run.PID, sig))
 		run.Wait().Exits(128 + int(sig))
 		s.AwaitIdle()
