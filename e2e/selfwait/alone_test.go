@@ -27,7 +27,7 @@ var shellPrograms = map[string]program{
 		`head -c 3000000 /dev/urandom >a; : >b.tgz; tar --sort=name -cf - a b.tgz | gzip -1 >b.tgz || [ $? = 1 ]; tar tf b.tgz`, "a b.tgz"},
 	"checksums that list their own file": {`echo x >a; : >sums; md5sum a sums | sort -k2 >sums; cut -c35- sums`, "a sums"},
 	"reader under timeout":               {`exec 7>f; echo data >&7; timeout 600 cat f 7>&-; :`, "data"},
-	"script(1) with a reader of its log": {`script -qfc 'echo data; until grep -c ^data log; do sleep .02; done' log </dev/null`, "data 1"},
+	"script(1) with a reader of its log": {`script -qfc 'echo data; until grep -s ^data log; do sleep .02; done' log </dev/null`, "data data"},
 	"strace of a reader of its log":      {`strace -o log -e trace=execve grep -c execve log`, "1"},
 	"xargs on its own output":            {`echo x >a; : >list; ls a list | xargs wc -c | tee list >/dev/null; wc -l <list`, "3"},
 	"pipeline around a job": {
