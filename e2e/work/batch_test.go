@@ -46,6 +46,8 @@ func TestASlowItemAmongBriefOnesHoldsOnlyItsOwnDatasets(t *testing.T) {
 	writer := s.Hold(rig.OLD, "in/150")
 	run := s.briefMap("--out out/{/}", `dsfs work flush; cat in/100 >/dev/null; gate slow`)
 	q := s.onlyQueue()
+	// Asking for the status all along would take half of a slow machine from the items.
+	rig.Eventually(t, "the start of all the others", func() bool { return len(s.lines("ran")) == briefItems-1 })
 	q.await("all the others", func(st status) bool { return st.Succeeded == briefItems-2 && st.Running == 1 && st.Waiting == 1 })
 	held := s.AwaitHolders("out/100", 1)[0]
 	assert.Equal(t, q.name+"/100", held.Job)

@@ -176,7 +176,16 @@ func (q queue) status() status {
 
 func (q queue) await(what string, done func(status) bool) {
 	q.t.Helper()
-	rig.Eventually(q.t, what, func() bool { return done(q.status()) })
+	var last status
+	defer func() {
+		if !done(last) {
+			q.t.Logf("the queue's last status: %+v", last)
+		}
+	}()
+	rig.Eventually(q.t, what, func() bool {
+		last = q.status()
+		return done(last)
+	})
 }
 
 func (s *site) queues() []status {
