@@ -111,3 +111,29 @@ while [ ! -e "$1" ]; do n=$((n+1))
 	}
 	assert.Empty(t, m.Sh(`find "$1"/.dsfs -path '*/txn/*'`, m.Backing).OK())
 }
+
+func TestAnUploadIsJudgedAfterATakeover(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.AllowLog("a write was undone")
+	m.Sh(`echo old >closed; echo old >dropped; dsfs rule add upload '*'`).OK()
+	const server = `
+import os, sys
+fd = os.open(sys.argv[1], os.O_WRONLY|os.O_TRUNC); os.write(fd, b"one\n"); print("ready", flush=True); sys.stdin.readline()
+os.write(fd, b"two\n")
+if sys.argv[1] == "closed": os.close(fd)
+os._exit(0)`
+	servers := []*rig.Process{m.Start("python3", "-ISc", server, "closed"), m.Start("python3", "-ISc", server, "dropped")}
+	for _, p := range servers {
+		p.AwaitOutput("ready")
+	}
+	m.BothWays()
+	for _, p := range servers {
+		p.Proceed()
+		p.Wait().OK()
+	}
+	assert.Equal(t, "one\ntwo\nold\n", m.Run("cat", "closed", "dropped").OK())
+	m.BothWays()
+	m.Sh(`echo rest | dd of=dropped oflag=append conv=notrunc`).Exits(1, "Owner died")
+	assert.Equal(t, "old\n", m.Read("dropped"))
+}
