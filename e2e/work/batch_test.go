@@ -67,8 +67,7 @@ func TestASlowItemAmongBriefOnesHoldsOnlyItsOwnDatasets(t *testing.T) {
 func TestAFailureAmongBriefItemsIsThatItemsAlone(t *testing.T) {
 	t.Parallel()
 	for script, why := range map[string]string{"exit 3": "exit status 3", "kill -9 $PPID; sleep 9": "died"} {
-		t.Run(why, func(t *testing.T) {
-			t.Parallel()
+		t.Run(why, func(t *testing.T) { // not in parallel, which emulation is too slow for
 			s := newSite(t)
 			want := strings.Replace(s.briefInputs(), "\n100\n", "\n", 1)
 			assert.Equal(t, want, s.briefMap("", script).Wait().Exits(1, "item 100 (in/100) failed", why, "1 of 200 items failed").Stdout)
