@@ -162,6 +162,7 @@ func TestMapWorksInsideAJobAndInsideAnItem(t *testing.T) {
 func TestConcurrentMapsInPlaceLoseNoUpdate(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
+	s.AllowLog("long wait") // the last map waits for all the others
 	for _, name := range six {
 		s.Write(name, "0\n")
 	}
