@@ -178,7 +178,7 @@ func (q queue) await(what string, done func(status) bool) {
 	q.t.Helper()
 	var last status
 	defer func() {
-		if !done(last) {
+		if q.t.Failed() {
 			q.t.Logf("the queue's last status: %+v", last)
 		}
 	}()

@@ -1,33 +1,25 @@
 package locks
 
 import (
-	"log/slog"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/handover/handovertest"
 )
 
-func keptIn(t *testing.T, memory *handover.Memory) *fixture {
-	t.Helper()
-	f := &fixture{t: t, Service: New(Options{Log: slog.New(slog.DiscardHandler), Memory: memory})}
-	f.Attach(f)
-	t.Cleanup(f.Stop)
-	return f
-}
-
 func TestASuccessorKeepsTheHoldsThatHaveOwnersAndNoOthers(t *testing.T) {
 	memory := handovertest.New(t)
-	first := keptIn(t, memory)
+	first := newFixtureIn(t, nil, memory)
+	defer first.Stop()
 	read, written := first.open(first.request("read", shr)), first.open(first.request("written", old))
 	first.open(first.request("unowned", old))
 	closed := first.open(first.request("closed", old))
 	closed.Release()
 
-	next := keptIn(t, handovertest.Successor(t, memory))
+	next := newFixtureIn(t, nil, handovertest.Successor(t, memory))
+	defer next.Stop()
 	require.NoError(t, next.Inherit())
 	assert.True(t, next.busy(next.request("unowned", shr)), "its owner may yet be found")
 	assert.Nil(t, next.Resume(closed.Token()))

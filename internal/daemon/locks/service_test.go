@@ -19,6 +19,7 @@ import (
 	"dsfs/enq"
 	"dsfs/internal/common/ctl"
 	"dsfs/internal/common/rules"
+	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -38,9 +39,15 @@ func (*fixture) SettleFiles([]uint64) {}
 
 func newFixture(t *testing.T, table Table) *fixture {
 	t.Helper()
+	return newFixtureIn(t, table, nil)
+}
+
+// newFixtureIn returns a fixture that keeps its records in memory, for a successor.
+func newFixtureIn(t *testing.T, table Table, memory *handover.Memory) *fixture {
+	t.Helper()
 	f := &fixture{t: t}
 	f.Service = New(Options{
-		Table: table, Log: slog.New(slog.DiscardHandler),
+		Table: table, Memory: memory, Log: slog.New(slog.DiscardHandler),
 		MaySee: func(vfile.Caller) func(string) bool { return func(string) bool { return true } },
 		Observe: func(r Report) {
 			f.mu.Lock()
