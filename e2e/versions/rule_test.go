@@ -113,6 +113,14 @@ func TestAFullDiskRefusesAnUndoButNotARemoval(t *testing.T) {
 	m.Sh(`rm filler; head -c 6M /dev/zero >again`).OK()
 }
 
+func TestAnUndoTakesTheFreeRoomAndThatOfOtherVersionsTogether(t *testing.T) {
+	t.Parallel()
+	m := keeping(t, rig.Options{Backing: rig.Tmpfs(t, "16m")})
+	m.Sh(`dsfs set --keep-size 100%; head -c 6M /dev/zero >f; echo new >f
+		head -c 3M /dev/zero >filler; head -c 4M /dev/zero >junk; rm junk`).OK()
+	assert.Equal(t, "6291456\n", m.Sh(`dsfs undo f >&2; stat -c %s f`).OK())
+}
+
 func TestADamagedStoreLosesNothing(t *testing.T) {
 	t.Parallel()
 	m := keeping(t, rig.Options{})

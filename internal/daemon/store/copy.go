@@ -10,7 +10,8 @@ import (
 )
 
 // CopyContent makes to hold what from does: by a reflink, or else by copying
-// all but the holes. It stops as soon as check fails.
+// all but the holes. It stops as soon as check fails. A copy that does not fit is emptied,
+// so that the free room shows whether another try could succeed.
 func CopyContent(to, from *os.File, check func() error) error {
 	if err := check(); err != nil {
 		return err
@@ -30,6 +31,9 @@ func CopyContent(to, from *os.File, check func() error) error {
 			pos, err = copyExtent(to, from, pos)
 		}
 		err = errors.Join(err, check())
+	}
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		_ = to.Truncate(0)
 	}
 	return err
 }

@@ -227,6 +227,9 @@ func (e *edit) copy(to, from *os.File, offset int64) error {
 			return store.CopyContent(to, from, e.ctx.Err)
 		}
 		_, err := io.Copy(io.NewOffsetWriter(to, offset), io.NewSectionReader(from, 0, info.Size()))
+		if versions.Full(err) {
+			_ = to.Truncate(offset)
+		}
 		return err
 	}
 	return e.Versions.WithRoomFor(e.user.UID, info.Size(), func() error { return store.Spend(e.user.UID, write) })

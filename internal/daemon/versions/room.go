@@ -23,6 +23,8 @@ const (
 	fastestWrite = 4 << 30
 	// busyLook and idleLook are the shortest and the longest time between two looks.
 	busyLook, idleLook = 20 * time.Millisecond, 5 * time.Second
+	// longestAwait is how long a step that does not fit waits for the room that others make.
+	longestAwait = 5 * time.Second
 )
 
 type room struct {
@@ -70,7 +72,7 @@ func (s *Store) Tight() bool { return s.room.low.Load() }
 func (s *Store) WithRoom(uid uint32, step func() error) error { return s.WithRoomFor(uid, 0, step) }
 
 // WithRoomFor is WithRoom for a step that needs a known number of bytes. No version goes
-// for a step that could not succeed anyway.
+// for a step that could not succeed anyway, so one that fails must give back what it took.
 func (s *Store) WithRoomFor(uid uint32, need int64, step func() error) error {
 	for {
 		err := step()
@@ -91,21 +93,27 @@ func (s *Store) MakeRoom(cause error, uid uint32, need int64) bool {
 	if count, _ := s.index.usage(); count == 0 && s.shared() {
 		s.scan(true, nil)
 	}
-	candidates := s.index.unpinned()
-	now, err := s.room.measure()
-	switch {
-	case errors.Is(cause, unix.EDQUOT):
-		candidates = slices.DeleteFunc(candidates, func(e entry) bool { return e.owner != uid })
-	case err != nil:
-		return false
-	case now.free > need+now.headroom() && !now.noInodes:
-		// What is full is another filesystem or project, or another caller has just made room.
-		return s.awaitOthers()
+	for deadline := time.Now().Add(longestAwait); time.Now().Before(deadline); {
+		candidates := s.index.unpinned()
+		now, err := s.room.measure()
+		switch {
+		case errors.Is(cause, unix.EDQUOT):
+			candidates = slices.DeleteFunc(candidates, func(e entry) bool { return e.owner != uid })
+		case err != nil:
+			return false
+		case now.free > need+now.headroom() && !now.noInodes:
+			// What is full is another filesystem or project, or another caller has just made room.
+			return s.awaitOthers()
+		}
+		if need <= now.free+total(candidates) {
+			return s.giveWay(candidates, need-now.free) || s.awaitOthers()
+		}
+		// It would fail even with no versions left, unless some that are in neither sum are going.
+		if !s.awaitOthers() {
+			break
+		}
 	}
-	if need > now.free+total(candidates) { // it would fail even with no versions left
-		return false
-	}
-	return s.giveWay(candidates, need-now.free) || s.awaitOthers()
+	return false
 }
 
 // giveWay frees at least need bytes if it can, and reports whether it freed any.

@@ -139,6 +139,17 @@ func TestVersionsGiveWayOnlyWhenThatHelps(t *testing.T) {
 	require.ErrorIs(t, f.WithRoom(me, func() error { return unix.ENOSPC }), unix.ENOSPC)
 }
 
+func TestAStepCountsOnTheRoomThatAnotherIsMaking(t *testing.T) {
+	f := newFixture(t)
+	f.room.making.Add(1) // its version has left the index, but not yet the disk
+	looks := int64(0)
+	f.room.measure = func() (space, error) {
+		looks++
+		return space{size: 1 << 30, free: looks / 3 * blockSize}, nil
+	}
+	require.True(t, f.MakeRoom(unix.ENOSPC, 0, blockSize))
+}
+
 func TestRoomIsFreedAheadOfAWriter(t *testing.T) {
 	f := newFixture(t)
 	disk := space{size: 1 << 30, free: 1 << 20}
