@@ -112,6 +112,7 @@ func (w *Write) Closed(event Close) (final bool) {
 	mapped := event.Mappable && !thread.Exiting && !thread.Execs && proc.Mapped(event.TID, event.File.Device)[event.File.Number]
 
 	w.mu.Lock()
+	w.moves.Store(0) // the file is still open, so no release so far was the last
 	w.collect()
 	w.tally.closed(c, line)
 	w.save()

@@ -87,18 +87,32 @@ func TestWriterThatFailsJustAfterItsClose(t *testing.T) {
 	assert.False(t, watcher.Watching())
 }
 
+// failedAfterAMove returns a mapped write whose writer moved on after a release, and then failed.
+func failedAfterAMove(t *testing.T) *Write {
+	t.Helper()
+	var watcher Watcher
+	writer := startShell(t, nil)
+	w := closedBy(t, &watcher, writer.pid)
+	on := w.watches[writer.pid]
+	on.mapped = true
+	w.Releasing()
+	watcher.MovedOn(writer.id(t))
+	writer.endsWith(t, "exit 3")
+	<-on.exit.Done
+	return w
+}
+
+func TestAFurtherCloseShowsThatTheMappingHadNotGone(t *testing.T) {
+	w := failedAfterAMove(t)
+	defer w.Dismiss()
+	w.Closed(Close{TID: os.Getpid()})
+	assert.Contains(t, w.Failure(), "exited with status 3")
+}
+
 func TestAMoveCountsOnlyOnceTheMappingHasGone(t *testing.T) {
 	for name, stands := range map[string]bool{"after": true, "before": false} {
 		t.Run(name, func(t *testing.T) {
-			var watcher Watcher
-			writer := startShell(t, nil)
-			w := closedBy(t, &watcher, writer.pid)
-			on := w.watches[writer.pid]
-			on.mapped = true
-			w.Releasing()
-			watcher.MovedOn(writer.id(t))
-			writer.endsWith(t, "exit 3")
-			<-on.exit.Done
+			w := failedAfterAMove(t)
 			w.Awaits(os.Getpid()) // a reader comes before the verdict
 			if !stands {
 				w.Releasing()
