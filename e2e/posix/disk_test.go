@@ -2,7 +2,6 @@ package posix_test
 
 import (
 	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,20 +10,10 @@ import (
 	"dsfs/e2e/internal/rig"
 )
 
-// ext4 returns a new filesystem of 32 MiB, half of which is reserved for root, and its image.
-func ext4(t *testing.T) (dir, image string) {
-	t.Helper()
-	sh := rig.NewShell(t)
-	dir, image = rig.TempDir(t), filepath.Join(rig.TempDir(t), "image")
-	sh.Sh(`PATH=$PATH:/usr/sbin; truncate -s 32M "$1"; mkfs.ext4 -q -m 50 "$1"; mount -o loop "$1" "$2"; chmod 777 "$2"`, image, dir).OK()
-	t.Cleanup(func() { rig.NewShell(t).Run("umount", "-l", dir) })
-	return dir, image
-}
-
 func TestUsersStopAtTheReservedBlocks(t *testing.T) {
 	t.Parallel()
 	for _, passthrough := range []string{"auto", "off"} {
-		backing, _ := ext4(t)
+		backing, _ := rig.Ext4(t, "-m", "50") // half is reserved for root
 		m := rig.Options{Backing: backing, Flags: []string{"--allow-other", "--passthrough", passthrough}}.Mount(t)
 		m.Sh(`dsfs rule add whole '*.csv'; dsfs rule add exempt shared; touch shared; chmod 666 shared`).OK()
 		// Root's open sets up the passthrough that a user's open of the same file would share.
@@ -41,7 +30,7 @@ func TestUsersStopAtTheReservedBlocks(t *testing.T) {
 
 func TestFlagsOfChattr(t *testing.T) {
 	t.Parallel()
-	backing, _ := ext4(t)
+	backing, _ := rig.Ext4(t, "-m", "50")
 	m := rig.Options{Backing: backing, Flags: []string{"--allow-other"}}.Mount(t)
 	alice := m.As(rig.Alice)
 	m.Sh(`dsfs rule add whole '*.csv'`).OK()
@@ -69,7 +58,7 @@ fd = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND); fcntl.fcntl(fd, fcntl.F_SE
 // sync -f on the mount needs a newer kernel than most, so the manual gives these instead.
 func TestWaysToFlushAFile(t *testing.T) {
 	t.Parallel()
-	backing, image := ext4(t)
+	backing, image := rig.Ext4(t, "-m", "50")
 	m := rig.Options{Backing: backing}.Mount(t)
 	for name, flush := range map[string]string{"a": `sync a`, "b": `sync -f "$2"`} {
 		m.Sh(`echo precious >$1; `+flush, name, backing).OK()

@@ -91,36 +91,6 @@ func TestAFileInAnotherFilesystemIsKeptByACopy(t *testing.T) {
 		dsfs undo f --to $(ls ../.ctl/versions/project/f | head -1) >&2; cat f`).OK())
 }
 
-func TestVersionsGoBeforeAWriteWouldFail(t *testing.T) {
-	t.Parallel()
-	m := keeping(t, rig.Options{Backing: rig.Tmpfs(t, "16m")})
-	m.Sh(`dsfs set --keep-size 100%; echo quiet >quiet; rm quiet
-		for i in 1 2 3 4 5; do head -c 2M /dev/urandom >busy; done
-		head -c 8M /dev/zero >large; rm large; fallocate -l 9M other`).OK()
-	assert.Len(t, versionsOf(t, m.Shell, "quiet"), 1)
-}
-
-func TestAFullDiskRefusesAnUndoButNotARemoval(t *testing.T) {
-	t.Parallel()
-	m := keeping(t, rig.Options{Backing: rig.Tmpfs(t, "16m")})
-	m.AllowLog("no room for a version")
-	m.Sh(`dsfs set --keep-size 100%; head -c 6M /dev/zero >f; echo new >f; head -c 6M /dev/zero >filler`).OK()
-	m.Run("dsfs", "undo", "f").Exits(1, "no space left", "nothing was changed")
-	assert.Equal(t, "new\n", m.Read("f"))
-	assert.Equal(t, "6291456\n", m.Sh(`rm filler; dsfs undo f >&2; stat -c %s f`).OK())
-
-	m.Sh(`cat /dev/zero >filler`).Exits(1, "No space left")
-	m.Sh(`rm filler; head -c 6M /dev/zero >again`).OK()
-}
-
-func TestAnUndoTakesTheFreeRoomAndThatOfOtherVersionsTogether(t *testing.T) {
-	t.Parallel()
-	m := keeping(t, rig.Options{Backing: rig.Tmpfs(t, "16m")})
-	m.Sh(`dsfs set --keep-size 100%; head -c 6M /dev/zero >f; echo new >f
-		head -c 3M /dev/zero >filler; head -c 4M /dev/zero >junk; rm junk`).OK()
-	assert.Equal(t, "6291456\n", m.Sh(`dsfs undo f >&2; stat -c %s f`).OK())
-}
-
 func TestADamagedStoreLosesNothing(t *testing.T) {
 	t.Parallel()
 	m := keeping(t, rig.Options{})
@@ -133,10 +103,4 @@ func TestADamagedStoreLosesNothing(t *testing.T) {
 	require.NoError(t, os.Remove(obstacle))
 	m.AllowLog("some versions cannot be listed")
 	assert.Equal(t, "text", m.Sh(`rm f; dsfs undo f >&2; cat f`).OK())
-}
-
-func TestAFilesOwnVersionGivesWayToItsRewrite(t *testing.T) {
-	t.Parallel()
-	m := keeping(t, rig.Options{Backing: rig.Tmpfs(t, "16m")})
-	assert.Equal(t, "10485760\n", m.Sh(`for i in 1 2; do head -c 10M /dev/zero >f; done; stat -c %s f`).OK())
 }

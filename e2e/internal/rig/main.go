@@ -219,3 +219,13 @@ func Tmpfs(tb testing.TB, size string) string {
 	tb.Cleanup(func() { require.NoError(tb, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return dir
 }
+
+// Ext4 returns a new filesystem of 32 MiB, made with these options of mkfs.ext4, and its image.
+func Ext4(tb testing.TB, options ...string) (dir, image string) {
+	tb.Helper()
+	dir, image = TempDir(tb), filepath.Join(TempDir(tb), "image")
+	const script = `PATH=$PATH:/usr/sbin; truncate -s 32M "$1"; mkfs.ext4 -q "${@:3}" "$1"; mount -o loop "$1" "$2"; chmod 777 "$2"`
+	NewShell(tb).Sh(script, append([]string{image, dir}, options...)...).OK()
+	tb.Cleanup(func() { NewShell(tb).Run("umount", "-l", dir) })
+	return dir, image
+}

@@ -12,6 +12,7 @@ import (
 	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/atomicjob"
 	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/verdict"
 )
 
@@ -197,7 +198,7 @@ func (f *fileSystem) Write(interrupted <-chan struct{}, in *fuse.WriteIn, data [
 			}
 			for err == nil && int(written) < len(data) {
 				var n int
-				err = f.withRoom(h.uid, 0, func() (err error) {
+				err = f.withRoom(h.uid, func() (err error) {
 					n, err = unix.Pwritev2(h.fd, [][]byte{data[written:]}, int64(in.Offset)+int64(written), flags)
 					return err
 				})
@@ -274,9 +275,24 @@ func (f *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Sta
 		} else if err := h.changeInPlace(); err != nil {
 			return err
 		}
-		allocate := func() error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) }
-		return f.changing(h, from, func() error { return f.withRoom(h.uid, int64(in.Length), allocate) })
+		return f.changing(h, from, func() error { return f.allocate(h, in) })
 	})
+}
+
+// allocate is fallocate(2), repeated for as long as versions can give it what it lacks.
+func (f *fileSystem) allocate(h *handle, in *fuse.FallocateIn) error {
+	taken := func() int64 {
+		var st unix.Stat_t
+		_ = unix.Fstat(h.fd, &st) // the sum is only an estimate
+		return st.Blocks * 512
+	}
+	// On ext4, a call that fails keeps the blocks that it did get.
+	for goal := taken() + int64(in.Length); ; {
+		err := store.SpendKeepingMode(h.uid, func() error { return unix.Fallocate(h.fd, in.Mode, int64(in.Offset), int64(in.Length)) })
+		if err == nil || !f.madeRoom(err, h.uid, max(goal-taken(), 0)) {
+			return err
+		}
+	}
 }
 
 func (f *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
@@ -311,7 +327,7 @@ func (f *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) 
 		}()
 		return f.changing(to, toOffset, func() error {
 			var n int
-			err := f.withRoom(to.uid, 0, func() (err error) {
+			err := f.withRoom(to.uid, func() (err error) {
 				n, err = unix.CopyFileRange(from.fd, &fromOffset, to.fd, &toOffset, int(min(in.Len, copyStep)), 0)
 				return err
 			})

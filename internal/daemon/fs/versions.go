@@ -242,17 +242,18 @@ func (f *fileSystem) swapFile(h *handle, replace func() (fresh int, err error)) 
 }
 
 // withRoom runs a step within a user's limits on space, and repeats it for as long as versions
-// can give it the room that it lacks. need is that room in bytes, or 0 if it is not known.
-func (f *fileSystem) withRoom(uid uint32, need int64, step func() error) error {
+// can give it the room that it lacks.
+func (f *fileSystem) withRoom(uid uint32, step func() error) error {
 	for {
 		err := store.SpendKeepingMode(uid, step)
-		if !f.madeRoom(err, uid, need) {
+		if !f.madeRoom(err, uid, 0) {
 			return err
 		}
 	}
 }
 
-// madeRoom reports whether a call that has failed should be repeated.
+// madeRoom reports whether a call that has failed should be repeated. need is the bytes that
+// it still needs, or 0 if that is not known.
 func (f *fileSystem) madeRoom(cause error, uid uint32, need int64) bool {
 	if cause == nil || f.Versions == nil || !versions.Full(cause) {
 		return false

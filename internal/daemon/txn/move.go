@@ -17,7 +17,7 @@ func (t *shared) move(from, to place, st *unix.Stat_t) error {
 	if err != unix.EXDEV && (err != unix.EACCES || !isDir(st)) {
 		return err
 	}
-	err = t.duplicate(from, to, st)
+	err = t.withRoomToCopy(st, func() error { return t.duplicate(from, to, st) })
 	if err == nil {
 		err = store.SyncParent(t.journal.store, to.dir)
 	}

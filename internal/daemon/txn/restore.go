@@ -118,7 +118,7 @@ func (u *inverse) copyBack(slot place, st *unix.Stat_t) (alone bool, err error) 
 		u.keepCopy(to, 0)
 	}
 	copyAll := func() error { return withoutPath(store.CopyContent(to, from, u.goesOn)) }
-	err = u.withRoom(copyAll)
+	err = u.withRoomToCopy(st, copyAll)
 	if versions.Full(err) && u.slot(u.index, newSuffix).remove() == nil {
 		u.notKept(err)
 		err = copyAll()

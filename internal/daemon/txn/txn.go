@@ -13,6 +13,7 @@ import (
 
 	"dsfs/internal/common/fault"
 	"dsfs/internal/daemon/handover"
+	"dsfs/internal/daemon/store"
 )
 
 // MaxRecords bounds the changes of one transaction, and so its memory. A new file
@@ -233,8 +234,18 @@ func (t *shared) touches(name string, device uint64) error {
 	return errors.Join(t.log.flush(), t.syncNames())
 }
 
+// Spend runs a step within a user's limits on space, and has versions give way to it.
+func (j *Journal) Spend(uid uint32, step func() error) error {
+	return j.versions.WithRoom(uid, func() error { return store.Spend(uid, step) })
+}
+
 func (t *shared) withRoom(step func() error) error {
 	return t.journal.versions.WithRoom(t.header.User.UID, step)
+}
+
+// withRoomToCopy is withRoom for a copy of the file that st describes.
+func (t *shared) withRoomToCopy(st *unix.Stat_t, step func() error) error {
+	return t.journal.versions.WithRoomFor(t.header.User.UID, st.Blocks*512, step)
 }
 
 // append adds a record to the log. The caller has t.mu.

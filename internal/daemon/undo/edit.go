@@ -218,21 +218,25 @@ func (e *edit) putLinkBack(name string, v versions.Version) error {
 
 // copy makes a file hold a version's content from an offset on.
 func (e *edit) copy(to, from *os.File, offset int64) error {
-	info, err := from.Stat()
-	if err != nil {
+	var st unix.Stat_t
+	if err := unix.Fstat(int(from.Fd()), &st); err != nil {
 		return err
+	}
+	need := st.Size
+	if offset == 0 { // holes are then not copied
+		need = min(need, st.Blocks*512)
 	}
 	write := func() error {
 		if offset == 0 {
 			return store.CopyContent(to, from, e.ctx.Err)
 		}
-		_, err := io.Copy(io.NewOffsetWriter(to, offset), io.NewSectionReader(from, 0, info.Size()))
+		_, err := io.Copy(io.NewOffsetWriter(to, offset), io.NewSectionReader(from, 0, st.Size))
 		if versions.Full(err) {
 			_ = to.Truncate(offset)
 		}
 		return err
 	}
-	return e.Versions.WithRoomFor(e.user.UID, info.Size(), func() error { return store.Spend(e.user.UID, write) })
+	return e.Versions.WithRoomFor(e.user.UID, need, func() error { return store.Spend(e.user.UID, write) })
 }
 
 // overwrite changes a file in place, from an offset on.

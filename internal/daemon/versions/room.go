@@ -31,9 +31,9 @@ type room struct {
 	measure func() (space, error)
 	// low is set while less than tightBelow is free.
 	low atomic.Bool
-	// making counts the calls of MakeRoom that are removing versions.
+	// making counts the calls that are removing versions.
 	making atomic.Int32
-	// lastMade is when one of them last removed any, in Unix nanoseconds.
+	// lastMade is when one was last removed while room was short, in Unix nanoseconds.
 	lastMade atomic.Int64
 	// changed wakes watchRoom when the store gets its first version.
 	changed chan struct{}
@@ -118,8 +118,7 @@ func (s *Store) MakeRoom(cause error, uid uint32, need int64) bool {
 
 // giveWay frees at least need bytes if it can, and reports whether it freed any.
 func (s *Store) giveWay(candidates []entry, need int64) bool {
-	s.room.making.Add(1)
-	defer s.room.making.Add(-1)
+	defer s.removing()()
 	// Each pass sorts all the versions, so it takes enough to make the passes few.
 	freed := s.free(candidates, max(need, total(candidates)/16, 1))
 	if freed > 0 {
@@ -127,6 +126,13 @@ func (s *Store) giveWay(candidates []entry, need int64) bool {
 		s.Log.Info("removed versions to make room", "bytes", freed)
 	}
 	return freed > 0
+}
+
+// removing tells MakeRoom that some room may be neither free nor a listed version's, until
+// done is called.
+func (s *Store) removing() (done func()) {
+	s.room.making.Add(1)
+	return func() { s.room.making.Add(-1) }
 }
 
 // awaitOthers reports whether room is being made or has just been, after giving that

@@ -132,6 +132,7 @@ func (s *Store) OpenContent(v Version, flags int) (*os.File, error) {
 
 // Drop removes a version. It is no error if the version has gone already.
 func (s *Store) Drop(v Version) error {
+	defer s.removing()()
 	s.index.remove(v.path())
 	return s.unlink(v.path())
 }
@@ -141,6 +142,9 @@ func (s *Store) unlink(file string) error {
 	err := s.unlinkAt(file, 0)
 	if err != nil && !gone(err) {
 		return err
+	}
+	if s.Tight() {
+		s.room.lastMade.Store(time.Now().UnixNano())
 	}
 	s.prune(path.Dir(file))
 	return nil

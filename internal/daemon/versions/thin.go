@@ -65,6 +65,7 @@ func (s *Store) free(candidates []entry, enough int64) (freed int64) {
 }
 
 func (s *Store) evict(e entry) bool {
+	defer s.removing()()
 	if !s.index.claim(e.path) {
 		return false
 	}

@@ -13,7 +13,6 @@ import (
 	"dsfs/internal/common/proc"
 	"dsfs/internal/daemon/handover"
 	"dsfs/internal/daemon/locks"
-	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/verdict"
 	"dsfs/internal/daemon/vfile"
 	"dsfs/internal/daemon/whole"
@@ -235,7 +234,7 @@ func (d *draft) put(hold *locks.Hold, records []byte) error {
 	if err := d.change.Protect(d.end); err != nil {
 		return err
 	}
-	return store.Spend(d.writer.UID, func() error {
+	return d.tree.Writes.Txns.Spend(d.writer.UID, func() error {
 		_, err := d.file.WriteAt(records, d.end)
 		return err
 	})
