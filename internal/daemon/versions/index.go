@@ -184,6 +184,7 @@ func (s *Store) scan(again bool, stop <-chan struct{}) {
 func (s *Store) added(v Version, st *unix.Stat_t) {
 	count, bytes := s.index.put(v, st)
 	if count == 1 {
+		s.look() // the next writer may come before watchRoom has woken
 		wake(s.room.changed)
 	}
 	if bytes > s.thinAt.Load() || count > maxVersions {

@@ -31,6 +31,8 @@ type room struct {
 	measure func() (space, error)
 	// low is set while less than tightBelow is free.
 	low atomic.Bool
+	// found is set if watchRoom last found versions, which the index may not list.
+	found atomic.Bool
 	// making counts the calls that are removing versions.
 	making atomic.Int32
 	// lastMade is when one was last removed while room was short, in Unix nanoseconds.
@@ -65,7 +67,13 @@ func Full(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err,
 
 // Tight reports whether there are versions on a filesystem that is nearly full. It
 // makes no system call.
-func (s *Store) Tight() bool { return s.room.low.Load() }
+func (s *Store) Tight() bool {
+	if !s.room.low.Load() {
+		return false
+	}
+	count, _ := s.index.usage()
+	return count > 0 || s.room.found.Load()
+}
 
 // WithRoom runs a step, and repeats it for as long as it lacks room that versions can
 // give. uid owns the file that the step writes.
@@ -157,15 +165,15 @@ func (s *Store) watchRoom(stop <-chan struct{}) {
 // checkRoom takes the free room of the last look. It returns that of this one, and how
 // long to wait for the next.
 func (s *Store) checkRoom(before int64) (free int64, wait time.Duration) {
-	if !s.mayHaveVersions() {
-		s.room.low.Store(false)
+	found := s.mayHaveVersions()
+	s.room.found.Store(found)
+	if !found {
 		return 0, idleLook
 	}
-	now, err := s.room.measure()
-	if err != nil || now.size == 0 {
+	now, ok := s.look()
+	if !ok {
 		return 0, time.Second
 	}
-	s.room.low.Store(now.free < tightBelow)
 	spare := now.free - now.headroom()
 	// A disk that is nearly full but no longer filling keeps its versions.
 	if spare < 0 && now.free < before {
@@ -173,6 +181,16 @@ func (s *Store) checkRoom(before int64) (free int64, wait time.Duration) {
 		s.giveWay(s.index.snapshot(), -spare)
 	}
 	return now.free, min(max(time.Duration(float64(spare)/fastestWrite*float64(time.Second)), busyLook), idleLook)
+}
+
+// look measures the room, and notes whether it is low.
+func (s *Store) look() (now space, ok bool) {
+	now, err := s.room.measure()
+	if err != nil || now.size == 0 {
+		return now, false
+	}
+	s.room.low.Store(now.free < tightBelow)
+	return now, true
 }
 
 func (s *Store) mayHaveVersions() bool {

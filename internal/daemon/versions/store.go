@@ -143,7 +143,7 @@ func (s *Store) unlink(file string) error {
 	if err != nil && !gone(err) {
 		return err
 	}
-	if s.Tight() {
+	if s.room.low.Load() {
 		s.room.lastMade.Store(time.Now().UnixNano())
 	}
 	s.prune(path.Dir(file))

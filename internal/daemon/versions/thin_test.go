@@ -158,8 +158,8 @@ func TestRoomIsFreedAheadOfAWriter(t *testing.T) {
 	require.False(t, f.Tight(), "with no versions there is nothing to give")
 
 	f.add("f", Removed, block)
+	require.True(t, f.Tight(), "a writer may come before the next look")
 	f.checkRoom(disk.free)
-	require.True(t, f.Tight())
 	require.Len(t, f.contents("f"), 1, "the disk is not filling")
 	f.checkRoom(disk.free + 1)
 	require.Empty(t, f.contents("f"))
