@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
+	"dsfs/internal/common/ctl"
 )
 
 func TestFullDiskFailsOnlyTheRequestConcerned(t *testing.T) {
@@ -26,7 +27,7 @@ func TestFullDiskFailsOnlyTheRequestConcerned(t *testing.T) {
 			`for i in {1..100}; do : >empty$i; done`, `mkdir d`, `dsfs run --old new -- touch new`,
 		} {
 			m.Sh(script).Exits(1, enospc)
-			assert.Len(t, m.Locks(), 2, script)
+			m.Await("only the holder and the waiter after "+script, func(rows []ctl.Lock) bool { return len(rows) == 2 })
 		}
 		holder.Release()
 		assert.Equal(t, "data", waiter.Wait().OK())

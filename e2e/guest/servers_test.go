@@ -97,7 +97,6 @@ func (s share) join(host string) *rig.Mount {
 	s.t.Helper()
 	flags := []string{"--etcd", etcdAddress, "--sysplex", filepath.Base(s.dir), "--system", "host" + host, "--lease", "60"}
 	m := rig.Options{Backing: s.mountOn(host), Flags: flags, Deadline: 3 * slowly}.Mount(s.t)
-	m.AllowLog("long wait")
 	return m
 }
 

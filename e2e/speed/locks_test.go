@@ -116,7 +116,6 @@ func BenchmarkOpenInFullVsEmptyTable(b *testing.B) {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			full, empty := rig.New(b), rig.New(b)
 			crowd(b, full, size/2, size/2)
-			full.AllowLog("long wait")
 			rig.Compare(b, reopen(b, full.Path("f")), reopen(b, empty.Path("f")))
 		})
 	}
@@ -126,7 +125,6 @@ func BenchmarkDaemonMemory(b *testing.B) {
 	for _, waiters := range []int{0, 5000} {
 		b.Run(fmt.Sprint(waiters, "-waiters"), func(b *testing.B) {
 			m := rig.New(b)
-			m.AllowLog("long wait")
 			crowd(b, m, 1, waiters)
 			for b.Loop() {
 				b.ReportMetric(rig.PeakRSS(b, m.Daemon().PID), "MiB")

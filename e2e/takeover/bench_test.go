@@ -21,7 +21,6 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_N
 held = [os.open(f"f{n}", os.O_RDONLY | os.O_CREAT) for n in range(10_000)]
 print("held", flush=True); sys.stdin.readline()`
 	m := rig.New(b)
-	m.AllowLog("long wait")
 	m.Sh(`for n in $(seq 0 99); do echo data >f$n; done`).OK() // an empty one could be a lock file, which is slow to rule out
 	holder := m.Within(time.Hour).Start("python3", "-ISc", script)
 	holder.AwaitOutput("held")

@@ -73,7 +73,8 @@ func TestABinaryThatCannotTakeOverLeavesTheDaemonServing(t *testing.T) {
 	holder := m.Hold(rig.OLD, "f")
 	waiter := m.Queue("cat", "f")
 	script := func(name, body string) string {
-		require.NoError(t, os.WriteFile(dir+"/"+name, []byte("#!/bin/bash\n"+body+"\n"), 0o755))
+		// If this process wrote it, a parallel test's fork could keep it open, and so busy.
+		m.Sh(`printf '#!/bin/bash\n%s\n' "$2" >"$1"; chmod 755 "$1"`, dir+"/"+name, body).OK()
 		return dir + "/" + name
 	}
 	m.Run("cp", rig.Binary("dsfs"), "dsfs").OK()

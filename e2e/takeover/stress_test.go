@@ -26,7 +26,7 @@ var (
 func TestAMixOfProgramsGoesOnThroughKillsAndUpgrades(t *testing.T) {
 	t.Parallel()
 	rig.Options{Deadline: 3*time.Minute + time.Duration(*stressRounds)*5*time.Second}.Modes(t, func(t *testing.T, m *rig.Mount) {
-		m.AllowLog("deadlock", "long wait")
+		m.AllowLog("deadlock")
 		descriptors := m.Count("descriptors")
 		outside, roles := rig.TempDir(t), strings.Fields(*stressRoles)
 		actor := func(role string, id int) *rig.Process {

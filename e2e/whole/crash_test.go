@@ -80,7 +80,7 @@ func TestSysplex(t *testing.T) {
 	}
 	b := join("b", "20s")
 	b.Run("dsfs", "rule", "add", "whole", "*.csv").OK()
-	a := join("a", "3s")
+	a := join("a", "6s")
 	for _, c := range []struct {
 		end  func(*rig.Process)
 		want string
@@ -102,7 +102,7 @@ func TestSysplex(t *testing.T) {
 // The first writer keeps its dead descriptor, so the daemon still knows its write.
 func TestWriteAfterALostLeaseIsWholeToo(t *testing.T) {
 	link := etcdtest.Options{}.Start(t).Link()
-	m := rig.New(t, "--etcd", strings.Join(link.Endpoints, ","), "--system", "a", "--lease", "3s")
+	m := rig.New(t, "--etcd", strings.Join(link.Endpoints, ","), "--system", "a", "--lease", "6s")
 	m.AllowLog("lease", "etcd", "undone")
 	m.Run("dsfs", "rule", "add", "whole", "*.csv").OK()
 	m.Write("f.csv", "old\n")

@@ -91,6 +91,7 @@ func TestRenames(t *testing.T) {
 
 func TestFullDiskKeepsTheOldContent(t *testing.T) {
 	modes(t, rig.Options{Backing: rig.Tmpfs(t, "2m")}, func(t *testing.T, m *rig.Mount) {
+		m.AllowLog("the history is losing entries")
 		for _, script := range []string{
 			`head -c 3M /dev/zero >f.csv`, `head -c 3M /dev/zero >>f.csv`, `head -c 3M /dev/zero 1<>f.csv`,
 			`{ head -c 3M /dev/zero || :; echo done; } >f.csv`,

@@ -40,6 +40,8 @@ func (m *Mount) checkLog() {
 	defer m.mu.Unlock()
 	for line := range strings.Lines(m.Log()) {
 		alarming := strings.Contains(line, "level=WARN") || strings.Contains(line, "level=ERROR")
+		// A slow machine can make any wait long. One that does not end fails its test anyway.
+		alarming = alarming && !strings.Contains(line, `msg="long wait"`)
 		if alarming && !slices.ContainsFunc(m.expected, func(text string) bool { return strings.Contains(line, text) }) {
 			m.tb.Errorf("unexpected in the log: %s", line)
 		}

@@ -52,6 +52,17 @@ func (m *Mount) Crash() {
 	before := m.Takeovers()
 	m.Daemon().Signal(unix.SIGKILL)
 	m.AwaitTakeover(before)
+	if before%3 == 2 {
+		m.outlastFlushes()
+	}
+}
+
+// outlastFlushes takes as long as the disk now needs for a commit. The daemon refuses a
+// request that is in hand at eight deaths in a row, and a slow disk must not bring that about.
+func (m *Mount) outlastFlushes() {
+	m.tb.Helper()
+	const script = `for i in 1 2 3; do dd if=/dev/zero of="$1/flushed" count=1 conv=fsync status=none; done`
+	NewShell(m.tb).Sh(script, TempDir(m.tb)).OK()
 }
 
 // Upgrade runs dsfs upgrade, which must succeed.
