@@ -106,7 +106,7 @@ func TestAFailedWriteOfTextChangesNothing(t *testing.T) {
 		before := len(m.Log())
 		assert.NotZero(t, m.Sh(script, ".ctl/text/cards").Status, script)
 		assert.Equal(t, stored, m.Read("cards"), script)
-		assert.Contains(t, m.Log()[before:], logged, script)
+		rig.Eventually(t, logged+" in the log after "+script, func() bool { return strings.Contains(m.Log()[before:], logged) })
 	}
 	require.ErrorIs(t, os.Truncate(m.Path(".ctl/text/cards"), 0), syscall.EINVAL)
 
