@@ -49,7 +49,9 @@ func TestEveryKindOfEndIsInTheHistory(t *testing.T) {
 	m.Run("dsfs", "enq", "CRON", "backup", "--", "true").OK()
 	holder := m.HoldJob("--name", "KILLED", "--old", "f")
 	m.Run(job(":", "--name", "BUSY", "--nowait", "--shr", "f")...).Exits(75)
-	waiter := m.Queue(job(":", "--name", "WAITS", "--shr", "f")...)
+	// The table shows a waiter before its blockers are noted. A terminal is told afterwards.
+	waiter := m.Start("script", "-qec", "dsfs run --name WAITS --shr f -- true", "/dev/null")
+	waiter.AwaitOutput("waiting for")
 	holder.Kill()
 	waiter.Wait().OK()
 
