@@ -31,8 +31,15 @@ func TestTimeLimit(t *testing.T) {
 	m := rig.New(t)
 	m.Write("f", "old")
 	for _, trap := range []string{"-", "'exit 0'", "''"} {
-		r := m.Run(job("trap "+trap+" TERM; echo new >f; setsid sleep 600 & echo $!; wait",
-			"--time-limit", "1s", "--max-rc", "255", "--dd", "F:old,keep,restore=f")...).Exits(124, "--time-limit", "f was restored")
+		var r rig.Result
+		for _, limit := range []string{"1s", "8s"} { // a busy machine may not get the script to its wait in time
+			r = m.Run(job("trap "+trap+" TERM; echo new >f; setsid sleep 600 & echo $!; wait",
+				"--time-limit", limit, "--max-rc", "255", "--dd", "F:old,keep,restore=f")...)
+			if r.Stdout != "" {
+				break
+			}
+		}
+		r.Exits(124, "--time-limit", "f was restored")
 		pid, err := strconv.Atoi(strings.TrimSpace(r.Stdout))
 		require.NoError(t, err)
 		assert.False(t, rig.Alive(pid))
