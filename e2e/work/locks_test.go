@@ -24,7 +24,10 @@ func TestABusyItemTakesNoWorkerAndKeepsItsPlace(t *testing.T) {
 
 	// A later reader does not pass it, though its worker is busy for a while.
 	late := q.Queue("cat", "f")
-	q.addGates("long", "behind")
+	q.addGates("long")
+	// Nothing shows when the runner has heard of the grant. If it has not, this gives it time.
+	q.add("grep -q new " + q.Backing + "/f || sleep 5")
+	q.addGates("behind")
 	q.awaitStarted("long")
 	reader.Release()
 	q.AwaitWaiters("f", 1)
