@@ -90,11 +90,18 @@ func TestWrongRequestsGetClearErrors(t *testing.T) {
 func TestATimeoutKillsAGrandchildThatLeftItsSession(t *testing.T) {
 	t.Parallel()
 	q := newSite(t).newQueue()
-	q.add(`(setsid env -i GATES="$GATES" "$GATES/gate" grandchild &); echo so far; gate child`, "--timeout", "1.5", "--old", "f")
-	grandchild := q.pid("grandchild")
-	item := decode[collected](t, q.do("wait-one", "--json").Exits(1).Stdout)
-	assert.Equal(t, collected{Item: 1, Exit: 124, Attempts: 1, Args: item.Args, Stdout: "so far\n", Error: "timed out after 1.5s"}, item)
-	assert.False(t, rig.Alive(grandchild))
+	var item, want collected
+	for i, limit := range []string{"1.5s", "8s"} { // a busy machine may not start both gates in time
+		require.NoError(t, os.RemoveAll(q.outside("started")))
+		q.add(`(setsid env -i GATES="$GATES" "$GATES/gate" grandchild &); echo so far; gate child`, "--timeout", limit, "--old", "f")
+		item = decode[collected](t, q.do("wait-one", "--json").Exits(1).Stdout)
+		want = collected{Item: i + 1, Exit: 124, Attempts: 1, Args: item.Args, Stdout: "so far\n", Error: "timed out after " + limit}
+		if len(q.started()) == 2 {
+			break
+		}
+	}
+	assert.Equal(t, want, item)
+	assert.False(t, rig.Alive(q.pid("grandchild")))
 	assert.Empty(t, q.Locks())
 	q.do("sync").OK()
 }
