@@ -41,7 +41,8 @@ func onMount(t *testing.T, m *rig.Mount) *site {
 	for _, dir := range []string{s.tmp, s.dir} {
 		require.NoError(t, os.Chmod(dir, 0o777))
 	}
-	require.NoError(t, os.WriteFile(s.outside("gate"), []byte(gateScript), 0o755))
+	// If this process wrote it, another test's fork could keep it open, and its exec would fail with ETXTBSY.
+	m.Input(gateScript).Sh(`cat >"$1"; chmod 755 "$1"`, s.outside("gate")).OK()
 	m.Shell = m.Shell.For(t).Env("TMPDIR="+s.tmp, "GATES="+s.dir, "PATH="+s.dir+":"+os.Getenv("PATH"))
 	return s
 }
