@@ -110,6 +110,20 @@ func (s *site) mapCommand(args ...string) rig.Result {
 	return s.Run(append([]string{"dsfs", "map"}, args...)...)
 }
 
+// mapWithTimeout runs a map whose command hangs only if it can make the directory tried.
+// If a busy machine makes the other attempts time out too, it starts again with more time.
+func (s *site) mapWithTimeout(args ...string) (r rig.Result) {
+	s.t.Helper()
+	for _, limit := range []string{"0.5", "2", "8"} {
+		r = s.mapCommand(append([]string{"--timeout", limit}, args...)...)
+		if r.Status == 0 || !strings.Contains(r.Stderr, "timed out") {
+			break
+		}
+		s.Run("rm", "-rf", "tried").OK()
+	}
+	return r
+}
+
 type queue struct {
 	*site
 	name string

@@ -160,7 +160,7 @@ func TestHaltRetriesAndTimeout(t *testing.T) {
 	}
 	r := s.Sh(`dsfs map -j 1 --halt ? -- grep -v 3`).Exits(1, "item 3 (3) failed", "3 items did not finish, because an earlier one failed")
 	assert.Equal(t, "1\n2\n", r.Stdout)
-	s.mapCommand("--in-place", "--retries", "1", "--timeout", "0.5", "1", "--", "sh", "-c", `cat; mkdir tried 2>/dev/null && sleep 600; echo second`).OK()
+	s.mapWithTimeout("--in-place", "--retries", "1", "1", "--", "sh", "-c", `cat; mkdir tried 2>/dev/null && sleep 600; echo second`).OK()
 	assert.Equal(t, "1\nsecond\n", s.Read("1"))
 }
 

@@ -76,7 +76,7 @@ func TestAFailingPieceStopsTheOthersAndPublishesNothing(t *testing.T) {
 	assert.False(t, rig.Alive(s.pid("slow")))
 	assert.Equal(t, "slow\nbad\nlater\n", s.Read("f"))
 
-	s.mapCommand("--split", "1", "--timeout", "0.5", "--retries", "1", "--in-place", "f", "--", "sh", "-c",
+	s.mapWithTimeout("--split", "1", "--retries", "1", "--in-place", "f", "--", "sh", "-c",
 		`tr a-z A-Z; if [ {#} = 2 ] && mkdir tried; then sleep 600; fi`).OK()
 	assert.Equal(t, "SLOW\nBAD\nLATER\n", s.Read("f"))
 }
