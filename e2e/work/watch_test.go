@@ -171,7 +171,7 @@ func TestAWatcherOutlastsAMountThatRefusesToWait(t *testing.T) {
 		run := s.watch("in/first", `--out 'out/{/}' 'in/*'`)
 		s.Sh(`{ echo half; sleep 0.3; echo whole; } >in/slow`).OK()
 		s.awaitIdleAfter("in/slow", 1)
-		assert.Equal(t, "half\nwhole\n", s.Read("out/slow"))
+		assert.Equal(t, "half\nwhole\n", s.Stored("out/slow")) // a late event may have an item hold it again, to find no change
 		assert.Empty(t, s.stop(run).Stderr)
 	}
 }
