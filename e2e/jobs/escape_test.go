@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
+	"dsfs/internal/common/proc"
 )
 
 // noMark starts a command under hard limits that leave no room for a mark.
@@ -67,6 +68,10 @@ func TestMembersThatLoseTheMarkAreKilled(t *testing.T) {
 				} else {
 					m.AllowLog("unfinished job")
 					p.Signal(unix.SIGSTOP)
+					rig.Eventually(t, "the wrapper to stop", func() bool {
+						st, err := proc.ReadStat(p.PID)
+						return err == nil && st.State == 'T'
+					})
 					m.KillDaemon()
 					p.Kill()
 					m.Remount()

@@ -75,7 +75,7 @@ func TestAStoppedRunnerDoesNotHangTheList(t *testing.T) {
 	t.Parallel()
 	q := newSite(t).newQueue()
 	runner := q.status().PID
-	require.NoError(t, syscall.Kill(runner, syscall.SIGSTOP))
+	q.freeze(runner)
 	assert.Equal(t, "silent", q.queues()[0].State)
 	require.NoError(t, syscall.Kill(runner, syscall.SIGCONT))
 	q.do("sync").OK()

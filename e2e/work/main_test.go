@@ -3,11 +3,13 @@ package work_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -89,6 +91,19 @@ func (s *site) pid(name string) int {
 func (s *site) awaitDeath(pids ...int) {
 	s.t.Helper()
 	rig.Eventually(s.t, "the end of the processes", func() bool { return !slices.ContainsFunc(pids, rig.Alive) })
+}
+
+// freeze stops a process. Its threads run on until one of them has taken the signal.
+func (s *site) freeze(pid int) {
+	s.t.Helper()
+	require.NoError(s.t, syscall.Kill(pid, syscall.SIGSTOP))
+	rig.Eventually(s.t, "the process to stop", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+		return slices.ContainsFunc(threads, func(name string) bool {
+			status, _ := os.ReadFile(name)
+			return strings.Contains(string(status), "State:\tT")
+		})
+	})
 }
 
 func (s *site) awaitNoTemporaries() {

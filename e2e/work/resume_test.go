@@ -102,7 +102,7 @@ func TestDirectoriesThatSIGKILLLeavesGoWithTheNextQueue(t *testing.T) {
 	doomed.add(`echo $PPID >"$GATES/worker"; gate doomed`)
 	s.awaitStarted("living", "doomed")
 	worker, runner := decode[int](t, s.lines("worker")[0]), doomed.status().PID
-	require.NoError(t, syscall.Kill(runner, syscall.SIGSTOP)) // or it would clean up after the worker
+	s.freeze(runner) // or it would clean up after the worker
 	require.NoError(t, syscall.Kill(worker, syscall.SIGKILL))
 	require.NoError(t, syscall.Kill(runner, syscall.SIGKILL))
 	s.awaitDeath(worker, runner)

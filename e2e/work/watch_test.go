@@ -106,7 +106,7 @@ func TestAWatcherLeavesWhatAnotherRunHasDoneInPlace(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	run := s.watch("in/a", `--in-place 'in/*'`)
-	run.Signal(syscall.SIGSTOP)
+	s.freeze(run.PID)
 	s.Write("in/b", "new")
 	s.Sh("dsfs map --in-place in/b" + logged).OK()
 	run.Signal(syscall.SIGCONT)
