@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"dsfs/e2e/internal/rig"
 	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
@@ -48,11 +49,15 @@ func TestFailedHostIsFenced(t *testing.T) {
 		later.AwaitOutput("held")
 		heir := b.QueueSh("printf heir >f; printf heir >g")
 
+		term := b.plex.term()
 		f.begin(a)
 		start := time.Now()
 		heir.Wait().OK()
-		assert.Less(t, time.Since(start), 2*shortLease)
-		assert.Equal(t, "b c", c.Status()["members"])
+		// A new leader, which etcd elects after half a second's stall, renews every lease.
+		if took := time.Since(start); b.plex.term() == term {
+			assert.Less(t, took, 2*shortLease)
+		}
+		rig.Eventually(t, "c to hear of it", func() bool { return c.Status()["members"] == "b c" })
 
 		pending.Proceed()
 		pending.AwaitOutput("writing")

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"dsfs/e2e/internal/rig"
 	"dsfs/internal/daemon/sysplex/etcdtest"
 )
@@ -37,6 +39,14 @@ func newPlex(tb testing.TB, o etcdtest.Options) *plex {
 	return &plex{Cluster: o.Start(tb), tb: tb, backing: rig.TempDir(tb)}
 }
 
+// term returns a number that grows with each of etcd's elections.
+func (p *plex) term() uint64 {
+	p.tb.Helper()
+	status, err := p.Client.Status(p.Context(), p.Leader().Endpoint)
+	require.NoError(p.tb, err)
+	return status.RaftTerm
+}
+
 // threeMembers is the etcd that the docs recommend.
 var threeMembers = etcdtest.Options{Size: 3}
 
@@ -44,7 +54,8 @@ var threeMembers = etcdtest.Options{Size: 3}
 type host struct {
 	*rig.Mount
 	*etcdtest.Link
-	tb testing.TB
+	plex *plex
+	tb   testing.TB
 }
 
 func (p *plex) join(system string, lease time.Duration) *host {
@@ -57,7 +68,7 @@ func (p *plex) joinWith(system string, lease time.Duration, o rig.Options) *host
 	link := p.Link()
 	o.Backing = cmp.Or(o.Backing, p.backing)
 	o.Flags = slices.Concat(o.Flags, []string{"--etcd", strings.Join(link.Endpoints, ","), "--system", system, "--lease", lease.String()})
-	h := &host{o.Mount(p.tb), link, p.tb}
+	h := &host{o.Mount(p.tb), link, p, p.tb}
 	h.AllowLog("completing the dispositions")
 	if lease < longLease {
 		h.AllowLog("lease lost", "cannot rejoin")
