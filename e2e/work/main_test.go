@@ -3,11 +3,13 @@ package work_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,7 +43,8 @@ func onMount(t *testing.T, m *rig.Mount) *site {
 	for _, dir := range []string{s.tmp, s.dir} {
 		require.NoError(t, os.Chmod(dir, 0o777))
 	}
-	require.NoError(t, os.WriteFile(s.outside("gate"), []byte(gateScript), 0o755))
+	// If this process wrote it, another test's fork could keep it open, and its exec would fail with ETXTBSY.
+	m.Input(gateScript).Sh(`cat >"$1"; chmod 755 "$1"`, s.outside("gate")).OK()
 	m.Shell = m.Shell.For(t).Env("TMPDIR="+s.tmp, "GATES="+s.dir, "PATH="+s.dir+":"+os.Getenv("PATH"))
 	return s
 }
@@ -90,6 +93,19 @@ func (s *site) awaitDeath(pids ...int) {
 	rig.Eventually(s.t, "the end of the processes", func() bool { return !slices.ContainsFunc(pids, rig.Alive) })
 }
 
+// freeze stops a process. Its threads run on until one of them has taken the signal.
+func (s *site) freeze(pid int) {
+	s.t.Helper()
+	require.NoError(s.t, syscall.Kill(pid, syscall.SIGSTOP))
+	rig.Eventually(s.t, "the process to stop", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+		return slices.ContainsFunc(threads, func(name string) bool {
+			status, _ := os.ReadFile(name)
+			return strings.Contains(string(status), "State:\tT")
+		})
+	})
+}
+
 func (s *site) awaitNoTemporaries() {
 	s.t.Helper()
 	rig.Eventually(s.t, "an empty TMPDIR", func() bool {
@@ -107,6 +123,20 @@ func (s *site) stored() []string {
 func (s *site) mapCommand(args ...string) rig.Result {
 	s.t.Helper()
 	return s.Run(append([]string{"dsfs", "map"}, args...)...)
+}
+
+// mapWithTimeout runs a map whose command hangs only if it can make the directory tried.
+// If a busy machine makes the other attempts time out too, it starts again with more time.
+func (s *site) mapWithTimeout(args ...string) (r rig.Result) {
+	s.t.Helper()
+	for _, limit := range []string{"0.5", "2", "8"} {
+		r = s.mapCommand(append([]string{"--timeout", limit}, args...)...)
+		if r.Status == 0 || !strings.Contains(r.Stderr, "timed out") {
+			break
+		}
+		s.Run("rm", "-rf", "tried").OK()
+	}
+	return r
 }
 
 type queue struct {
