@@ -65,7 +65,7 @@ func TestUploadWhoseClientDies(t *testing.T) {
 		resume := m.Sh(`exec sftp -q -b - -D /usr/lib/openssh/sftp-server <<<"reput $1 $2"`, source, m.Path("inbox/f"))
 		assert.NotZero(t, resume.Status)
 		assert.Equal(t, "yesterday", content(m, "inbox/f"))
-		assert.Contains(t, m.Log(), "cannot be resumed")
+		m.AwaitLog("cannot be resumed")
 
 		upload("").Wait().OK()
 		assert.Equal(t, len(today), len(content(m, "inbox/f"))) //nolint:testifylint // Len would print it all

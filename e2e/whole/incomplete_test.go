@@ -97,7 +97,7 @@ func TestIncompleteFileIsRefusedAndExplained(t *testing.T) {
 	assert.Contains(t, m.Run("dsfs", "why", "in/bad").OK(), remedy)
 	assert.Contains(t, m.Run("dsfs", "why", "--json", "in/bad").OK(), "SIGKILL")
 	assert.Regexp(t, `(?s)incomplete.*in/b.*SIGKILL.*touch`, m.Run("dsfs", "history", "--failed").OK())
-	assert.Regexp(t, `a file is incomplete.*touch`, m.Log())
+	assert.Contains(t, m.AwaitLog("a file is incomplete"), "touch")
 
 	watcher := m.Start("dsfs", "map", "--watch", "--out", "out/{/}", "in/*", "--", "cat")
 	watcher.AwaitOutput(why)

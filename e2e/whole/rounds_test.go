@@ -188,6 +188,6 @@ func TestWriterKilledWithinItsOpenLeavesNoEmptyFile(t *testing.T) {
 		}
 		m.AwaitIdle()
 		assert.Empty(t, m.Sh(`find . -name '*.csv' -empty`).OK())
-		assert.Contains(t, m.Log(), "a write was undone", "no kill came during a write")
+		m.AwaitLog("a write was undone") // or else no kill came during a write
 	})
 }
