@@ -105,6 +105,7 @@ func TestCOBOLOpenOutputWhileAnotherReads(t *testing.T) {
 	program := build.Dir() + "/ledger"
 	startReader := func(m *rig.Mount) *rig.Process {
 		m.Write("ledger", "old\n")
+		m.AwaitIdle()
 		reader := m.Start(program, "read")
 		m.AwaitHolders("ledger", 1)
 		reader.AwaitOutput("status 00")

@@ -16,6 +16,7 @@ func TestWaitTimeout(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("f", "data")
+		m.AwaitIdle()
 		m.Hold(rig.OLD, "f")
 		for _, script := range []string{`cat f`, `: >f`, `rm f`} {
 			start := time.Now()

@@ -14,7 +14,8 @@ import (
 )
 
 // A test that needs its own close to take effect at once is not parallel. While another
-// test starts a program, the child has a copy of every descriptor.
+// test starts a program, the child has a copy of every descriptor. For the same reason, a
+// test in which an open may be refused awaits an empty table after it has written a file.
 func TestMain(m *testing.M) { rig.Main(m) }
 
 // grace is how long a test gives something that must not happen. A slow machine

@@ -76,6 +76,7 @@ func TestRefusedChangesChangeNothing(t *testing.T) {
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		m.Write("d/f", "old")
 		m.Write("d/g", "other")
+		m.AwaitIdle()
 		m.Hold(rig.OLD, "d/f")
 		for _, change := range changes {
 			r := m.In(m.Path("d")).Run(change.argv...)

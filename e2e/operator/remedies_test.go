@@ -164,6 +164,7 @@ func TestPagerOnALogGetsBothRemedies(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	m.Write("app.log", strings.Repeat("line\n", 100_000))
+	m.AwaitIdle() // so that the next hold is the pager's
 	m.StartSh("less app.log | sleep infinity")
 	m.AwaitHolders("app.log", 1)
 	writer := m.QueueSh("echo last >>app.log")
