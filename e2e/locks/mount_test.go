@@ -1,7 +1,6 @@
 package locks_test
 
 import (
-	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
@@ -58,7 +57,8 @@ func TestMountReturnsOnceMounted(t *testing.T) {
 func TestMountOverTheDirectoryItself(t *testing.T) {
 	t.Parallel()
 	dir := rig.TempDir(t)
-	require.NoError(t, os.WriteFile(dir+"/f", []byte("before\n"), 0o644))
+	// Another test's child could inherit a descriptor of this process, and be said to bypass the mount.
+	rig.NewShell(t).Sh(`echo before >"$1/f"`, dir).OK()
 	m := rig.Options{Backing: dir, InPlace: true}.Mount(t)
 	holder, writer := m.Hold(rig.SHR, "f"), m.QueueSh(`echo during >>f`)
 	holder.Release()
@@ -148,8 +148,8 @@ func TestUnmountRefusesWhatIsNotADsfsMount(t *testing.T) {
 	assert.True(t, mounted(t, other))
 }
 
+// It is not parallel, since a copy of the rig's descriptor of .ctl/status would keep the mount busy.
 func TestPlainUmountStopsTheDaemon(t *testing.T) {
-	t.Parallel()
 	m := rig.New(t)
 	m.In("/").Run("umount", m.Root).OK()
 	m.Daemon().Wait().OK()
