@@ -70,7 +70,7 @@ func TestFailedMountLeavesACrashedDirectoryCovered(t *testing.T) {
 
 		outside.Run("dsfs", "mount", "--log", m.Path("log"), m.Root).OK()
 		assert.Equal(t, "sound", m.Read("ledger"))
-		assert.Contains(t, m.Read("log"), "mounted")
+		rig.Eventually(t, "the log", func() bool { return strings.Contains(m.Read("log"), "mounted") })
 		outside.Run("dsfs", "unmount", m.Root).OK()
 		assert.Equal(t, "sound", m.Stored("ledger"))
 	}
