@@ -161,7 +161,7 @@ func TestProcessRule(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
 		holder := m.Start(python(`out = open("f", "ab", 0); out.write(b"a")
-thread = threading.Thread(target=lambda: print("thread", open("f").read())); thread.start()
+thread = threading.Thread(target=lambda: os.write(1, b"thread %s\n" % open("f", "rb").read())); thread.start()
 children = [subprocess.Popen(["sh", "-c", "exec 7>>f; echo child %d; exec cat" % n], stdin=subprocess.PIPE) for n in range(2)]
 input()
 for child in children: child.communicate()
