@@ -15,7 +15,6 @@ import (
 
 	"dsfs/e2e/internal/rig"
 	"dsfs/internal/common/ctl"
-	"dsfs/internal/common/proc"
 )
 
 func TestOnlyTheLeakerOfControlFilesFails(t *testing.T) {
@@ -78,12 +77,8 @@ func stuckStorage(t *testing.T, dir string) (stick func(testing.TB)) {
 	rig.Eventually(t, "bindfs", func() bool { mounted, _ := mountinfo.Mounted(dir); return mounted })
 	return func(tb testing.TB) {
 		tb.Helper()
-		server.Signal(unix.SIGSTOP)
 		tb.Cleanup(func() { server.Signal(unix.SIGCONT) })
-		rig.Eventually(tb, "bindfs to stop", func() bool {
-			st, err := proc.ReadStat(server.PID)
-			return err == nil && st.State == 'T'
-		})
+		stop(tb, server)
 	}
 }
 

@@ -70,7 +70,7 @@ func TestCheckNamesEachCause(t *testing.T) {
 	reader.Wait().OK()
 
 	outside := m.In("/")
-	m.Daemon().Signal(unix.SIGSTOP)
+	stop(t, m.Daemon())
 	stopped := outside.Run("dsfs", "check", "--timeout", "0.2")
 	m.Daemon().Signal(unix.SIGCONT)
 	assert.Contains(t, stopped.Exits(1).Stdout, "does not answer within 200ms")

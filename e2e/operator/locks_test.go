@@ -9,12 +9,24 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/proc"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
+
+// stop returns once a process has stopped. Until one of its threads has taken the signal, the others run on.
+func stop(tb testing.TB, p *rig.Process) {
+	tb.Helper()
+	p.Signal(unix.SIGSTOP)
+	rig.Eventually(tb, "the process to stop", func() bool {
+		st, err := proc.ReadStat(p.PID)
+		return err == nil && st.State == 'T'
+	})
+}
 
 // listed returns the rnames that dsfs locks lists for some paths.
 func listed(t *testing.T, sh rig.Shell, paths ...string) []string {

@@ -8,10 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"dsfs/e2e/internal/rig"
-	"dsfs/internal/common/proc"
 	"dsfs/internal/common/report"
 )
 
@@ -77,11 +75,7 @@ func TestWhyNoticesAStoppedHolder(t *testing.T) {
 	m := rig.New(t)
 	holder := m.Hold(rig.OLD, "f")
 	m.Queue("cat", "f")
-	holder.Signal(unix.SIGSTOP)
-	rig.Eventually(t, "the holder to stop", func() bool {
-		st, err := proc.ReadStat(holder.PID)
-		return err == nil && st.State == 'T'
-	})
+	stop(t, holder)
 	assert.Contains(t, m.Run("dsfs", "why", "f").OK(), fmt.Sprint("kill -CONT ", holder.PID))
 }
 
