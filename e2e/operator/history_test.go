@@ -39,11 +39,15 @@ func subjects(t *testing.T, sh rig.Shell, args ...string) (names []string) {
 	return names
 }
 
+// longWait is long enough for the history. That has a wait only if a timer in the
+// daemon has described it while it lasted, and the timer may be late.
+const longWait = 3 * history.MinWait
+
 // awaitLongWaits returns once n requests have waited long enough for the history.
 func awaitLongWaits(m *rig.Mount, n int) {
 	m.Await("long waits", func(rows []ctl.Lock) bool {
 		return n <= len(slices.DeleteFunc(rows, func(row ctl.Lock) bool {
-			return row.State != ctl.StateWait || time.Since(row.Since) < history.MinWait+history.MinWait/5
+			return row.State != ctl.StateWait || time.Since(row.Since) < longWait
 		}))
 	})
 }
@@ -99,7 +103,7 @@ func TestRefusalsAndSelfWaitsAreRecorded(t *testing.T) {
 
 	m.Run("python3", "-c", `import subprocess; f = open("own", "w"); subprocess.run(["cat", "own"], check=True)`).OK()
 	m.Hold(rig.OLD, "slow")
-	m.Sh("dsfs set --wait-timeout 1.2; cat slow").Exits(1)
+	m.Sh("dsfs set --wait-timeout $1; cat slow", longWait.String()).Exits(1)
 
 	var got []string
 	for _, e := range entries(t, m.Shell) {
@@ -139,6 +143,11 @@ func TestFullDiskFailsNoJob(t *testing.T) {
 	t.Parallel()
 	m := rig.Options{Backing: rig.Tmpfs(t, "1m")}.Mount(t)
 	m.Run("dsfs", "run", "--name", "BEFORE", "--", "true").OK()
+	// A slow job is put in a list, whose removal would free a page of the full disk.
+	rig.Eventually(t, "the list of running jobs to go", func() bool {
+		lists, _ := filepath.Glob(filepath.Join(m.Backing, ".dsfs/history/running@*"))
+		return len(lists) == 0 && len(entries(t, m.Shell)) == 1
+	})
 	m.Sh("cat /dev/zero >filler").Exits(1, "No space")
 	for range 3 { // one of them fills the last page, and is torn
 		m.Run("dsfs", "run", "--name", strings.Repeat("n", 200), "--old", strings.Repeat("dir/", 500)+"f", "--", "true", strings.Repeat("x", 2000)).OK()
