@@ -34,7 +34,7 @@ func testUpgrade(h host, dist string) {
 	user := host{h.As(rig.Nobody), h.t}
 	h.fstab(`DIR/data DIR/mnt dsfs defaults 0 0`)
 	h.Sh(`mkdir store "$1" bound dead; chown nobody store "$1"
-		dsfs mount dead; kill -9 $(sed -En 's/^(keeper_)?pid: //p' dead/.ctl/status)
+		dsfs mount dead; kill -9 -- -$(sed -n 's/^pid: //p' dead/.ctl/status) # its group has the keeper too
 		mount "$PWD/mnt"; mount --bind mnt bound`, mine).OK()
 	user.Run("dsfs", "mount", "store", mine).OK()
 	users := map[string]host{"mnt": h, mine: user}
