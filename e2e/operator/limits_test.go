@@ -92,7 +92,7 @@ func TestReportsAnswerWhileStorageIsStuck(t *testing.T) {
 				require.NoError(t, os.MkdirAll(filepath.Join(backing, stuck), 0o755))
 				stick := stuckStorage(t, filepath.Join(backing, stuck))
 				m := rig.Options{Backing: backing, Flags: []string{"--allow-other", "--passthrough", passthrough}}.Mount(t)
-				m.AllowLog("long wait", "losing entries")
+				m.AllowLog("losing entries")
 				m.Write("dir/f", "")
 				m.Hold(rig.OLD, "dir/f")
 				m.Queue("cat", "dir/f")

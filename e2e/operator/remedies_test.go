@@ -97,7 +97,7 @@ func (c cluster) work() *rig.Process {
 func TestPostgreSQLWorksAfterTheAdvice(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {
-		m.AllowLog("long wait", "deadlock")
+		m.AllowLog("deadlock")
 		c := newCluster(t, m)
 		server, session := c.start(), c.work()
 		m.Await("a lasting wait", func(rows []ctl.Lock) bool {

@@ -144,7 +144,6 @@ func TestNoProgramHangsOnItsOwnHold(t *testing.T) {
 			t.Run(group+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				m := rig.New(t)
-				m.AllowLog("long wait")
 				out := m.Env("SCRATCH=" + rig.TempDir(t)).Within(time.Minute).Sh(p.script).OK()
 				assert.Equal(t, p.want, strings.Join(strings.Fields(out), " "))
 			})

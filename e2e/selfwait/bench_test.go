@@ -97,7 +97,6 @@ type crowding struct {
 func (c crowding) start(b *testing.B, n int) (m *rig.Mount, used time.Duration, end func()) {
 	b.Helper()
 	m = rig.New(b)
-	m.AllowLog("long wait")
 	m.AllowLog("the history is losing entries") // 5,000 waits end at once, each with nine long commands
 	for i := range c.files {
 		m.Write(fmt.Sprint("f", i), "data")

@@ -70,7 +70,7 @@ func TestTasksThatShareAThreadNeverSeeHalfAFile(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			m := rig.New(t)
-			m.AllowLog("long wait", "waiters have taken the threads")
+			m.AllowLog("waiters have taken the threads")
 			results := strings.Fields(m.Env("SCRATCH=" + rig.TempDir(t)).Within(2 * time.Minute).Sh(script).OK())
 			assert.NotEmpty(t, results)
 			assert.Subset(t, []string{"ab", "refused"}, results)

@@ -97,7 +97,6 @@ func awaitAnyWaiter(m *rig.Mount) {
 func TestSlowHolderIsNeverPassed(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
-	m.AllowLog("long wait")
 	// They all wait at once, each in a directory of its own.
 	gate, programs := rig.TempDir(t)+"/gate", map[string]*rig.Process{}
 	for name, script := range slowHolders {

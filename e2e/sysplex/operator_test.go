@@ -57,7 +57,7 @@ func TestReportsAnswerWhileEtcdIsStuck(t *testing.T) {
 	p := newPlex(t, etcdtest.Options{})
 	for _, passthrough := range []string{"auto", "off"} {
 		h := p.joinWith(passthrough, longLease, rig.Options{Flags: []string{"--passthrough", passthrough}})
-		h.AllowLog("etcd", "long wait")
+		h.AllowLog("etcd")
 		h.Write("other", "")
 		holder, reader, closer := h.Hold(rig.OLD, "f"), h.Queue("cat", "f"), h.Hold(rig.OLD, "closed")
 		h.Cut()

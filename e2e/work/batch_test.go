@@ -41,7 +41,6 @@ func (s *site) briefMap(flags, script string) *rig.Process {
 func TestASlowItemAmongBriefOnesHoldsOnlyItsOwnDatasets(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.AllowLog("long wait") // item 150 waits for all the others
 	want := s.briefInputs()
 	writer := s.Hold(rig.OLD, "in/150")
 	run := s.briefMap("--out out/{/}", `dsfs work flush; cat in/100 >/dev/null; gate slow`)

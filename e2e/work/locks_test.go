@@ -40,7 +40,6 @@ func TestABusyItemTakesNoWorkerAndKeepsItsPlace(t *testing.T) {
 func TestItemsOnOneDatasetRunInOrderHoweverManyWait(t *testing.T) {
 	t.Parallel()
 	q := newSite(t).newQueue("-j", "3")
-	q.AllowLog("long wait")
 	holder, other := q.Hold(rig.OLD, "log"), q.Hold(rig.OLD, "other")
 	q.Sh(`seq 300 | dsfs work queue $1 --old log --from - -- sh -c 'echo $0 >>log'`, q.name).OK()
 	q.add("echo was busy", "--shr", "other")
@@ -165,7 +164,6 @@ func TestMapWorksInsideAJobAndInsideAnItem(t *testing.T) {
 func TestConcurrentMapsInPlaceLoseNoUpdate(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.AllowLog("long wait") // the last map waits for all the others
 	for _, name := range six {
 		s.Write(name, "0\n")
 	}

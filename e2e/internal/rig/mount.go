@@ -206,7 +206,13 @@ func (m *Mount) Remount() {
 // Unmount runs dsfs unmount, and requires that the daemon ends cleanly.
 func (m *Mount) Unmount() {
 	m.tb.Helper()
-	m.host.Run("dsfs", "unmount", m.Root).OK()
+	// A parallel test's child can have inherited a descriptor, until it has run its program.
+	const busy = 75
+	result := m.host.Run("dsfs", "unmount", m.Root)
+	for start := time.Now(); result.Status == busy && time.Since(start) < Patience; {
+		result = m.host.Run("dsfs", "unmount", m.Root)
+	}
+	result.OK()
 	m.Daemon().Wait().OK()
 }
 

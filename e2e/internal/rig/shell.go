@@ -19,7 +19,7 @@ import (
 )
 
 // Patience is how long the rig waits for anything that should come promptly.
-var Patience = 30 * time.Second
+var Patience = time.Minute
 
 // Ordinary users, each with a group of the same number. Only Nobody is in
 // /etc/passwd, which fusermount3 needs.
