@@ -16,6 +16,7 @@ func successorOf(d *fakeDevice, crashed bool) (*fakeDevice, Inheritance) {
 	d.t.Helper()
 	conn, left, err := Resume(handovertest.Successor(d.t, d.memory), crashed)
 	require.NoError(d.t, err)
+	d.t.Cleanup(conn.Close)
 	return &fakeDevice{Conn: conn, t: d.t, kernel: d.kernel, ended: make(chan error, 1)}, left
 }
 
@@ -41,9 +42,10 @@ func TestASuccessorRedoesRequestsInOrderButNotOneThatKills(t *testing.T) {
 	d.send(OpInit, 2, 0)
 	require.EqualValues(t, 2, d.answered())
 	require.EqualValues(t, 2, await(t, handled))
+	// Each is of another kind, since the lead is given up before a kind that was slow last time.
 	d.send(opGetattr, waiter, 0)
-	d.send(opGetattr, large, 2*smallRequest)
-	d.send(opGetattr, killer, 0)
+	d.send(OpLookup, large, 2*smallRequest)
+	d.send(OpSyncfs, killer, 0)
 
 	var left Inheritance
 	for _, crashed := range []bool{true, false, true} {
