@@ -24,7 +24,7 @@ func TestHowAnItemEnds(t *testing.T) {
 		`kill 0`:                                {Exit: 143, Error: "killed by SIGTERM"},
 		`head -c 17M /dev/zero >"$DSFS_RESULT"`: {Exit: 1, Error: "over the limit of 16 MiB"},
 		`sleep 600 &`:                           {Exit: 1, Error: "left a background process"},
-		`sleep 600 >/dev/null 2>&1 &`:           {},
+		`exec >/dev/null 2>&1; sleep 600 &`:     {},
 	} {
 		result, _ := b.run(b.task(script, nil))
 		assert.Equal(t, want.Exit, result.Exit, script)
