@@ -2,6 +2,9 @@ package sysplex
 
 import "google.golang.org/grpc"
 
+// ProbeTimeout is how long Settle waits for an answer.
+const ProbeTimeout = probeTimeout
+
 // StartOn is Start for a fake store.
 var StartOn = (*Member).startOn
 

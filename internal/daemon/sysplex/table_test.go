@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"dsfs/enq"
+	"dsfs/internal/daemon/sysplex"
 	"dsfs/internal/daemon/sysplex/etcdtest"
 )
 
@@ -48,8 +49,10 @@ func TestSettleWaitsForAnotherHostsCloses(t *testing.T) {
 	closed := a.hold(old("f"))
 	a.OnProbe(func() { a.Release(closed) })
 	waiter := b.queue(old("f"))
+	asked := time.Now()
 	b.Settle(waiter)
-	require.True(t, waiter.Held())
+	require.True(t, waiter.Held() || time.Since(asked) >= sysplex.ProbeTimeout, "it gives up only on a host that is slow")
+	require.True(t, granted(t, waiter))
 
 	refused := a.queue(old("f"))
 	b.Cut()
