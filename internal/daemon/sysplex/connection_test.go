@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -101,7 +102,7 @@ func TestDroppedLastEventsAreNoticed(t *testing.T) {
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
 	a := join(t, etcd, "a")
-	b, watch := joinTapped(t, options{lease: 4 * shortLease}, etcd, "b")
+	b, watch := joinTapped(t, options{lease: 8 * time.Second}, etcd, "b")
 	held := a.hold(old("f"))
 	waiter := b.queue(old("f"))
 	watch.drop.Store(true)
@@ -118,7 +119,7 @@ func TestDroppedLastEventsAreNoticed(t *testing.T) {
 func TestRenewalsShareAStream(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	_, streams := joinTapped(t, options{lease: 3 * shortLease}, etcdtest.Options{}.Start(t), "a")
+	_, streams := joinTapped(t, options{lease: 6 * time.Second}, etcdtest.Options{}.Start(t), "a")
 	eventually(t, "six renewals", func() bool { return streams.renewals.Load() >= 6 })
 	assert.LessOrEqual(t, streams.renewalStreams.Load(), int32(3), "only a slow renewal needs another")
 }

@@ -24,8 +24,8 @@ import (
 
 const (
 	patience = 30 * time.Second
-	// shortLease is for hosts that a test makes lose it.
-	shortLease = 2 * time.Second
+	// shortLease is for hosts that a test makes lose it. Until then, it outlasts a stall of two seconds.
+	shortLease = 4 * time.Second
 )
 
 func TestMain(m *testing.M) {

@@ -56,7 +56,7 @@ func TestDeadHostKeepsItsHoldsUntilItsJobsAreComplete(t *testing.T) {
 		return nil
 	}}
 	// The others wait a fifth of a host's lease before they complete its jobs.
-	const lease = 5 * shortLease
+	const lease = 10 * time.Second
 	a, b := options{lease: lease}.join(t, etcd, "a"), options{lease: lease, backing: journal}.join(t, etcd, "b")
 	a.hold(old("f"))
 	successor := b.queue(old("f"))
@@ -97,7 +97,7 @@ func TestRefusals(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{}.Start(t)
-	a := options{lease: 3 * shortLease}.join(t, etcd, "a")
+	a := options{lease: 6 * time.Second}.join(t, etcd, "a")
 	held := a.hold(old("f"))
 
 	_, err := options{}.try(t, etcd, "a")
@@ -148,7 +148,7 @@ func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 	slow(t)
 	t.Parallel()
 	etcd := etcdtest.Options{Size: 3}.Start(t)
-	o := options{lease: 15 * shortLease} // a leader that is frozen for longer may revoke it on waking
+	o := options{lease: 30 * time.Second} // a leader that is frozen for longer may revoke it on waking
 	a, b := o.join(t, etcd, "a"), o.join(t, etcd, "b")
 	kept := a.hold(old("kept"))
 	handOver := func() {
@@ -173,7 +173,7 @@ func TestOneEtcdMemberFailingCostsNoHold(t *testing.T) {
 func TestLeaseThatEtcdEndsEarlyKeepsItsMargin(t *testing.T) {
 	slow(t)
 	t.Parallel()
-	const lease = 5 * shortLease
+	const lease = 10 * time.Second
 	etcd := etcdtest.Options{}.Start(t)
 	a := options{lease: lease}.join(t, etcd, "a")
 	leases, err := etcd.Client.Leases(t.Context())
@@ -211,7 +211,7 @@ func TestLateReleaseOfALostHoldDoesNotForestallRecovery(t *testing.T) {
 	var slow atomic.Bool
 	journal, begun, finish := stalled(&slow)
 	defer finish()
-	a := options{lease: 2 * shortLease, backing: journal}.join(t, etcd, "a")
+	a := options{lease: shortLease, backing: journal}.join(t, etcd, "a")
 	held := a.hold(old("f"))
 	slow.Store(true)
 	a.Cut()
