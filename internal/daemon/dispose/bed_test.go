@@ -71,6 +71,7 @@ func (b *bed) path(name string) string { return filepath.Join(b.dir, name) }
 func (b *bed) write(name, content string) {
 	require.NoError(b.t, os.MkdirAll(filepath.Dir(b.path(name)), 0o755))
 	require.NoError(b.t, os.WriteFile(b.path(name), []byte(content), 0o644))
+	b.Journal.Beat() // or, if the pulse is late, recovery takes a running job's write for an outsider's
 }
 
 func (b *bed) read(name string) string {

@@ -70,6 +70,7 @@ func newMortal(t *testing.T, fatal int) *mortal {
 
 func (x *mortal) takeOver() {
 	time.Sleep(5 * time.Millisecond) // for the other goroutines of the dead daemon to come to rest
+	x.Dispose.Journal.Beat()         // or, if the pulse is late, recovery takes the last changes for an outsider's
 	go x.Activity.Close()
 	x.History.Flush()
 	x.dead, x.died = nil, true

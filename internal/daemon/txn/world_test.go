@@ -69,6 +69,7 @@ func (w *world) close() {
 	if w.store == nil {
 		return
 	}
+	w.Beat() // or, if the pulse is late, recovery takes the last changes for an outsider's
 	for _, t := range w.all() {
 		t.closeFiles()
 		w.untrack(t)

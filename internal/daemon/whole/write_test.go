@@ -47,6 +47,7 @@ func openDisk(t require.TestingT, dir string) *disk {
 
 // crash returns the disk as the next daemon finds it.
 func (d *disk) crash() *disk {
+	d.Txns.Beat() // or, if the pulse is late, recovery takes the last changes for an outsider's
 	for w := range d.writes {
 		w.Abandon()
 	}
