@@ -30,6 +30,8 @@ type bench struct {
 	// earlier items of its batch.
 	output Output
 	ended  []Result
+	// flushes counts the calls of Flushed.
+	flushes int
 }
 
 func newBench(t *testing.T) *bench {
@@ -42,12 +44,16 @@ func newBench(t *testing.T) *bench {
 	return b
 }
 
-func (b *bench) Flushed(o Output)  { b.output.Add(o) }
 func (b *bench) AwaitsPrinting()   { b.Printed() }
 func (b *bench) Borrow()           { b.Lend(1) }
 func (b *bench) Return(int, int64) {}
 func (b *bench) Recalled()         {}
 func (b *bench) Holding(string)    {}
+
+func (b *bench) Flushed(o Output) {
+	b.flushes++
+	b.output.Add(o)
+}
 
 func (b *bench) Next(r Result, o Output) {
 	b.ended = append(b.ended, r)

@@ -138,10 +138,13 @@ func (p *Process) listen() {
 			publishing[e.Publishing] = make(chan Result, 1)
 			e.Done.Published = publishing[e.Publishing]
 		}
-		// The answer to a Flush may come after the task has ended, when no one listens.
-		if p.busy.Load() {
+		switch {
+		case p.busy.Load():
 			p.busy.Store(e.Done == nil || e.Next)
 			p.events <- e
+		case e.Flushed && len(p.events) == 0:
+			// The Flush came after the last task, or overtook the next. Then someone awaits the answer.
+			p.events <- event{Flushed: true}
 		}
 	}
 	for _, result := range publishing {

@@ -151,3 +151,13 @@ func pipeOf(t *testing.T, text string) *os.File {
 	}()
 	return r
 }
+
+func TestAFlushThatOvertakesItsTaskIsAnswered(t *testing.T) {
+	t.Parallel()
+	b := newBench(t)
+	b.Flush()
+	require.Eventually(t, func() bool { return len(b.events) > 0 }, time.Minute, time.Millisecond)
+	_, printed := b.run(b.task("echo text", nil))
+	assert.Equal(t, "text\n", printed)
+	assert.Equal(t, 1, b.flushes)
+}
