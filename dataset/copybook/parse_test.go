@@ -52,22 +52,24 @@ func TestEveryWayToSaveACopybook(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(numbered)
 	require.NoError(t, err)
 	for name, source := range map[string]string{
-		"free":             account,
-		"lower case":       strings.ToLower(account),
-		"one line":         strings.ReplaceAll(account, "\n", " "),
-		"no level 01":      strings.TrimPrefix(account, "01 ACCOUNT."),
-		"fixed":            eachLine("       %[2]s\n"),
-		"numbered":         numbered,
-		"tagged":           eachLine("CHG-1A %[2]s\n"),
-		"past column 72":   eachLine("%06d %90s\n"),
-		"tabs":             eachLine("\t\t\t\t\t\t\t\t\t%[2]s\t\n"),
-		"numbers and tabs": eachLine("%06d\t%s\n"),
-		"Windows":          "\ufeff" + strings.ReplaceAll(numbered, "\n", "\r\n\r\n") + "\x1a",
-		"old Mac":          strings.ReplaceAll(numbered, "\n", "\r"),
-		"UTF-16":           utf16,
-		"from a web page":  strings.ReplaceAll(numbered, " ", "\u00a0"),
-		"comments":         "      >>SOURCE FORMAT FREE\n* 05 A PIC X.\n      * it's caf\xe9\n      /\n EJECT\n" + eachLine("%[2]s *> 05 B PIC X.\n"),
-		"fixed comments":   "000010* 05 A PIC X.\n000020D 05 B PIC X.\n000030 SKIP1\n" + numbered,
+		"free":                          account,
+		"lower case":                    strings.ToLower(account),
+		"one line":                      strings.ReplaceAll(account, "\n", " "),
+		"no level 01":                   strings.TrimPrefix(account, "01 ACCOUNT."),
+		"fixed":                         eachLine("       %[2]s\n"),
+		"numbered":                      numbered,
+		"tagged":                        eachLine("CHG-1A %[2]s\n"),
+		"past column 72":                eachLine("%06d %90s\n"),
+		"tabs":                          eachLine("\t\t\t\t\t\t\t\t\t%[2]s\t\n"),
+		"numbers and tabs":              eachLine("%06d\t%s\n"),
+		"Windows":                       "\ufeff" + strings.ReplaceAll(numbered, "\n", "\r\n\r\n") + "\x1a",
+		"old Mac":                       strings.ReplaceAll(numbered, "\n", "\r"),
+		"UTF-16":                        utf16,
+		"from a web page":               strings.ReplaceAll(numbered, " ", "\u00a0"),
+		"comments":                      "      >>SOURCE FORMAT FREE\n* 05 A PIC X.\n      * it's caf\xe9\n      /\n EJECT\n" + eachLine("%[2]s *> 05 B PIC X.\n"),
+		"fixed comments":                "000010* 05 A PIC X.\n000020D 05 B PIC X.\n000030 SKIP1\n" + numbered,
+		"free, with an entry starred":   "*          05 A PIC X.\n*>         05 B PIC X.\n*NOTE: 2 fields follow.\n" + account,
+		"tagged, with an entry starred": "*CHG1 *    05 A PIC X.\n" + numbered,
 		"continued": "       01 ACCOUNT. 05 NA\n      -    ME PIC X(8) VALUE 'A. \n      * note\n      -    'B'.\n" +
 			"       05 PIC XX. 05 BALANCE COMP-3 PIC S9(4)V99.",
 	} {
@@ -98,6 +100,9 @@ func TestLayouts(t *testing.T) {
 }
 
 var refusals = map[string]string{
+	"000100 01 R.\n*CHG1      05 A PIC X.":               "line 2: this entry has a * before column 7",
+	"000100 01 R.\n*          05 A PIC X.":               "line 2: this entry has a * before column 7",
+	"       01 R.\n/*A1*/     05 G.":                     "line 2: this entry has a * before column 7",
 	"01 R.\n05 A PIC S9(4) COMP SYNC.":                   "line 2: SYNC is not supported",
 	"000100 01 R.\n000200 05 A POINTER.":                 `line 2: the usage "POINTER" is not supported`,
 	"01 R.\n05 A PIC X.\n66 B RENAMES A.":                "line 3: level 66 is not supported",

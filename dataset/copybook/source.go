@@ -118,6 +118,9 @@ func (f form) tokens(lines []string) []token {
 			if f != free {
 				current.skipped = indicatorColumn
 			}
+		case '!':
+			return append(current.appendTokens(tokens), token{fault, "this entry has a * before column 7, which may start a comment or a change tag; " +
+				"blank columns 1 to 6 to keep the entry, or put a * in column 7 to leave it out", i + 1, 0})
 		default:
 			return append(current.appendTokens(tokens), token{fault, "this line starts before column 8, though others have sequence numbers or text after column 72", i + 1, 0})
 		}
@@ -129,10 +132,29 @@ func (f form) tokens(lines []string) []token {
 // earlyEntry matches a line whose first columns have a level number, and so no sequence number.
 var earlyEntry = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^ {0,3}\d\d? {1,2}\pL`) })
 
+// starredEntry matches an entry that starts after column 7, and takes its sequence area.
+var starredEntry = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)^(.{6}) +[0-4]?\d +[\pL\d:-]+(\.| +(PIC|OCCURS|REDEFINES|USAGE|COMP))`)
+})
+
+// mayBeTagged reports whether a line that looks like a comment may be an entry, as it is to
+// a compiler that ignores the first six columns. In free form it takes a tag to suggest that.
+func (f form) mayBeTagged(line string) bool {
+	match := starredEntry().FindStringSubmatch(line)
+	if match == nil {
+		return false
+	}
+	tag := strings.TrimSpace(match[1])
+	return tag != "" && !strings.HasPrefix(tag, "*>") && (f != free || strings.Trim(tag, "*/") != "")
+}
+
 // split returns a line's COBOL, and an indicator: '*' for a line to ignore, '-' for
-// a continuation, ' ' for any other, and anything else if it does not have the form.
+// a continuation, ' ' for any other, '!' if that is not known, and anything else if
+// it does not have the form.
 func (f form) split(line string) (indicator rune, code string) {
 	switch {
+	case isComment(line) && f.mayBeTagged(line):
+		return '!', ""
 	case isComment(line):
 		return '*', ""
 	case f == free:
