@@ -113,18 +113,20 @@ func TestRestartNeverPostsTwice(t *testing.T) {
 		// between runs before the restart. If that is refused, remedy is what it offers.
 		between, remedy string
 	}{
-		"a failed step's own update":    {script: `step B 'echo posted >>in' --old in`, remedy: "B"},
-		"a dataset of the job":          {script: `step B 'echo posted >>in'`, flags: []string{"--old", "in"}, remedy: "B"},
-		"in a directory of the job":     {script: `step B 'echo posted >>in'`, flags: []string{"--old", "."}, remedy: "B"},
-		"in a directory of the step":    {script: `step B 'echo posted >>in' --old .`, remedy: "B"},
-		"a mod dataset of the job":      {script: `step B 'echo posted >in'`, flags: []string{"--dd", "L:mod=in"}},
-		"a step with no name":           {script: `dsfs run --old in -- sh -c 'echo posted >>in'; step B :`},
-		"steps in a job with no name":   {script: `dsfs run --old in -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`},
-		"steps in a step":               {script: `step Z : --shr in; dsfs run --name SUB -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`},
-		"a script that ignores errors":  {script: `step A 'echo posted >>in' --old in || :; step B :`, between: "echo entry >>in", remedy: "A"},
-		"a step after one that failed":  {script: `step B : || bad=1; step A 'echo posted >>in' --old in; [ -z "$bad" ]`, remedy: "A"},
-		"a change to a step's own step": {script: `dsfs run --name SUB -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`, between: "echo entry >>in", remedy: "A"},
-		"a ledger that was touched":     {script: `step A 'echo posted >>in' --old in; step B :`, between: "touch in; chmod 600 in"},
+		"a failed step's own update":                    {script: `step B 'echo posted >>in' --old in`, remedy: "B"},
+		"a dataset of the job":                          {script: `step B 'echo posted >>in'`, flags: []string{"--old", "in"}, remedy: "B"},
+		"in a directory of the job":                     {script: `step B 'echo posted >>in'`, flags: []string{"--old", "."}, remedy: "B"},
+		"in a directory of the step":                    {script: `step B 'echo posted >>in' --old .`, remedy: "B"},
+		"a mod dataset of the job":                      {script: `step B 'echo posted >in'`, flags: []string{"--dd", "L:mod=in"}},
+		"standard output, to a mod dataset of the job":  {script: `step B 'echo posted' >>in`, flags: []string{"--dd", "L:mod=in"}},
+		"standard output, to an old dataset of the job": {script: `step B 'echo posted' >>in`, flags: []string{"--old", "in"}, remedy: "B"},
+		"a step with no name":                           {script: `dsfs run --old in -- sh -c 'echo posted >>in'; step B :`},
+		"steps in a job with no name":                   {script: `dsfs run --old in -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`},
+		"steps in a step":                               {script: `step Z : --shr in; dsfs run --name SUB -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`},
+		"a script that ignores errors":                  {script: `step A 'echo posted >>in' --old in || :; step B :`, between: "echo entry >>in", remedy: "A"},
+		"a step after one that failed":                  {script: `step B : || bad=1; step A 'echo posted >>in' --old in; [ -z "$bad" ]`, remedy: "A"},
+		"a change to a step's own step":                 {script: `dsfs run --name SUB -- sh -ec "$STEP"'step A "echo posted >>in" --old in; step B :'`, between: "echo entry >>in", remedy: "A"},
+		"a ledger that was touched":                     {script: `step A 'echo posted >>in' --old in; step B :`, between: "touch in; chmod 600 in"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -141,6 +143,33 @@ func TestRestartNeverPostsTwice(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(n.Read("in"), "posted"))
 		})
 	}
+}
+
+func TestRestartKnowsWhetherAStepsAppendedOutputIsStillThere(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ script, want string }{
+		"the script starts it afresh": {`echo header >out; step A : >>out; step B :`, "header\nA\n"},
+		"the script adds to it":       {`step A : >>out; echo note >>out; step B :`, "A\nnote\nnote\n"},
+		"a later step moves it":       {`step A : >>part; step M 'cat part >>out; rm part'; step B :`, "A\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNight(t, c.script)
+			n.fail("B")
+			assert.Equal(t, "B", steps(n.restart()))
+			assert.Equal(t, c.want, n.Read("out"))
+		})
+	}
+}
+
+func TestARunThatWasNotAtomicIsNotRestartedAsOne(t *testing.T) {
+	t.Parallel()
+	n := newNight(t, `step A 'echo posted >>master' --dd M:mod=master; step B :`)
+	n.fail("B")
+	n.Run(n.argv("--restart", "--atomic")...).Exits(125, "without --atomic")
+	n.Run(append([]string{"dsfs", "run", "--atomic", "--"}, n.argv("--restart")...)...).Exits(125, "without --atomic")
+	assert.Equal(t, "B", steps(n.restart()))
+	assert.Equal(t, "posted\n", n.Read("master"))
 }
 
 // Each job's first step copies the day, which reaches it in some way, to out.

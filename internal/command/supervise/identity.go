@@ -29,7 +29,8 @@ func identify(m *ctl.Mount, argv []string, cards string, named bool) *ctl.StepId
 	if !nested && !named {
 		return nil
 	}
-	id := &ctl.StepIdentity{Variables: variables(os.Environ()), Output: ctl.Text(outputDataset(m))}
+	id := &ctl.StepIdentity{Variables: variables(os.Environ())}
+	describeOutput(m, id)
 	// $PWD may be stale, and names the mount as only this host has it.
 	if dir, err := os.Readlink("/proc/self/cwd"); err == nil {
 		id.Variables["PWD"] = digest(portable(m, dir))
@@ -88,18 +89,15 @@ func isPerRun(path string) bool {
 	return strings.HasPrefix(path, "/proc/") || strings.Contains(path, "/"+ctl.Dir+"/")
 }
 
-// outputDataset returns the dataset that standard output has been sent to with ">",
-// if any. A file that is appended to, or that has standard error too, is a log.
-func outputDataset(m *ctl.Mount) string {
+// describeOutput says which dataset standard output has been sent to, if any, and how.
+func describeOutput(m *ctl.Mount, id *ctl.StepIdentity) {
 	path, err := os.Readlink("/proc/self/fd/1")
-	if err != nil || !filepath.IsAbs(path) {
-		return ""
+	name, onMount := ctl.Beneath(m.Root, path)
+	if err != nil || !filepath.IsAbs(path) || !onMount {
+		return
 	}
 	errorPath, _ := os.Readlink("/proc/self/fd/2")
 	flags, _ := unix.FcntlInt(1, unix.F_GETFL, 0)
-	name, onMount := ctl.Beneath(m.Root, path)
-	if !onMount || path == errorPath || flags&unix.O_APPEND != 0 {
-		return ""
-	}
-	return strings.TrimPrefix(name, ctl.Dir+"/"+ctl.TextDir+"/")
+	id.Output = ctl.Text(strings.TrimPrefix(name, ctl.Dir+"/"+ctl.TextDir+"/"))
+	id.Appends, id.Logs = flags&unix.O_APPEND != 0, path == errorPath
 }

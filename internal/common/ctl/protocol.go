@@ -94,8 +94,11 @@ type StepIdentity struct {
 	Variables map[string]string `json:"variables,omitempty"`
 	// Input is what standard input is, as /proc names it, unless that is in-stream data.
 	Input Text `json:"input,omitempty"`
-	// Output is the dataset that the shell has emptied to be standard output, if any.
-	Output Text `json:"output,omitempty"`
+	// Output is the dataset that is standard output, if any. The shell has emptied it, unless
+	// Appends is set. Logs means that it has standard error too.
+	Output  Text `json:"output,omitempty"`
+	Appends bool `json:"appends,omitempty"`
+	Logs    bool `json:"logs,omitempty"`
 }
 
 // Named is a named enqueue.

@@ -111,6 +111,9 @@ func (j *job) beginRun() error {
 		return fault.New(syscall.EIO, fmt.Sprintf("cannot read the record of the failed run, %s/%s: %v; leave out --restart to run every step", dataset.StateDir, r.file, err))
 	case !j.spec.Restart && failed.Parent != parent: // a step of the same name, in another job
 		return nil
+	case len(failed.Steps) > 0 && (j.spec.Atomic != nil || j.insideAtomic()):
+		return fault.New(syscall.ECANCELED, fmt.Sprintf("cannot restart job %s as an atomic job, which runs every step: its failed run was not one, "+
+			"and has not been rolled back; restart it without --atomic", ctl.Quote(r.name)))
 	}
 	run, err := restart.Continue(failed, override)
 	if err != nil {

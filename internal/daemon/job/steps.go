@@ -36,7 +36,7 @@ func (j *job) beginStep() error {
 		return nil
 	}
 	// A failed atomic job is undone with all its steps, so a restart may skip none.
-	if slices.ContainsFunc(j.outer, func(outer *session) bool { return outer.spec.Atomic != nil }) {
+	if j.insideAtomic() {
 		return nil
 	}
 	// The items of a queue run in no fixed order, and have --resume instead.
@@ -57,6 +57,10 @@ func (j *job) beginStep() error {
 		j.notes = slices.Clone(a.notes)
 	}
 	return nil
+}
+
+func (j *job) insideAtomic() bool {
+	return slices.ContainsFunc(j.outer, func(outer *session) bool { return outer.spec.Atomic != nil })
 }
 
 // askRun has a run decide on this step. between has the unnamed jobs that lie between them.
@@ -275,7 +279,9 @@ func (j *job) endStep(outcome store.Outcome, exit int) {
 	}
 	j.addUndeclared()
 	j.step.Groups, j.step.Atomic = groups, rolledBack
+	r.ForgetCutOutputs(look)
 	if outcome == store.Normal {
+		j.step.Printed(restart.Encode(j.appendsTo()), look)
 		r.Complete(j.step, exit, j.checkpointNames(), look)
 	} else {
 		j.step.Fail()

@@ -41,11 +41,37 @@ func (j *job) ownNames() (names []string) {
 // ownOutput returns the dataset that the job's script emptied to be the step's
 // standard output, if any. A restart's script empties it again.
 func (j *job) ownOutput() string {
-	output := string(j.identity().Output)
-	if output == j.stepOf.output || dataset.CheckName(output) != nil {
+	if j.identity().Appends {
 		return ""
 	}
-	return restart.Encode(output)
+	return restart.Encode(j.printsTo())
+}
+
+// printsTo returns the dataset that the job's script made the step's standard output, if
+// any. One that has standard error too is only a log, which dsfs run writes to as well.
+func (j *job) printsTo() string {
+	id := j.identity()
+	if id.Logs || string(id.Output) == j.stepOf.output || dataset.CheckName(string(id.Output)) != nil {
+		return ""
+	}
+	return string(id.Output)
+}
+
+// appendsTo is printsTo for a dataset that the script did not empty.
+func (j *job) appendsTo() string {
+	if !j.identity().Appends {
+		return ""
+	}
+	return j.printsTo()
+}
+
+// did returns what the step's processes did to each file, and what it was given to append to.
+func (j *job) did() map[string]activity.Use {
+	did := j.activity.Uses()
+	if name := j.appendsTo(); name != "" && did != nil {
+		did[name] = activity.Append
+	}
+	return did
 }
 
 // usesAtStart returns the datasets that a step could change, as they are before it does.
@@ -101,7 +127,7 @@ func within(dir, name string) bool {
 // finishUses completes a step's Uses with what its processes really did. The caller
 // has the run's mu.
 func (j *job) finishUses(look restart.Look) {
-	uses, own, did := j.step.Uses, j.ownNames(), j.activity.Uses()
+	uses, own, did := j.step.Uses, j.ownNames(), j.did()
 	checkpoint := j.stepOf.Checkpoint()
 	for _, name := range slices.Collect(maps.Keys(uses)) {
 		u, plain := uses[name], restart.Decode(name)
@@ -177,7 +203,7 @@ func (j *job) addFiles(files map[string]activity.Use, checkpoint map[string]rest
 // declared them. Their earlier states are unknown, so a restart cannot take that back.
 func (j *job) addUndeclared() {
 	const clockTick = 20 * time.Millisecond
-	did := j.activity.Uses()
+	did := j.did()
 	for _, plain := range slices.Sorted(maps.Keys(did)) {
 		name, use := restart.Encode(plain), did[plain]
 		if use != activity.Update && use != activity.Append || j.step.Covers(name) {

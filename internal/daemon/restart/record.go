@@ -66,6 +66,10 @@ type Step struct {
 	Uses   map[string]*Use          `json:"uses,omitempty"`
 	// Logs has some of the undeclared files that it added to, and did not read.
 	Logs []string `json:"logs,omitempty"`
+	// Output is the file that its standard output was appended to, and OutputEnd that file's
+	// size afterwards. Others may add to it, so it is in no checkpoint.
+	Output    string `json:"output,omitempty"`
+	OutputEnd int64  `json:"output_end,omitempty"`
 	// Atomic is set if it has been rolled back, or will be if the daemon dies now.
 	Atomic bool `json:"atomic,omitempty"`
 	// Nested is set if it had steps of its own.
@@ -154,6 +158,32 @@ func (s *Step) AddUndeclared(name string, appended bool) {
 		s.Uses[name] = &Use{}
 	} else if len(s.Logs) < maxLogs {
 		s.Logs = append(s.Logs, name)
+	}
+}
+
+// Printed records that a step's standard output was appended to a file. name may be empty.
+func (s *Step) Printed(name string, look Look) {
+	if name != "" {
+		s.Output = name
+		s.OutputEnd, _, _ = look(name).File()
+	}
+}
+
+// outputIsCut reports whether what the step printed has gone, as when its script starts the file afresh.
+func (s *Step) outputIsCut(look Look) bool {
+	if s.Output == "" {
+		return false
+	}
+	size, _, _ := look(s.Output).File()
+	return size < s.OutputEnd
+}
+
+// ForgetCutOutputs is for the end of a step. What the run itself has removed is no loss.
+func (r *Record) ForgetCutOutputs(look Look) {
+	for _, s := range r.Steps {
+		if s.current && s.outputIsCut(look) {
+			s.Output, s.OutputEnd = "", 0
+		}
 	}
 }
 

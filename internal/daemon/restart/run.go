@@ -234,6 +234,9 @@ func (r *Run) standing(look Look) (done []*Step, why string) {
 			why = fmt.Sprintf("step %s failed", r.quoted(r.Steps[stop]))
 		}
 	}
+	if cut := slices.IndexFunc(done, func(s *Step) bool { return !s.current && !s.forced && s.outputIsCut(look) }); cut >= 0 {
+		done, why = done[:cut], ctl.Quote(Decode(done[cut].Output))+" has been cut short since the failed run"
+	}
 	for len(done) > 0 && !done[len(done)-1].current && !done[len(done)-1].forced {
 		changed := r.firstChanged(done, look)
 		if changed == "" {
