@@ -38,3 +38,13 @@ func TestTheUndoOfAJobWaitsThroughATakeover(t *testing.T) {
 	assert.Contains(t, undo.Wait().OK(), "changed 3 paths")
 	assert.Equal(t, "feed:fee\nledger:old\n", m.Sh(`grep . *`).OK())
 }
+
+func TestAJournalIsReadAgainWhateverTheNamesOfAttributes(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	const state = `cat f; getfattr -d f`
+	before := m.Sh(`echo old >f; setfattr -n user.50% -v 1 f; setfattr -n user.a%20b -v 2 f; ` + state).OK()
+	m.Run("dsfs", "run", "--atomic", "--", "sh", "-ec", `echo new >>f; dsfs upgrade "$0"; exit 3`, m.Root).Exits(3)
+	m.AwaitTakeover(0)
+	assert.Equal(t, before, m.Sh(state).OK())
+}

@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -35,6 +36,19 @@ func (t *Text) UnmarshalText(b []byte) error {
 	s, err := url.PathUnescape(string(b))
 	*t = Text(s)
 	return err
+}
+
+// A TextMap is a map whose keys pass through JSON intact. In a plain map with keys of
+// Text, encoding/json would call UnmarshalText, but never MarshalText.
+type TextMap[V any] map[Text]V
+
+// MarshalJSON percent-encodes the keys.
+func (m TextMap[V]) MarshalJSON() ([]byte, error) {
+	encoded := make(map[string]V, len(m))
+	for key, value := range m {
+		encoded[url.PathEscape(string(key))] = value
+	}
+	return json.Marshal(encoded)
 }
 
 // Exact returns s as Text if JSON would alter it, and otherwise nothing.

@@ -23,7 +23,7 @@ type Attrs struct {
 	Accessed [2]int64 `json:"atime"`
 	Modified [2]int64 `json:"mtime"`
 	// Xattrs are the extended attributes, with any ACL.
-	Xattrs map[ctl.Text][]byte `json:"xattrs,omitempty"`
+	Xattrs ctl.TextMap[[]byte] `json:"xattrs,omitempty"`
 }
 
 func attrsOf(st *unix.Stat_t) *Attrs {
@@ -169,7 +169,7 @@ func (t *Txn) Attrs(name string, fd int) error {
 		if (f.own || f.attributed) && (!isDir(st) || unix.Geteuid() == 0) {
 			return nil
 		}
-		r.Op, r.Dir = Attributed, isDir(st)
+		r.Op, r.Dir, r.Inode = Attributed, isDir(st), st.Ino
 		r.Attrs, err = readAttrs(fd, st)
 		if err == nil {
 			err = t.record(r)
