@@ -63,3 +63,13 @@ func TestTheBoundsOutlastTheMount(t *testing.T) {
 	assert.Contains(t, m.Run("dsfs", "set").OK(), "keep_time: 30d\nkeep_size: 1M\n")
 	rig.Eventually(t, "two versions", func() bool { return len(versionsOf(t, m.Shell, "f")) == 2 })
 }
+
+func TestUndoPassesOverAnIncompleteFile(t *testing.T) {
+	t.Parallel()
+	m := keeping(t, rig.Options{})
+	for _, script := range []string{`echo new >f`, `rm f`, `echo new >g; mv g f`, `echo new 1<>f`} {
+		m.Sh(`echo good >f; sh -c 'exec >f; echo half; kill -9 $$'`).Exits(137)
+		m.Run("cat", "f").Exits(1, "Owner died")
+		assert.Equal(t, "good\n", m.Sh(script+`; dsfs undo f >&2; cat f`).OK(), script)
+	}
+}

@@ -185,6 +185,9 @@ func (f *fileSystem) keepOnce(h *handle, access namelock.Access, why versions.Re
 	if k.done.Load() || at.dir == nil { // a file that has been removed is a version already
 		return nil
 	}
+	if h.mark.IsIncomplete() { // the open has taken the mark from the file
+		why = versions.Failed
+	}
 	name := f.nodes.name(at)
 	options := txn.Options{Kind: txn.Write, Program: k.by.Program, Job: k.by.Job, Keep: true, Why: why, Final: true, Fence: h.hold.check}
 	options.User.UID = k.by.UID

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"dsfs/internal/common/mark"
 	"dsfs/internal/daemon/store"
 )
 
@@ -108,6 +109,9 @@ func (s *Store) keep(fd int, n Note, adopt func(dir int, file string) error) (v 
 	}
 	if kind := st.Mode & unix.S_IFMT; kind != unix.S_IFREG && kind != unix.S_IFLNK {
 		return v, false, ErrKind
+	}
+	if !n.Why.discarded() && mark.Of(fd, &st).IsIncomplete() { // an undo must not pass it off as whole
+		n.Why = Failed
 	}
 	v = Version{Note: s.complete(n), Size: st.Size}
 	// A write through another name of the file would change the version.
