@@ -69,7 +69,7 @@ func (t *Txn) Write(name string, fd int, offset int64) error {
 			if err != nil {
 				return err
 			}
-			if err := t.record(Record{Op: Appended, Name: r.Name, Saved: r.Saved, Size: st.Size, Attrs: attrs}); err != nil {
+			if err := t.record(Record{Op: Appended, Name: r.Name, Saved: r.Saved, Size: st.Size, Attrs: attrs, Inode: st.Ino}); err != nil {
 				return err
 			}
 			f.sized, f.attributed, f.size, f.modified = true, true, st.Size, st.Mtim.Nano()

@@ -151,6 +151,8 @@ func (t *Txn) saving(r Record, victim *target, step func(slot place) error) erro
 			r.Attrs, _ = readAttrs(fd, victim.st) // without them it comes back private
 			_ = unix.Close(fd)
 		}
+	} else if victim.st.Nlink > 1 { // and it has to know if the file was changed through another name
+		r.Inode = victim.st.Ino
 	}
 	return t.apply(r, func(index int) error {
 		slot := t.slot(index, oldSuffix)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -39,7 +40,8 @@ func (r *request) undoJob() (reply ctl.UndoReply, err error) {
 		return reply, r.checkRun(last)
 	}
 	for _, name := range names {
-		if err := r.mayChange(name); err != nil && !missing(err) {
+		// ELOOP is for a name in a directory whose place the run gave to a symbolic link.
+		if err := r.mayChange(name); err != nil && !missing(err) && !errors.Is(err, unix.ELOOP) {
 			return reply, err
 		}
 	}
@@ -147,6 +149,8 @@ func (r *request) checkRun(last *run) error {
 	for _, c := range last.Changes {
 		if c.Name == "" && c.Op != txn.Attributed {
 			causes = append(causes, "the job wrote a file that it had removed")
+		} else if c.Linked {
+			causes = append(causes, ctl.Quote(string(c.Name))+" was a hard link, which the job removed, to a file that it changed")
 		} else if _, err := r.versionOf(&c); err != nil {
 			causes = append(causes, err.Error())
 		}

@@ -21,7 +21,7 @@ type run struct {
 	Ended   time.Time `json:"ended"`
 	Changes []change  `json:"changes"`
 	// After has each name that the run changed, as the run left it.
-	After map[ctl.Text]state `json:"after"`
+	After ctl.TextMap[state] `json:"after"`
 }
 
 // A change is what taking back a txn.Record needs once its transaction has ended.
@@ -34,6 +34,9 @@ type change struct {
 	Size    int64       `json:"size,omitempty"`
 	Attrs   *txn.Attrs  `json:"attrs,omitempty"`
 	Version versions.ID `json:"version,omitempty"`
+	// Linked means that it removed one of several names of a file that the run also changed.
+	// The name would come back as a file of its own, so the others would keep the change.
+	Linked bool `json:"linked,omitempty"`
 }
 
 // needsVersion reports whether taking the change back puts old content back.
@@ -85,9 +88,16 @@ func (s *Service) RecordRun(uid uint32, job string, records []txn.Record) {
 
 func (s *Service) recordRun(uid uint32, job string, records []txn.Record) error {
 	last := run{Ended: time.Now(), After: map[ctl.Text]state{}}
+	changed := map[uint64]bool{}
+	for _, r := range records {
+		if r.Op == txn.Appended || r.Op == txn.Attributed { // one of these precedes any change in place
+			changed[r.Inode] = r.Inode != 0
+		}
+	}
 	for _, r := range records {
 		if r.Op != txn.Listed {
-			last.Changes = append(last.Changes, change{r.Op, ctl.Text(r.Name), ctl.Text(r.To), r.Dir, r.Own, r.Size, r.Attrs, r.Version})
+			linked := (r.Op == txn.Removed || r.Op == txn.Replaced) && changed[r.Inode]
+			last.Changes = append(last.Changes, change{r.Op, ctl.Text(r.Name), ctl.Text(r.To), r.Dir, r.Own, r.Size, r.Attrs, r.Version, linked})
 		}
 	}
 	for name := range follow(last.Changes) {
