@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/ctl"
+	"dsfs/internal/common/stamp"
 	"dsfs/internal/common/wire"
 )
 
@@ -80,7 +81,11 @@ func (x *Index) find(e Entry) (s Status) {
 func (x *Index) Status(w Work, in Input) (s Status) {
 	outputs := w.outputs(in.Stamp)
 	for _, out := range outputs {
-		s = max(s, x.find(w.Entry(in.Stamp, out)))
+		e := w.Entry(in.Stamp, out)
+		s = max(s, x.find(e))
+		if s == Undone && out == (stamp.Stamp{}) && x.find(e.Doubted()) == Done {
+			s = Doubtful
+		}
 	}
 	if s != Done && w.Recipe.Transform.InPlace {
 		s = max(s, w.markedStatus(in.Stamp))
@@ -109,7 +114,7 @@ func (x *Index) Ended(recipe *wire.Recipe, item wire.Item, held bool) (wire.Endi
 	if !held {
 		return wire.Ending{}, false
 	}
-	w := Work{x.mount, recipe, item}
+	w := Work{Mount: x.mount, Recipe: recipe, Item: item}
 	in := w.Input()
 	if in == (Input{}) {
 		return wire.Ending{}, false // its worker says what is wrong

@@ -5,7 +5,8 @@
 // stamp as it was read, and of the output's as it was written. An item is done if
 // the same digest, taken of the files as they are now, has been recorded. So the entry
 // is written before the output is published. If that never happens the entry matches
-// nothing, and no crash can leave an output that has no entry.
+// nothing, and no crash can leave an output that has no entry. What is printed, or is no
+// longer the newest generation, has no stamp to vouch for it: see UndoableJob.
 //
 // Entries are kept in three places:
 //
@@ -62,6 +63,8 @@ const (
 	Undone Status = iota
 	// Extended is a file that was transformed in place, and has since been appended to.
 	Extended
+	// Doubtful is an item that was done in a job which may have been undone since.
+	Doubtful
 	// Outdated is an item that another edition of the command has done.
 	Outdated
 	// Done is an item that this edition has done.
@@ -84,6 +87,8 @@ type Work struct {
 	Mount  *ctl.Mount
 	Recipe *wire.Recipe
 	Item   wire.Item
+	// Watched is set under --watch.
+	Watched bool
 }
 
 // Entry returns the entry of the work if it read in and wrote out. It is the same on
@@ -207,6 +212,8 @@ func (w Work) Repeatable() bool {
 var (
 	ErrOutdated = errors.New("it was done by an earlier version of the program, or with other flags; " +
 		"add --keep-done to let that stand, or leave out --resume and --share to run it once more")
+	ErrDoubtful = errors.New("it was done inside a job, and may have been undone with that job; " +
+		"add --keep-done if its result is there, or else map it once without --resume or --watch")
 	errExtended = errors.New("it was transformed in place and then appended to, so its start would be transformed twice; " +
 		"if that is harmless, map it without --resume, --watch or --share")
 )
@@ -215,10 +222,14 @@ var (
 // must not be run either.
 func (w Work) Skips(s Status) (bool, error) {
 	switch {
-	case s == Done || s == Outdated && w.Recipe.Transform.KeepDone:
+	case s == Done || (s == Outdated || s == Doubtful) && w.Recipe.Transform.KeepDone:
 		return true, nil
+	case s == Outdated && !w.Repeatable() && w.Watched:
+		return true, nil // a file is one delivery, and an edit of the program must not post them all again
 	case s == Outdated && !w.Repeatable():
 		return false, ErrOutdated
+	case s == Doubtful:
+		return false, ErrDoubtful
 	case s == Extended:
 		return false, errExtended
 	}

@@ -24,7 +24,8 @@ type testWork struct{ Work }
 func newWork(t *testing.T, transform wire.Transform) *testWork {
 	t.Helper()
 	m := registrytest.Mount(t)
-	w := &testWork{Work{m, &wire.Recipe{Command: []ctl.Text{"p"}, Dir: ctl.Text(m.Root), Transform: &transform}, wire.Item{Input: "in", Output: "out"}}}
+	recipe := &wire.Recipe{Command: []ctl.Text{"p"}, Dir: ctl.Text(m.Root), Transform: &transform}
+	w := &testWork{Work{Mount: m, Recipe: recipe, Item: wire.Item{Input: "in", Output: "out"}}}
 	w.write(t, "in", "input\n")
 	w.write(t, "out", "output\n")
 	if transform.InPlace {
@@ -92,7 +93,7 @@ func TestStoredEntriesStillMatch(t *testing.T) {
 		{InFormat: &record.Format{RecFM: record.VB, LRecL: 80, BDW: true, CodePage: "037"}},
 	} {
 		recipe := &wire.Recipe{Command: []ctl.Text{"./p", "{}"}, Dir: "/m/d", Transform: &transform}
-		w := Work{&ctl.Mount{Root: "/m"}, recipe, wire.Item{Input: "in", Output: "out", Number: 7}}
+		w := Work{Mount: &ctl.Mount{Root: "/m"}, Recipe: recipe, Item: wire.Item{Input: "in", Output: "out", Number: 7}}
 		got = append(got, fmt.Sprintf("%x", w.Entry(stamp.Stamp{Size: 1, Modified: 2, Token: 3}, stamp.Stamp{Size: 4, Modified: 5, Token: 6})))
 	}
 	assert.Equal(t, []string{"d51d65dd3e49a3b952b25f55710301a1", "9c3549958ffbc9153c7733352d95295d", "d51d65dd3e49a3b952b25f556f08d273"}, got)

@@ -162,7 +162,7 @@ func (f *ShareFilter) Ended(recipe *wire.Recipe, item wire.Item, held bool) (wir
 	if r == "" && !readsMark {
 		return wire.Ending{}, false
 	}
-	w := Work{f.State.Mount, recipe, item}
+	w := Work{Mount: f.State.Mount, Recipe: recipe, Item: item}
 	in, status := w.Input().Stamp, Undone
 	recorded, failure := r.parse()
 	if failure.Error == "" {

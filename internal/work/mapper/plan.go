@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -96,6 +97,10 @@ func newPlan(o Options, find func(flag string, paths ...string) (*ctl.Mount, err
 			return nil, err
 		}
 	}
+	generates := slices.ContainsFunc(all, func(f files) bool { return f.out.generation != nil })
+	if err := p.checkResumable(generates || p.prints() && p.Reduce == ""); err != nil {
+		return nil, err
+	}
 	switch {
 	case p.Reduce != "":
 		err = p.planReduction(all)
@@ -105,6 +110,20 @@ func newPlan(o Options, find func(flag string, paths ...string) (*ctl.Mount, err
 		err = p.skipDone()
 	}
 	return p, err
+}
+
+// checkResumable refuses to go by records that a rollback would make false. unstamped
+// says that the results are printed or are generations, so that no file vouches for them.
+func (p *Plan) checkResumable(unstamped bool) error {
+	if !unstamped || !p.Recipe.Transform.Resume {
+		return nil
+	}
+	job, err := journal.UndoableJob(p.mount, os.Getpid())
+	if job == nil {
+		return err
+	}
+	return fmt.Errorf("this map is inside a job that may yet be undone (%s), and what it prints or adds as a generation would still count as done; "+
+		"give --out a plain name, leave out --resume, --watch and --share, or run it outside the job", job.Party())
 }
 
 // locateAll reads the list of inputs, and returns the files of each item. Under
@@ -210,7 +229,7 @@ func (p *Plan) identity(command ...string) string {
 }
 
 func (p *Plan) work(item wire.Item) journal.Work {
-	return journal.Work{Mount: p.mount, Recipe: &p.Recipe, Item: item}
+	return journal.Work{Mount: p.mount, Recipe: &p.Recipe, Item: item, Watched: p.Watch}
 }
 
 func firstInAMount(all []files) ([]string, error) {
@@ -254,7 +273,8 @@ func (p *Plan) skipDone() error {
 		return err
 	}
 	defer p.journal.Save()
-	var outdated []ctl.Text
+	var refused []ctl.Text
+	var reason error
 	p.items = slices.DeleteFunc(p.items, func(item wire.Item) bool {
 		work := p.work(item)
 		in := work.Input()
@@ -262,20 +282,20 @@ func (p *Plan) skipDone() error {
 			return false
 		}
 		skip, err := work.Skips(p.journal.Status(work, in))
-		if err == journal.ErrOutdated {
-			outdated = append(outdated, item.Input)
+		if (err == journal.ErrOutdated || err == journal.ErrDoubtful) && err == cmp.Or(reason, err) {
+			refused, reason = append(refused, item.Input), err
 		}
 		return skip
 	})
 	p.skipped = len(p.Inputs) - len(p.items)
-	if len(outdated) == 0 {
+	if len(refused) == 0 {
 		return nil
 	}
-	which := ctl.Quote(string(outdated[0]))
-	if len(outdated) > 1 {
-		which += " and " + wire.Count(len(outdated)-1, "more input")
+	which := ctl.Quote(string(refused[0]))
+	if len(refused) > 1 {
+		which += " and " + wire.Count(len(refused)-1, "more input")
 	}
-	return fmt.Errorf("cannot resume %s: %w", which, journal.ErrOutdated)
+	return fmt.Errorf("cannot resume %s: %w", which, reason)
 }
 
 // Describe writes what would be run, an item to a line.

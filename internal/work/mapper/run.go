@@ -23,12 +23,13 @@ import (
 
 func (p *Plan) config() wire.Config {
 	config := wire.Config{Mount: ctl.Text(p.mount.Root), Workers: p.Workers, Map: true, Halt: p.Halt || p.Reduce != "", Watch: p.Watch}
-	printed := p.Out == "" && !p.Recipe.Transform.InPlace
-	config.Ordered = p.Reduce != "" || printed && !p.Watch && p.share == nil
+	config.Ordered = p.Reduce != "" || p.prints() && !p.Watch && p.share == nil
 	// To run any other item again would only waste time.
 	config.Recheck = p.Resume && p.Recipe.Transform.InPlace
 	return config
 }
+
+func (p *Plan) prints() bool { return p.Out == "" && !p.Recipe.Transform.InPlace }
 
 func (p *Plan) readsStdin() bool {
 	return slices.ContainsFunc(p.items, func(item wire.Item) bool { return item.Stdin })

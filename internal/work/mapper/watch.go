@@ -38,10 +38,7 @@ func (p *Plan) planWatch() error {
 		return err
 	}
 	_, relative := cutGeneration(p.Out)
-	if p.Out == "" || relative {
-		// A file is one delivery. An edit of the program must not post them all again.
-		p.Recipe.Transform.KeepDone = true
-	} else if !template.Has(p.Out) {
+	if p.Out != "" && !relative && !template.Has(p.Out) {
 		return cli.Usagef("every file would have the output %s; put {}, {/} or {/.} in --out", ctl.Quote(p.Out))
 	}
 	for _, g := range p.globs {
@@ -53,6 +50,9 @@ func (p *Plan) planWatch() error {
 				return err
 			}
 		}
+	}
+	if err := p.checkResumable(p.prints() || relative); err != nil {
+		return err
 	}
 	return p.readJournal()
 }

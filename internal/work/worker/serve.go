@@ -35,6 +35,9 @@ type worker struct {
 	journal  journal.Writer
 	children children
 	state    wire.StateClient
+	// undoable says that the map may be inside a journal.UndoableJob.
+	undoable     bool
+	lookedForJob sync.Once
 	// publishing counts the tasks whose outputs are on their way to the disk, and
 	// published all that ever were.
 	publishing atomic.Int64

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"dsfs/internal/common/ctl"
@@ -140,12 +141,25 @@ func (r *run) recordPrinted(ctx context.Context) error {
 	r.mu.Lock()
 	silent := r.stdout.Empty() && t.Split == 0
 	r.mu.Unlock()
-	r.entry = new(r.work().Entry(r.inStamp, stamp.Stamp{}))
+	r.entry = new(r.unstampedEntry())
 	r.journalled = silent
 	if silent {
 		_ = r.journal.Add(false, *r.entry) // at worst, --resume runs it again
 	}
 	return nil
+}
+
+// unstampedEntry returns the entry that matches whatever has become of the output.
+func (r *run) unstampedEntry() journal.Entry {
+	r.lookedForJob.Do(func() {
+		job, err := journal.UndoableJob(r.mount, os.Getppid())
+		r.undoable = job != nil || err != nil
+	})
+	e := r.work().Entry(r.inStamp, stamp.Stamp{})
+	if r.undoable {
+		return e.Doubted()
+	}
+	return e
 }
 
 // awaitPrinting hands over the output, and returns once it has been printed. The item
@@ -184,7 +198,7 @@ func (r *run) publish() error {
 	}
 	if r.Item.NewGeneration != nil && !t.NoResume {
 		// This entry still matches when the generation is no longer the newest.
-		r.entry = new(r.work().Entry(r.inStamp, stamp.Stamp{}))
+		r.entry = new(r.unstampedEntry())
 		_ = r.journal.Add(true, *r.entry) // the first entry serves until then
 	}
 	return nil
