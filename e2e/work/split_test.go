@@ -131,3 +131,34 @@ func TestPiecesThatRunTogetherHaveTheirOwnDirectories(t *testing.T) {
 	assert.Equal(t, "a\nb\n", run.Wait().OK())
 	s.awaitNoTemporaries()
 }
+
+func TestACommandThatReadsItsInputByNameIsNotSplit(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	const text = "1\n2\n3\n4\n5\n6\n"
+	s.Write("n", text)
+	s.Write("script", `sed s/^/X/ "$DSFS_INPUT"`)
+	for _, args := range []string{
+		"--in-place n -- sed s/^/X/ {}", "--out out n -- sed s/^/X/ {}", "n -- sed s/^/X/ {/}", "n -- sed s/^/X/ ./n",
+		`n -- sh -c 'cat "$DSFS_INPUT"'`, "n -- sh -c 'cat <n'", "--out out n -- sh script", "--in-place n -- sh script",
+		"--header 1 --repeat-header --retries 2 --in-place n -- cat {}",
+	} {
+		r := s.Sh("dsfs map --split 4 "+args).Exits(1, "failed: piece", "did not read its piece")
+		assert.Empty(t, r.Stdout, args)
+		assert.Equal(t, text, s.Read("n"), args)
+		assert.NoFileExists(t, s.Path("out"), args)
+	}
+	assert.Empty(t, s.partials())
+	s.Sh(`seq 200000 >big; dsfs map --split 1M --in-place big -- cat {}`).Exits(1, "did not read its piece")
+
+	assert.Equal(t, "n:1\nn:3\nn:5\n", s.Sh(`dsfs map --split 4 n -- sh -c 'read line; echo $0:$line' {}`).OK())
+	s.Sh(`: >empty; dsfs map --split 4 --in-place empty -- cat {}`).OK()
+	s.Sh(`dsfs map --split 4 --in-place n -- sed s/^/X/; dsfs map --in-place n -- sed s/X// {}`).OK()
+	assert.Equal(t, text, s.Read("n"))
+
+	s.Sh(`dsfs map --split 4 --in-place n -- sh -c '[ $0 = 2 ] || cat' {#}`).OK()
+	assert.Equal(t, "1\n2\n5\n6\n", s.Read("n"))
+	s.Sh(`dsfs undo n`).OK()
+	assert.Equal(t, text, s.Read("n"))
+	s.Sh(`dsfs map -j 1 --split 4 --out out n -- cp {} out`).Exits(1, "the command changed out itself")
+}

@@ -35,6 +35,7 @@ func (s *split) join(ctx context.Context, output io.Writer) {
 			s.fail(err)
 		}
 		s.attempts = max(s.attempts, p.attempts)
+		s.unread = s.unread || p.unread && s.Recipe.Transform.InPlace
 		p.stdout.close()
 		p.stderr.close()
 	}

@@ -48,6 +48,8 @@ type piece struct {
 	stdout, stderr *scratch
 	attempts       int
 	succeeded      bool
+	// unread is set if its command has read none of it.
+	unread bool
 	// err is set if this piece is the cause of a failure.
 	err  error
 	done chan struct{}
@@ -229,7 +231,7 @@ func (s *split) transformPiece(ctx context.Context, p *piece, lane int) {
 		if p.succeeded || ctx.Err() != nil {
 			return
 		}
-		if p.attempts > s.Recipe.Retries {
+		if p.attempts > s.Recipe.Retries || errors.Is(err, errUnread) {
 			p.err = fmt.Errorf("piece %d, at offset %d: %w", p.number, p.Offset, err)
 			s.fail(p.err)
 			return
@@ -249,9 +251,9 @@ func (s *split) attemptPiece(ctx context.Context, p *piece, lane int) error {
 	}
 	// A larger pipe takes fewer turns to fill. The user may be out of them.
 	_, _ = unix.FcntlInt(stdin.Fd(), unix.F_SETPIPE_SZ, 2*bufferSize)
-	fed := make(chan error, 1)
+	fed, sent := make(chan error, 1), &countingWriter{to: feed}
 	go func() {
-		fed <- s.feed(feed, p)
+		fed <- s.feed(sent, p)
 		_ = feed.Close() // a pipe loses nothing by it
 	}()
 	c := s.command(stdin, p.stdout)
@@ -259,12 +261,16 @@ func (s *split) attemptPiece(ctx context.Context, p *piece, lane int) error {
 	c.argv = s.Recipe.Args(template.Values{Input: string(s.Item.Input), Number: p.number, Worker: lane})
 	c.env = launch.Override(c.env, EnvWorker+"="+strconv.Itoa(lane), EnvWorkerDir+"="+dir)
 	err = c.execute(ctx)
-	_ = errors.Join(feed.Close(), stdin.Close()) // this ends a feed that nothing reads
-	return errors.Join(<-fed, err)
+	defer stdin.Close()
+	_ = feed.Close() // this ends a feed that nothing reads
+	if err := errors.Join(<-fed, err); err != nil {
+		return err
+	}
+	return s.checkRead(p, stdin, sent.count)
 }
 
 // feed writes a piece to its command, which need not read it all.
-func (s *split) feed(to *os.File, p *piece) error {
+func (s *split) feed(to io.Writer, p *piece) error {
 	ranges := []record.Range{p.Range}
 	if s.Recipe.Transform.RepeatHeader {
 		ranges = []record.Range{s.header, p.Range}

@@ -34,12 +34,12 @@ func (r *run) transform(ctx context.Context) (err error) {
 	if err == nil {
 		err = r.runAttempts(ctx)
 	}
-	if err != nil {
-		return err
-	}
-	if r.changedOutput() {
+	if (err == nil || errors.Is(err, errUnread)) && r.changedOutput() {
 		return incurable{fmt.Errorf("the command changed %s itself, so what it printed was not put in its place; "+
 			"make it read standard input and write standard output", ctl.Quote(r.output.name))}
+	}
+	if err != nil {
+		return err
 	}
 	r.outStamp, err = r.output.flush()
 	if err != nil {
