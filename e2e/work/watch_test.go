@@ -213,3 +213,42 @@ func TestAWatcherSkipsAWriteThatIsUndone(t *testing.T) {
 		assert.NoFileExists(t, s.Path("out/new"))
 	})
 }
+
+func TestAWatcherSeesADirectoryThatARollbackPutsBack(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		job, change string
+		late        bool
+	}{
+		"removed":          {job: "--atomic", change: "rm -r drop/d"},
+		"moved away":       {job: "--atomic", change: "mv drop/d away"},
+		"renamed":          {job: "--atomic", change: "mv drop/d drop/e"},
+		"replaced":         {job: "--atomic", change: "rm -r drop/d; mkdir drop/d"},
+		"the root":         {job: "--atomic", change: "rm -r drop"},
+		"restored":         {job: "--dd D:old,keep,restore=drop/d", change: "rm -r drop/d/sub"},
+		"before the start": {job: "--atomic", change: "rm -r drop/d", late: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			s.Sh(`mkdir -p drop/d/sub`).OK()
+			var run *rig.Process
+			watch := func() { run = s.watch("in/first", `'in/*' 'drop/**/*.csv'`) }
+			if !c.late {
+				watch()
+			}
+			job := s.StartSh(`dsfs run `+c.job+` -- sh -ec "$1; gate job; exit 3"`, c.change)
+			s.awaitStarted("job")
+			if c.late {
+				watch()
+			}
+			s.catchUp("in/meanwhile")
+			s.open("job")
+			job.Wait().Exits(3)
+			for _, file := range []string{"drop/d/sub/x.csv", "drop/d/sub/y.csv"} {
+				s.catchUp(file)
+			}
+			assert.Empty(t, s.stop(run).Stderr)
+		})
+	}
+}

@@ -64,14 +64,19 @@ func newNotifier(globs []*glob) (*notifier, error) {
 	return &notifier{globs: globs, fd: fd, file: os.NewFile(uintptr(fd), "inotify"), buf: make([]byte, 256<<10)}, nil
 }
 
-// scan watches every directory afresh, and lists all that matches.
-func (n *notifier) scan() (listed []match, err error) {
+// scan watches every directory afresh, and lists all that matches. If the root of a glob
+// is missing, it does the others before it returns that error.
+func (n *notifier) scan() (listed []match, missing error) {
 	before := n.dirs
 	n.dirs = map[int][]watchedDir{}
 	for _, g := range n.globs {
-		listed, err = n.enter(listed, watchedDir{match{glob: g}, g.start()})
-		if err != nil {
+		switch more, err := n.enter(listed, watchedDir{match{glob: g}, g.start()}); {
+		case errors.Is(err, fs.ErrNotExist):
+			missing = err
+		case err != nil:
 			return nil, err
+		default:
+			listed = more
 		}
 	}
 	for id := range before {
@@ -79,7 +84,7 @@ func (n *notifier) scan() (listed []match, err error) {
 			_, _ = unix.InotifyRmWatch(n.fd, uint32(id)) // it may have gone with its directory
 		}
 	}
-	return listed, nil
+	return listed, missing
 }
 
 // enter watches a directory and those beneath it, and appends what matches there.
@@ -151,6 +156,8 @@ func (n *notifier) note(all *news, dir watchedDir, name string, mask uint32) (er
 		if mask&arrivals != 0 && len(child.at) > 0 {
 			all.listed, err = n.enter(all.listed, child)
 		}
+		// It may have gone before it had a watch of its own to say so.
+		all.lost = all.lost || mask&departures != 0 && len(child.at) > 0
 	case matches && mask&arrivals != 0:
 		all.changed = append(all.changed, child.match)
 	case matches:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"slices"
 	"strings"
@@ -20,8 +21,8 @@ import (
 	"dsfs/internal/work/queue"
 )
 
-// In a sysplex, inotify does not see other hosts, so the directories are also
-// scanned: at most this often, and for at most a tenth of the time.
+// inotify sees neither other hosts nor a directory that a rollback puts back. Where those
+// may be, the directories are also scanned: at most this often, and for at most a tenth of the time.
 const scanInterval = time.Second
 
 func (p *Plan) planWatch() error {
@@ -299,13 +300,14 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 	var nextScan time.Time
 	for seen := (news{lost: true}); err == nil; seen, err = n.read(nextScan) {
 		began := time.Now()
-		scanning := seen.lost || sysplex && !began.Before(nextScan)
+		scanning, unsettled := seen.lost || !nextScan.IsZero() && !began.Before(nextScan), false
 		if scanning {
-			seen.listed, err = n.scan()
+			seen.listed, unsettled, err = w.scan(n, sysplex)
 			if err != nil {
 				return err
 			}
 			w.keepOnly(seen.listed)
+			nextScan = time.Time{}
 		}
 		items, err := w.admit(seen)
 		if err == nil {
@@ -314,11 +316,38 @@ func (w *watcher) feed(ctx context.Context, add func([]wire.Item) error) error {
 		if err != nil {
 			return err
 		}
-		if scanning && sysplex {
+		if scanning && (sysplex || unsettled) {
 			nextScan = time.Now().Add(max(scanInterval, 9*time.Since(began)))
 		}
 	}
 	return err
+}
+
+// scan also reports whether a rollback may yet bring back a directory that it has missed.
+func (w *watcher) scan(n *notifier, sysplex bool) (listed []match, unsettled bool, err error) {
+	first := n.dirs == nil
+	unsettled = !sysplex && w.isUnsettled() // before, since the job may end during the scan
+	listed, err = n.scan()
+	missing := errors.Is(err, fs.ErrNotExist)
+	if missing || first && !sysplex { // no event may tell of a job that began meanwhile
+		unsettled = unsettled || w.isUnsettled()
+	}
+	if missing && unsettled {
+		err = nil
+	}
+	return listed, unsettled, err
+}
+
+// isUnsettled reports whether a job may yet undo a change in or above the watched
+// directories. A stat would not wait for its verdict, since this is one of dsfs's commands.
+func (w *watcher) isUnsettled() bool {
+	locks, err := w.mount.Locks()
+	return err != nil || slices.ContainsFunc(locks, func(l ctl.Lock) bool {
+		return l.Provisional && slices.ContainsFunc(w.globs, func(g *glob) bool {
+			root, _ := ctl.Beneath(w.mount.Root, g.root)
+			return l.Touches(root) || l.RName == ctl.HiddenName
+		})
+	})
 }
 
 // watch runs items as files come, until the queue is closed.
