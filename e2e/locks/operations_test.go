@@ -238,6 +238,20 @@ func TestWaiterGetsWhatAFreshOpenWould(t *testing.T) {
 	})
 }
 
+// The waiters are granted the old name before the kernel has completed the rename.
+func TestWaitersNeverFollowAFileThatItsHolderMoves(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Run(python(`import subprocess, time
+for round in range(40):
+    with open("f", "w") as held:
+        readers = [subprocess.Popen(["cat", "f"], stderr=subprocess.DEVNULL) for _ in range(3)]
+        while open(".ctl/locks").read().count("cat f") < len(readers): time.sleep(0.01)
+        os.rename("f", "g")
+    assert [reader.wait() for reader in readers] == [1] * len(readers), round
+    os.remove("g")`)...).OK()
+}
+
 func TestFlockAndFcntlWorkOnTop(t *testing.T) {
 	t.Parallel()
 	rig.Modes(t, func(t *testing.T, m *rig.Mount) {

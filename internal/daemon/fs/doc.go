@@ -42,5 +42,5 @@
 //
 // A handler must wait for another program only through call.Wait, and never with
 // a name locked. It must not tell the kernel to drop an entry or cached pages,
-// nor open a path in its own mount.
+// except through package stuck, nor open a path in its own mount.
 package fs

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/common/proc"
+	"dsfs/internal/common/stuck"
 )
 
 const (
@@ -22,6 +23,17 @@ const (
 // can so arrive as a LOOKUP of the new one. The file then needs a new node, which
 // fails that check. An open file must keep the one it has.
 var namesCanSlip = proc.KernelBefore(6, 14)
+
+// awaitRenames comes before an OPEN is told to walk its path again. A waiter is granted
+// the old name while the kernel is still completing the rename, so its walk could slip.
+func (f *fileSystem) awaitRenames(dir *node) {
+	if !namesCanSlip || dir == nil {
+		return
+	}
+	f.kernel.Yield()
+	// There is no such entry, but the notice takes the directory's lock, which a rename holds to its end.
+	stuck.Run(stuck.Patience, func() { f.kernel.ExpireEntry(dir.id, ".") })
+}
 
 // whereabouts is what is known of a node's names. Most nodes have one name, which the kernel
 // has cached or which one thread has looked up. They need no more than the first fields.

@@ -177,6 +177,9 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 		return f.adopt(op, h, &st, claims, out)
 	}
 	if err := f.run(op); err != nil {
+		if err == unix.ESTALE {
+			f.awaitRenames(op.at.dir)
+		}
 		return f.status(err)
 	}
 	if flags&unix.O_TRUNC != 0 {
