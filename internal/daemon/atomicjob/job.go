@@ -136,11 +136,43 @@ func (j *Job) includes(name string) bool {
 // job has moved there only if it knows what became of that.
 func (j *Job) Include(name string) {
 	if j.Outside(name) {
-		j.mu.Lock()
-		defer j.mu.Unlock()
+		j.include(name)
+	}
+}
+
+func (j *Job) include(name string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.included[name] {
 		j.learn(factRecord{Included: name})
 		j.included[name] = true
 	}
+}
+
+// Follow comes before a directory is renamed. What is beneath it stays in the
+// transactions that it is in, of the job and those around it, under the new names.
+func (j *Job) Follow(from, to string) {
+	for ; j != nil; j = j.opts.Parent {
+		hasLog := slices.ContainsFunc(j.opts.Logs, func(log string) bool { return strings.HasPrefix(log, to+"/") })
+		if j.includes(from) || !j.Outside(from) && (hasLog || GoesByPath(j.keep)) {
+			j.include(to)
+			continue
+		}
+		j.mu.Lock()
+		inside := slices.AppendSeq(slices.Clone(j.opts.Scope), maps.Keys(j.included))
+		j.mu.Unlock()
+		for _, name := range inside {
+			if rest, beneath := strings.CutPrefix(name, from+"/"); beneath {
+				j.include(path.Join(to, rest))
+			}
+		}
+	}
+}
+
+// GoesByPath reports whether a file can come to match an exempt rule by the rename of a
+// directory above it, though that directory's new name does not match.
+func GoesByPath(set *rules.Set) bool {
+	return slices.ContainsFunc(set.Rules(), func(r rules.Rule) bool { return r.Kind == rules.Exempt && strings.Contains(r.Glob, "/") })
 }
 
 // Members implements locks.Atomic.

@@ -68,6 +68,14 @@ func (f *fileSystem) takerOf(job *atomicjob.Job, name string) *atomicjob.Job {
 // The caller has the names locked and held.
 func (f *fileSystem) alter(c call, a alteration, do func() error) error {
 	member := f.jobOf(c)
+	if member != nil && a.verb == renaming {
+		if f.releasesOwn(member, a) {
+			return do()
+		}
+		if err := f.checkMove(member, a); err != nil {
+			return err
+		}
+	}
 	job := f.takerOf(member, a.of.name)
 	if a.verb == renaming {
 		job = f.takerOfRename(member, job, a)
@@ -115,20 +123,28 @@ func (f *fileSystem) renameInJob(log *txn.Txn, a alteration) error {
 	return f.Journal.RenameDirectory(log, a.of.name, a.to.name, a.flags&unix.RENAME_EXCHANGE != 0, rename)
 }
 
+// releasesOwn lets go of a job's own temporary file, if a rename puts it in the place of a
+// kept or exempt one, as 'sed -i' and 'ln -sf' do. It reports whether it has.
+func (f *fileSystem) releasesOwn(member *atomicjob.Job, a alteration) bool {
+	exempt := f.exempt(a.to.name)
+	released := a.flags&unix.RENAME_EXCHANGE == 0 && (a.of.is(unix.S_IFREG) || a.of.exists && exempt) &&
+		f.covers(member, a.of.name) && !f.covers(member, a.to.name) && member.For(a.of.name).Log().Disown(&a.of.st)
+	if released && exempt {
+		member.NoteExempt(a.to.name)
+	}
+	return released
+}
+
 // takerOfRename is takerOf for a rename, where ofSource takes the changes of the old
 // name. If only one name is in the transaction, the rename is, and so from then on is
-// the name to which it moves one of the transaction's files. The exception is a job's
-// own temporary file that replaces a kept one, as 'sed -i' does.
+// the name to which it moves one of the transaction's files.
 func (f *fileSystem) takerOfRename(member, ofSource *atomicjob.Job, a alteration) *atomicjob.Job {
 	ofTarget, exchange := f.takerOf(member, a.to.name), a.flags&unix.RENAME_EXCHANGE != 0
-	switch {
-	case ofSource == nil || ofTarget.For(a.of.name) == ofSource:
+	if ofSource == nil || ofTarget.For(a.of.name) == ofSource {
 		if exchange && ofTarget != nil {
 			ofTarget.Include(a.of.name)
 		}
 		return ofTarget
-	case ofTarget == nil && a.of.is(unix.S_IFREG) && !exchange && ofSource.Log().Disown(&a.of.st):
-		return nil
 	}
 	ofSource.Include(a.to.name)
 	return ofSource
@@ -168,6 +184,9 @@ func (f *fileSystem) create(c call, at place, do func() error) error {
 // zero if it has no name.
 func (f *fileSystem) linkInJob(c call, source *target, at place, do func() error) error {
 	member, name := f.jobOf(c), f.nodes.name(at)
+	if err := f.checkLink(member, source, name); err != nil {
+		return err
+	}
 	if job := member.For(name); job != nil && source.dir != nil {
 		if err := f.mark(job, source); err != nil {
 			return err
