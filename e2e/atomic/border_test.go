@@ -1,6 +1,7 @@
 package atomic_test
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -65,4 +66,66 @@ func TestAJobStillMovesWhatItMayAcrossTheBorder(t *testing.T) {
 	assert.Equal(t, "edited\nkept\n", m.Sh(`cat now.pid/{x.pid,run.log}`).OK())
 	m.Run(atomically(`mv a scratch/`)...).OK()
 	assert.Equal(t, "old\n", m.Sh(`cat scratch/a; test ! -e a`).OK())
+}
+
+func TestMakingAProvisionalNameWaitsForTheVerdict(t *testing.T) {
+	t.Parallel()
+	const (
+		setUp = `mkdir d src; : >f; ln -s f l`
+		// These leave each name free: the first by a commit, and the second by a rollback.
+		remove = `rmdir d; rm f l`
+		create = `mkdir e; : >g; ln -s g m`
+	)
+	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
+		for i, maker := range []string{`mkdir $1`, `mkdir -p $1/`, `mkdir -p $1/$1`, `ln -sT x $1`, `mkfifo $1`, `link src/$1 $1`} {
+			for status, c := range []struct {
+				work  string
+				names []string
+			}{{remove, []string{"d", "f", "l"}}, {create, []string{"e", "g", "m"}}} {
+				dir := strconv.Itoa(2*i + status)
+				m.Sh(`mkdir $1; cd $1; `+setUp, dir).OK()
+				sh := m.In(m.Path(dir))
+				for _, name := range c.names {
+					sh.Sh(`: >src/$1`, name).OK()
+				}
+				job := paused(sh, c.work, "exit "+strconv.Itoa(status))
+				var makers []*rig.Process
+				for _, name := range c.names {
+					p := sh.StartSh(maker, name)
+					m.AwaitWaiting(p)
+					makers = append(makers, p)
+				}
+				job.Proceed()
+				job.Wait().Exits(status)
+				for _, p := range makers {
+					p.Wait().OK()
+				}
+				sh.Sh(`stat "$@"`, c.names...).OK()
+			}
+		}
+	})
+}
+
+func TestAWaitingMkdirFindsWhatTheVerdictLeaves(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`mkdir d`).OK()
+	for status, c := range [][2]string{{`mkdir e`, "e"}, {`rmdir d`, "d"}} {
+		job := paused(m.Shell, c[0], "exit "+strconv.Itoa(status))
+		strict, lenient := m.Queue("mkdir", c[1]), m.Queue("mkdir", "-p", c[1])
+		m.Crash()
+		job.Proceed()
+		job.Wait().Exits(status)
+		strict.Wait().Exits(1, "File exists")
+		lenient.Wait().OK()
+	}
+}
+
+func TestAnothersMkdirLeavesAJobItsWorkingDirectory(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	job := paused(m.Shell, `mkdir e; cd e`, `python3 -ISc 'import os; os.getcwd()'`)
+	m.Run("mkdir", "e").Exits(1, "File exists")
+	job.Proceed()
+	job.Wait().OK()
 }

@@ -11,6 +11,10 @@ const (
 	sysEpollWait = unix.SYS_EPOLL_WAIT
 	sysStat      = unix.SYS_STAT
 	sysLstat     = unix.SYS_LSTAT
+	sysMkdir     = unix.SYS_MKDIR
+	sysMknod     = unix.SYS_MKNOD
+	sysSymlink   = unix.SYS_SYMLINK
+	sysLink      = unix.SYS_LINK
 )
 
 // narrowCalls has the stat calls of i386, with their nearest equivalents here.

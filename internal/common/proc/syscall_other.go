@@ -15,6 +15,10 @@ const (
 	sysEpollWait
 	sysStat
 	sysLstat
+	sysMkdir
+	sysMknod
+	sysSymlink
+	sysLink
 )
 
 // narrowCalls has the stat calls of 32-bit ARM, with their nearest equivalents here.

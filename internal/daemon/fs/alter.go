@@ -408,6 +408,9 @@ func (f *fileSystem) claimAttrs(op *operation, member *atomicjob.Job) (claims []
 
 // mkdirNeedsHold reports whether a transaction has to do with a new directory's name.
 func (f *fileSystem) mkdirNeedsHold(c call, at place) bool {
+	if pending := f.retries.Peek(c.caller.TID); pending != nil && pending.op.opcode == c.opcode {
+		return true // it has waited for the verdict, and must use up its grant
+	}
 	if !f.Locks.AnyAtomic() && !f.Locks.AnyProvisional() {
 		return false
 	}

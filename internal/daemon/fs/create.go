@@ -119,6 +119,9 @@ func (f *fileSystem) makeAt(c call, dir int, at place, out *fuse.EntryOut, creat
 	return f.lookUp(dir, at, c.caller.TID, out)
 }
 
+// opMkdir is FUSE_MKDIR.
+const opMkdir = 9
+
 // makeHeld is makeAt under an enqueue on the name.
 func (f *fileSystem) makeHeld(c call, dir uint64, base string, mayWait bool, out *fuse.EntryOut, create func(dir int) error) fuse.Status {
 	op, err := f.onNewName(c, dir, base)
@@ -129,6 +132,9 @@ func (f *fileSystem) makeHeld(c call, dir uint64, base string, mayWait bool, out
 	op.plan = func() (locks.Request, error) {
 		r, err := plan()
 		r.Policy.NoWait = !mayWait
+		if c.opcode == opMkdir {
+			r.Kind = locks.DirectoryCall // a job may commit the directory, and leave files open in it
+		}
 		return r, err
 	}
 	op.redo = func() (bool, error) { return f.redoMake(c, op.at, out) }

@@ -50,12 +50,16 @@ func (f *fileSystem) Lookup(interrupted <-chan struct{}, in *fuse.InHeader, base
 		f.movedOn(callerOf(in))
 		f.settleWrite(w)
 	}
+	c := f.call(interrupted, in)
+	if f.hidesFromMaker(c, at) {
+		return fuse.ENOENT
+	}
 	err = f.usingPlace(at, func(dir int) error {
 		f.hosts.beforeLookup(dir, base)
 		return f.lookUp(dir, at, int(in.Pid), out)
 	})
 	if err == unix.ENOENT {
-		err = f.lookUpRemoved(f.call(interrupted, in), at, out)
+		err = f.lookUpRemoved(c, at, out)
 	}
 	if err == unix.ENOENT {
 		f.retries.Missed(int(in.Pid))

@@ -146,6 +146,29 @@ func (f *fileSystem) afterVerdict(c call, id uint64, use func(n *node, fd int) e
 	return f.withNode(id, use)
 }
 
+// hidesFromMaker reports whether a LOOKUP is to find nothing, because another program
+// is about to make a name that a job has made or removed. mkdir(2) and its kin end at
+// any other answer, ESTALE too. After this one they send their request, which can wait.
+func (f *fileSystem) hidesFromMaker(c call, at place) bool {
+	if !f.Locks.AnyProvisional() || c.caller.TID == 0 || f.announcer.isThread(c.caller.TID) {
+		return false
+	}
+	name := f.nodes.name(at)
+	marks := f.othersProvisions(c, locks.File{Name: name})
+	if len(marks) == 0 || !proc.MakesName(c.caller.TID, path.Join(f.Mountpoint, name)) || proc.IsCommand(c.caller.TID) {
+		return false
+	}
+	st, err := f.Store.Stat(name)
+	switch {
+	case err != nil:
+		return err == unix.ENOENT
+	case marks[0].Name == name && marks[0].Before.Kind != 0:
+		return false // it is there whatever the verdict
+	}
+	// The kernel drops the entry, and getcwd(2) fails in that directory until it is looked up again.
+	return st.Mode&unix.S_IFMT != unix.S_IFDIR || !proc.IsWorkingDirectory(f.device, f.nodes.inode(idOf(&st)))
+}
+
 // lookUpRemoved answers the LOOKUP of a place where nothing is. It fails with ENOENT
 // unless a job that the caller is not in may yet put something back there.
 func (f *fileSystem) lookUpRemoved(c call, at place, out *fuse.EntryOut) error {
