@@ -35,6 +35,8 @@ func TestARollbackRestoresAFileThatLeftTheTransaction(t *testing.T) {
 		"exempt exchange, back": {atomic, `exchange scratch/b p/d/a || true`, `rm scratch/b`},
 		"exempt in a step":      {atomic, step + `mv p/d/a scratch/`, `rm scratch/a`},
 		"exempt, restore":       {restore, `mv p/d/a scratch/`, `rm scratch/a`},
+		"exempt later":          {atomic, `mkdir n; mv p/d/a n; dsfs rule add exempt n`, `rm n/a`},
+		"exempt later, beneath": {atomic, step + `mv p q; dsfs rule add exempt q`, step + `rm q/d/a`},
 		"kept beneath":          {keep, `mv p/d e`, `rm e/a`},
 		"kept link":             {keep, `ln p/d/a a.log`, `echo new >a.log`},
 		"kept exchange":         {keep, `mkdir e; exchange e p/d`, `rm e/a`},

@@ -81,6 +81,8 @@ type Job struct {
 	// included has the names that are inside the transaction, with all that is beneath
 	// them, whatever Options say.
 	included map[string]bool
+	// exemptions has the exempt rules as they were at the job's first rename or link, or is nil.
+	exemptions *rules.Set
 	// records has those of the above, until the job is over.
 	records []*handover.Record
 	over    bool
@@ -95,15 +97,19 @@ type Doom struct {
 
 // New returns a running job. A step also keeps what the jobs around it keep.
 func New(opts Options) *Job {
-	var kept []rules.Rule
-	for _, glob := range opts.Keep {
-		kept = append(kept, rules.Rule{Kind: rules.Exempt, Glob: glob})
-	}
+	kept := exempting(opts.Keep)
 	if opts.Parent != nil && opts.Scope == nil {
 		kept = append(kept, opts.Parent.keep.Rules()...)
 		opts.Logs = slices.Concat(opts.Logs, opts.Parent.opts.Logs)
 	}
 	return &Job{opts: opts, keep: rules.NewSet(kept...), exempt: map[string]struct{}{}, included: map[string]bool{}}
+}
+
+func exempting(globs []string) (all []rules.Rule) {
+	for _, glob := range globs {
+		all = append(all, rules.Rule{Kind: rules.Exempt, Glob: glob})
+	}
+	return all
 }
 
 // Log returns the job's transaction, for a step to join. It is nil if the job is.
@@ -167,6 +173,38 @@ func (j *Job) Follow(from, to string) {
 			}
 		}
 	}
+}
+
+// RelyOn comes before a rename or link, which the present rules allow.
+func (j *Job) RelyOn(present *rules.Set) {
+	for ; j != nil; j = j.opts.Parent {
+		j.mu.Lock()
+		if j.exemptions == nil {
+			fact := factRecord{Relies: true}
+			for _, r := range present.Rules() {
+				if r.Kind == rules.Exempt {
+					fact.Exemptions = append(fact.Exemptions, r.Glob)
+				}
+			}
+			j.learn(fact)
+			j.exemptions = rules.NewSet(exempting(fact.Exemptions)...)
+		}
+		j.mu.Unlock()
+	}
+}
+
+// MayHaveMovedTo reports whether a name was not yet exempt when the job, or one around
+// it, began to move files.
+func (j *Job) MayHaveMovedTo(name string) bool {
+	for ; j != nil; j = j.opts.Parent {
+		j.mu.Lock()
+		then := j.exemptions
+		j.mu.Unlock()
+		if then != nil && !then.Match(rules.Exempt, name) {
+			return true
+		}
+	}
+	return false
 }
 
 // GoesByPath reports whether a file can come to match an exempt rule by the rename of a

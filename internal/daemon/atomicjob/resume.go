@@ -5,6 +5,7 @@ import (
 
 	"dsfs/enq"
 	"dsfs/internal/common/fault"
+	"dsfs/internal/common/rules"
 	"dsfs/internal/daemon/handover"
 )
 
@@ -14,6 +15,9 @@ type factRecord struct {
 	Included, Exempt string       `cbor:",omitempty"`
 	Doom             *fault.Error `cbor:",omitempty"`
 	Wanted           []enq.Claim  `cbor:",omitempty"`
+	// Relies is set if Exemptions has the globs of Job.exemptions.
+	Relies     bool     `cbor:",omitempty"`
+	Exemptions []string `cbor:",omitempty"`
 	// RolledBack outlasts the job, for the files that its processes still have open.
 	RolledBack bool `cbor:",omitempty"`
 }
@@ -57,6 +61,8 @@ func (e *Estate) Resume(opts Options) *Job {
 		switch v := fact.Value; {
 		case v.Doom != nil:
 			j.doom = &Doom{v.Doom, v.Wanted}
+		case v.Relies:
+			j.exemptions = rules.NewSet(exempting(v.Exemptions)...)
 		case v.Exempt != "":
 			j.exempt[v.Exempt] = struct{}{}
 		default:

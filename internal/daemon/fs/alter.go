@@ -52,7 +52,13 @@ func (f *fileSystem) jobOf(c call) *atomicjob.Job {
 // exempt reports whether the calls on a dataset take no enqueue and join no transaction.
 // A rule that is added while a job may undo the dataset applies from that job's end.
 func (f *fileSystem) exempt(name string) bool {
-	return f.Locks.Exempt(name) && !slices.ContainsFunc(f.Locks.Provisions(locks.File{Name: name}), func(p locks.Provision) bool { return p.Name == name })
+	return f.Locks.Exempt(name) && !slices.ContainsFunc(f.Locks.Provisions(locks.File{Name: name}), func(p locks.Provision) bool {
+		if p.Name == name {
+			return true
+		}
+		job, _ := f.Locks.AtomicHolding(name).(*atomicjob.Job)
+		return job.MayHaveMovedTo(name)
+	})
 }
 
 // takerOf returns which of a job and those around it takes a change of a name, or nil.

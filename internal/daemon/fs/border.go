@@ -21,6 +21,7 @@ func (f *fileSystem) covers(member *atomicjob.Job, name string) bool {
 
 // checkMove comes before a job's rename.
 func (f *fileSystem) checkMove(member *atomicjob.Job, a alteration) error {
+	member.RelyOn(f.Locks.Rules())
 	exchange := a.flags&unix.RENAME_EXCHANGE != 0
 	if f.escapes(member, a.of, a.to.name) || exchange && f.escapes(member, a.to, a.of.name) {
 		return unix.EXDEV
@@ -72,6 +73,7 @@ func (f *fileSystem) checkLink(member *atomicjob.Job, source *target, name strin
 	if !source.exists || !f.covers(member, source.name) {
 		return nil
 	}
+	member.RelyOn(f.Locks.Rules())
 	ofSource := member.For(source.name)
 	switch {
 	case !f.covers(member, name) && ofSource.Log().Disown(&source.st):
