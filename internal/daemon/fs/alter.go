@@ -52,7 +52,13 @@ func (f *fileSystem) jobOf(c call) *atomicjob.Job {
 // exempt reports whether the calls on a dataset take no enqueue and join no transaction.
 // A rule that is added while a job may undo the dataset applies from that job's end.
 func (f *fileSystem) exempt(name string) bool {
-	return f.Locks.Exempt(name) && !slices.ContainsFunc(f.Locks.Provisions(locks.File{Name: name}), func(p locks.Provision) bool { return p.Name == name })
+	return f.Locks.Exempt(name) && !slices.ContainsFunc(f.Locks.Provisions(locks.File{Name: name}), func(p locks.Provision) bool {
+		if p.Name == name {
+			return true
+		}
+		job, _ := f.Locks.AtomicHolding(name).(*atomicjob.Job)
+		return job.MayHaveMovedTo(name)
+	})
 }
 
 // takerOf returns which of a job and those around it takes a change of a name, or nil.
@@ -68,6 +74,14 @@ func (f *fileSystem) takerOf(job *atomicjob.Job, name string) *atomicjob.Job {
 // The caller has the names locked and held.
 func (f *fileSystem) alter(c call, a alteration, do func() error) error {
 	member := f.jobOf(c)
+	if member != nil && a.verb == renaming {
+		if f.releasesOwn(member, a) {
+			return do()
+		}
+		if err := f.checkMove(member, a); err != nil {
+			return err
+		}
+	}
 	job := f.takerOf(member, a.of.name)
 	if a.verb == renaming {
 		job = f.takerOfRename(member, job, a)
@@ -115,20 +129,28 @@ func (f *fileSystem) renameInJob(log *txn.Txn, a alteration) error {
 	return f.Journal.RenameDirectory(log, a.of.name, a.to.name, a.flags&unix.RENAME_EXCHANGE != 0, rename)
 }
 
+// releasesOwn lets go of a job's own temporary file, if a rename puts it in the place of a
+// kept or exempt one, as 'sed -i' and 'ln -sf' do. It reports whether it has.
+func (f *fileSystem) releasesOwn(member *atomicjob.Job, a alteration) bool {
+	exempt := f.exempt(a.to.name)
+	released := a.flags&unix.RENAME_EXCHANGE == 0 && (a.of.is(unix.S_IFREG) || a.of.exists && exempt) &&
+		f.covers(member, a.of.name) && !f.covers(member, a.to.name) && member.For(a.of.name).Log().Disown(&a.of.st)
+	if released && exempt {
+		member.NoteExempt(a.to.name)
+	}
+	return released
+}
+
 // takerOfRename is takerOf for a rename, where ofSource takes the changes of the old
 // name. If only one name is in the transaction, the rename is, and so from then on is
-// the name to which it moves one of the transaction's files. The exception is a job's
-// own temporary file that replaces a kept one, as 'sed -i' does.
+// the name to which it moves one of the transaction's files.
 func (f *fileSystem) takerOfRename(member, ofSource *atomicjob.Job, a alteration) *atomicjob.Job {
 	ofTarget, exchange := f.takerOf(member, a.to.name), a.flags&unix.RENAME_EXCHANGE != 0
-	switch {
-	case ofSource == nil || ofTarget.For(a.of.name) == ofSource:
+	if ofSource == nil || ofTarget.For(a.of.name) == ofSource {
 		if exchange && ofTarget != nil {
 			ofTarget.Include(a.of.name)
 		}
 		return ofTarget
-	case ofTarget == nil && a.of.is(unix.S_IFREG) && !exchange && ofSource.Log().Disown(&a.of.st):
-		return nil
 	}
 	ofSource.Include(a.to.name)
 	return ofSource
@@ -168,6 +190,9 @@ func (f *fileSystem) create(c call, at place, do func() error) error {
 // zero if it has no name.
 func (f *fileSystem) linkInJob(c call, source *target, at place, do func() error) error {
 	member, name := f.jobOf(c), f.nodes.name(at)
+	if err := f.checkLink(member, source, name); err != nil {
+		return err
+	}
 	if job := member.For(name); job != nil && source.dir != nil {
 		if err := f.mark(job, source); err != nil {
 			return err
@@ -389,6 +414,9 @@ func (f *fileSystem) claimAttrs(op *operation, member *atomicjob.Job) (claims []
 
 // mkdirNeedsHold reports whether a transaction has to do with a new directory's name.
 func (f *fileSystem) mkdirNeedsHold(c call, at place) bool {
+	if pending := f.retries.Peek(c.caller.TID); pending != nil && pending.op.opcode == c.opcode {
+		return true // it has waited for the verdict, and must use up its grant
+	}
 	if !f.Locks.AnyAtomic() && !f.Locks.AnyProvisional() {
 		return false
 	}
