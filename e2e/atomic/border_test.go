@@ -76,14 +76,14 @@ func TestMakingAProvisionalNameWaitsForTheVerdict(t *testing.T) {
 		setUp = `mkdir d src; : >f; ln -s f l`
 		// These leave each name free: the first by a commit, and the second by a rollback.
 		remove = `rmdir d; rm f l`
-		create = `mkdir e; : >g; ln -s g m`
+		create = `: >g; ln -s g m`
 	)
 	rig.Modes(t, func(_ *testing.T, m *rig.Mount) {
 		for i, maker := range []string{`mkdir $1`, `mkdir -p $1/`, `mkdir -p $1/$1`, `ln -sT x $1`, `mkfifo $1`, `link src/$1 $1`} {
 			for status, c := range []struct {
 				work  string
 				names []string
-			}{{remove, []string{"d", "f", "l"}}, {create, []string{"e", "g", "m"}}} {
+			}{{remove, []string{"d", "f", "l"}}, {create, []string{"g", "m"}}} {
 				dir := strconv.Itoa(2*i + status)
 				m.Sh(`mkdir $1; cd $1; `+setUp, dir).OK()
 				sh := m.In(m.Path(dir))
@@ -112,15 +112,13 @@ func TestAWaitingMkdirFindsWhatTheVerdictLeaves(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
 	m.Sh(`mkdir d`).OK()
-	for status, c := range [][2]string{{`mkdir e`, "e"}, {`rmdir d`, "d"}} {
-		job := paused(m.Shell, c[0], "exit "+strconv.Itoa(status))
-		strict, lenient := m.Queue("mkdir", c[1]), m.Queue("mkdir", "-p", c[1])
-		m.Crash()
-		job.Proceed()
-		job.Wait().Exits(status)
-		strict.Wait().Exits(1, "File exists")
-		lenient.Wait().OK()
-	}
+	job := paused(m.Shell, `rmdir d`, "exit 1")
+	strict, lenient := m.Queue("mkdir", "d"), m.Queue("mkdir", "-p", "d")
+	m.Crash()
+	job.Proceed()
+	job.Wait().Exits(1)
+	strict.Wait().Exits(1, "File exists")
+	lenient.Wait().OK()
 }
 
 func TestAnothersMkdirLeavesAJobItsWorkingDirectory(t *testing.T) {

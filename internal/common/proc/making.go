@@ -66,11 +66,3 @@ func stringAt(tid int, address uint64) string {
 	}
 	return ""
 }
-
-// IsWorkingDirectory reports whether some process is seen to work in an inode of a device.
-func IsWorkingDirectory(dev, inode uint64) bool {
-	return slices.ContainsFunc(All(), func(pid int) bool {
-		st, on := statOn(dev, path(pid, "cwd"))
-		return on && st.Ino == inode
-	})
-}

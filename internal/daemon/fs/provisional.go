@@ -165,8 +165,8 @@ func (f *fileSystem) hidesFromMaker(c call, at place) bool {
 	case marks[0].Name == name && marks[0].Before.Kind != 0:
 		return false // it is there whatever the verdict
 	}
-	// The kernel drops the entry, and getcwd(2) fails in that directory until it is looked up again.
-	return st.Mode&unix.S_IFMT != unix.S_IFDIR || !proc.IsWorkingDirectory(f.device, f.nodes.inode(idOf(&st)))
+	// The kernel drops the entry. In a directory, that would fail the job's getcwd(2) and detach its mounts.
+	return st.Mode&unix.S_IFMT != unix.S_IFDIR
 }
 
 // lookUpRemoved answers the LOOKUP of a place where nothing is. It fails with ENOENT
