@@ -68,7 +68,7 @@ func TestEveryWayToSaveACopybook(t *testing.T) {
 		"from a web page":               strings.ReplaceAll(numbered, " ", "\u00a0"),
 		"comments":                      "      >>SOURCE FORMAT FREE\n* 05 A PIC X.\n      * it's caf\xe9\n      /\n EJECT\n" + eachLine("%[2]s *> 05 B PIC X.\n"),
 		"fixed comments":                "000010* 05 A PIC X.\n000020D 05 B PIC X.\n000030 SKIP1\n" + numbered,
-		"free, with an entry starred":   "*          05 A PIC X.\n*>         05 B PIC X.\n*NOTE: 2 fields follow.\n" + account,
+		"free, with an entry starred":   "*          05 A PIC X.\n*>         05 B PIC X.\n*NOTE: 2 fields follow.\n* Last 4 digits.\n*Step: 1 is complete\n" + account,
 		"tagged, with an entry starred": "*CHG1 *    05 A PIC X.\n" + numbered,
 		"continued": "       01 ACCOUNT. 05 NA\n      -    ME PIC X(8) VALUE 'A. \n      * note\n      -    'B'.\n" +
 			"       05 PIC XX. 05 BALANCE COMP-3 PIC S9(4)V99.",

@@ -134,7 +134,7 @@ var earlyEntry = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompil
 
 // starredEntry matches an entry that starts after column 7, and takes its sequence area.
 var starredEntry = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)^(.{6}) +[0-4]?\d +[\pL\d:-]+(\.| +(PIC|OCCURS|REDEFINES|USAGE|COMP))`)
+	return regexp.MustCompile(`(?i)^(.{6}) +[0-4]?\d +[\pL\d:-]+(\.| +(PIC|PICTURE|OCCURS|REDEFINES|USAGE|COMP)\b)`)
 })
 
 // mayBeTagged reports whether a line that looks like a comment may be an entry, as it is to
@@ -145,7 +145,8 @@ func (f form) mayBeTagged(line string) bool {
 		return false
 	}
 	tag := strings.TrimSpace(match[1])
-	return tag != "" && !strings.HasPrefix(tag, "*>") && (f != free || strings.Trim(tag, "*/") != "")
+	isProse := strings.HasPrefix(tag, "*>") || strings.Contains(tag, " ")
+	return tag != "" && !isProse && (f != free || strings.Trim(tag, "*/") != "")
 }
 
 // split returns a line's COBOL, and an indicator: '*' for a line to ignore, '-' for
