@@ -70,6 +70,18 @@ func TestAJobStillMovesWhatItMayAcrossTheBorder(t *testing.T) {
 	assert.Equal(t, "old\n", m.Sh(`cat scratch/a; test ! -e a`).OK())
 }
 
+func TestAJobRenamesItsOwnDirectoryToAnExemptName(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.Sh(`dsfs rule add exempt target 'out/*.log'`).OK()
+	const stage = `rename() { perl -e 'rename $ARGV[0], $ARGV[1] or die $!' "$@"; }
+		mkdir new; rename new target; mkdir stage; echo made >stage/a.log; rename stage out`
+	m.Run(atomically(stage + `; exit 7`)...).Exits(7)
+	assert.Empty(t, m.Sh(`ls`).OK())
+	m.Run(atomically(stage)...).OK()
+	assert.Equal(t, "made\n", m.Sh(`test -d target; cat out/a.log`).OK())
+}
+
 func TestMakingAProvisionalNameWaitsForTheVerdict(t *testing.T) {
 	t.Parallel()
 	const (

@@ -35,15 +35,16 @@ func (f *fileSystem) checkMove(member *atomicjob.Job, a alteration) error {
 	return nil
 }
 
-// escapes reports whether a rename would take something from a transaction to an exempt name.
+// escapes reports whether a rename would take an older file from a transaction to an exempt
+// name. A directory counts only by its files: cargo renames an empty one into place, and cannot copy.
 func (f *fileSystem) escapes(member *atomicjob.Job, from *target, to string) bool {
 	switch {
 	case !from.exists || f.exempt(from.name):
 		return false
-	case f.exempt(to) && f.covers(member, from.name):
-		return true
+	case !from.is(unix.S_IFDIR):
+		return f.exempt(to) && f.covers(member, from.name)
 	}
-	return from.is(unix.S_IFDIR) && (f.exempt(to) || atomicjob.GoesByPath(f.Locks.Rules())) && f.escapesBeneath(member, from.name, to)
+	return (f.exempt(to) || atomicjob.GoesByPath(f.Locks.Rules())) && f.escapesBeneath(member, from.name, to)
 }
 
 // escapesBeneath is escapes for what is in a directory. One that cannot be read may have anything.
@@ -58,11 +59,16 @@ func (f *fileSystem) escapesBeneath(member *atomicjob.Job, from, to string) bool
 	_ = dir.Close()
 	for _, entry := range entries {
 		from, to := path.Join(from, entry.Name()), path.Join(to, entry.Name())
-		if f.exempt(from) {
-			continue
-		}
-		if f.exempt(to) && f.covers(member, from) || entry.IsDir() && f.escapesBeneath(member, from, to) {
-			return true
+		switch {
+		case f.exempt(from):
+		case entry.IsDir():
+			if f.escapesBeneath(member, from, to) {
+				return true
+			}
+		case f.exempt(to) && f.covers(member, from):
+			if st, err := f.Store.Stat(from); err != nil || !member.For(from).Log().Disown(&st) {
+				return true
+			}
 		}
 	}
 	return err != nil
