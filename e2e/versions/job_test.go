@@ -51,7 +51,7 @@ func TestAJobIsTakenBackWhateverItsNames(t *testing.T) {
 	m.Sh(`mkdir -p d/sub e; for f in 50%.csv a%20b $'caf\xe9' d/sub/f; do echo old >$f; done; setfattr -n user.50% -v 1 a%20b`).OK()
 	const state = describe + `; getfattr -n user.50% a%20b`
 	before := m.Sh(state).OK()
-	m.Run("dsfs", "run", "--atomic", "--name", "J", "--", "sh", "-ec", `for f in 50* a* caf*; do echo new >>$f; done; rm -r d; ln -s e d`).OK()
+	m.Run("dsfs", "run", "--atomic", "--name", "J", "--", "sh", "-ec", `for f in 50* a* caf*; do echo new >>$f; done; rm -r d; ln -s e d; ln a%20b lock; rm lock`).OK()
 	m.Run("dsfs", "undo", "--job", "J").OK()
 	assert.Equal(t, before, m.Sh(state).OK())
 }
@@ -59,7 +59,7 @@ func TestAJobIsTakenBackWhateverItsNames(t *testing.T) {
 func TestAJobThatChangedAndUnlinkedOneFileIsNotTakenBackInPart(t *testing.T) {
 	t.Parallel()
 	m := rig.New(t)
-	for _, script := range []string{`echo new >b; rm b`, `rm b; echo new >>a`, `ln a c; echo new >c; rm a`, `chmod 600 b; echo x >c; mv c b`} {
+	for _, script := range []string{`echo new >b; rm b`, `rm b; echo new >>a`, `ln a c; echo new >c; rm a`, `chmod 600 b; echo x >c; mv c b`, `ln a c; echo new >c; rm c`} {
 		m.Sh(`rm -f a b c; echo old >a; ln a b; dsfs run --atomic --name J -- sh -ec "$1"`, script).OK()
 		after := m.Sh(describe).OK()
 		m.Run("dsfs", "undo", "--job", "J").Exits(1, "was a hard link", "nothing was changed")

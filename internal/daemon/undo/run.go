@@ -88,16 +88,10 @@ func (s *Service) RecordRun(uid uint32, job string, records []txn.Record) {
 
 func (s *Service) recordRun(uid uint32, job string, records []txn.Record) error {
 	last := run{Ended: time.Now(), After: map[ctl.Text]state{}}
-	changed := map[uint64]bool{}
-	for _, r := range records {
-		if r.Op == txn.Appended || r.Op == txn.Attributed { // one of these precedes any change in place
-			changed[r.Inode] = r.Inode != 0
-		}
-	}
+	isLinked := linkedIn(records)
 	for _, r := range records {
 		if r.Op != txn.Listed {
-			linked := (r.Op == txn.Removed || r.Op == txn.Replaced) && changed[r.Inode]
-			last.Changes = append(last.Changes, change{r.Op, ctl.Text(r.Name), ctl.Text(r.To), r.Dir, r.Own, r.Size, r.Attrs, r.Version, linked})
+			last.Changes = append(last.Changes, change{r.Op, ctl.Text(r.Name), ctl.Text(r.To), r.Dir, r.Own, r.Size, r.Attrs, r.Version, isLinked(&r)})
 		}
 	}
 	for name := range follow(last.Changes) {
@@ -112,6 +106,32 @@ func (s *Service) recordRun(uid uint32, job string, records []txn.Record) error 
 		return err
 	}
 	return s.Versions.WithRoom(uid, func() error { return s.Versions.SaveRun(uid, job, text) })
+}
+
+// linkedIn returns the test for change.Linked.
+func linkedIn(records []txn.Record) func(*txn.Record) bool {
+	// added has the names that the run gave, and lost those that it took away.
+	added, lost := map[string]bool{}, map[string]bool{}
+	changedAs := map[uint64][]string{}
+	for _, r := range records {
+		switch r.Op {
+		case txn.Created:
+			added[r.Name] = added[r.Name] || !lost[r.Name]
+		case txn.Removed, txn.Replaced, txn.Renamed:
+			lost[r.Name] = true
+		case txn.Appended, txn.Attributed: // one of these precedes any change in place
+			changedAs[r.Inode] = append(changedAs[r.Inode], r.Name)
+		default:
+		}
+	}
+	return func(r *txn.Record) bool {
+		names := changedAs[r.Inode]
+		if r.Op != txn.Removed && r.Op != txn.Replaced || r.Inode == 0 || names == nil {
+			return false
+		}
+		// A link of the run's own, such as a lock, does no harm if the changes were made by names that stay.
+		return !added[r.Name] || slices.ContainsFunc(names, func(name string) bool { return lost[name] })
+	}
 }
 
 // A fate is what a run's changes did to a name.
