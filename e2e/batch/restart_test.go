@@ -162,6 +162,14 @@ func TestRestartKnowsWhetherAStepsAppendedOutputIsStillThere(t *testing.T) {
 	}
 }
 
+func TestALogInADirectoryOfTheJobOnlyBringsAWarning(t *testing.T) {
+	t.Parallel()
+	n := newNight(t, `step A : >>in; step B : >>in`, "--old", ".")
+	n.fail("B")
+	assert.Contains(t, n.restart().Stderr, "what step B added to in in the failed run stays")
+	assert.Equal(t, "input\nA\nB\nB\n", n.Read("in"))
+}
+
 func TestARunThatWasNotAtomicIsNotRestartedAsOne(t *testing.T) {
 	t.Parallel()
 	n := newNight(t, `step A 'echo posted >>master' --dd M:mod=master; step B :`)

@@ -65,10 +65,11 @@ func (j *job) appendsTo() string {
 	return j.printsTo()
 }
 
-// did returns what the step's processes did to each file, and what it was given to append to.
-func (j *job) did() map[string]activity.Use {
+// did returns what the step's processes did to each file. What it was given to append to
+// counts if that was declared by its own name, or else only with logs.
+func (j *job) did(logs bool) map[string]activity.Use {
 	did := j.activity.Uses()
-	if name := j.appendsTo(); name != "" && did != nil {
+	if name := j.appendsTo(); name != "" && did != nil && (logs || j.step.Uses[restart.Encode(name)] != nil) {
 		did[name] = activity.Append
 	}
 	return did
@@ -127,7 +128,7 @@ func within(dir, name string) bool {
 // finishUses completes a step's Uses with what its processes really did. The caller
 // has the run's mu.
 func (j *job) finishUses(look restart.Look) {
-	uses, own, did := j.step.Uses, j.ownNames(), j.did()
+	uses, own, did := j.step.Uses, j.ownNames(), j.did(false)
 	checkpoint := j.stepOf.Checkpoint()
 	for _, name := range slices.Collect(maps.Keys(uses)) {
 		u, plain := uses[name], restart.Decode(name)
@@ -203,7 +204,7 @@ func (j *job) addFiles(files map[string]activity.Use, checkpoint map[string]rest
 // declared them. Their earlier states are unknown, so a restart cannot take that back.
 func (j *job) addUndeclared() {
 	const clockTick = 20 * time.Millisecond
-	did := j.did()
+	did := j.did(true)
 	for _, plain := range slices.Sorted(maps.Keys(did)) {
 		name, use := restart.Encode(plain), did[plain]
 		if use != activity.Update && use != activity.Append || j.step.Covers(name) {
