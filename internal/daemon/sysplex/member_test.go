@@ -126,9 +126,11 @@ func TestFullEtcdBlocksNoOneForEver(t *testing.T) {
 		require.NoError(t, err)
 	}
 	alarm(pb.AlarmRequest_ACTIVATE)
-	_, _, err = a.try(old("f"))
-	require.ErrorIs(t, err, syscall.EIO)
-	require.ErrorContains(t, err, "database space exceeded")
+	require.EventuallyWithT(t, func(c *assert.CollectT) { // a slow etcd may first give a timeout
+		_, _, err := a.try(old("f"))
+		assert.ErrorIs(c, err, syscall.EIO)
+		assert.ErrorContains(c, err, "database space exceeded")
+	}, time.Minute, 100*time.Millisecond)
 	alarm(pb.AlarmRequest_DEACTIVATE)
 	a.awaitStatus("lease", "held")
 	a.hold(old("f"))
