@@ -159,3 +159,25 @@ func TestUnprivilegedDaemon(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUndoSparesWhatAnExemptWriterWrote(t *testing.T) {
+	t.Parallel()
+	m := rig.New(t)
+	m.AllowLog("left as it is")
+	m.Sh(`dsfs rule add whole '*.csv'; dsfs rule add exempt '*.log'; for f in a b c; do echo old >$f.csv; done; ln b.csv b.log; ln c.csv c.log`).OK()
+	for name, outsider := range map[string]string{"a.csv": `dsfs rule add exempt a.csv; echo other >>a.csv`, "b.csv": `echo other >>b.log`} {
+		writer := pausedWriter(m.Shell, `exec 9>>`+name+`; echo half >&9`, ":")
+		m.Sh(outsider).OK()
+		writer.Kill()
+		m.AwaitIdle()
+		assert.Equal(t, "old\nhalf\nother\n", content(m, name))
+	}
+
+	earlier := pausedWriter(m.Shell, `exec 9>>c.log`, "echo other >&9")
+	writer := pausedWriter(m.Shell, `exec 9>>c.csv; echo half >&9`, ":")
+	earlier.Proceed()
+	earlier.Wait().OK()
+	writer.Kill()
+	assert.Equal(t, "old\nhalf\nother\n", content(m, "c.csv"))
+	m.AwaitLog("left as it is")
+}

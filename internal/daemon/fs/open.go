@@ -182,6 +182,7 @@ func (f *fileSystem) Open(interrupted <-chan struct{}, in *fuse.OpenIn, out *fus
 		}
 		return f.status(err)
 	}
+	f.noteExemptWriters(h.write)
 	if flags&unix.O_TRUNC != 0 {
 		err = f.resize(h, 0)
 	}
