@@ -1,8 +1,9 @@
 package fs
 
 import (
-	"dsfs/internal/common/proc"
 	"slices"
+
+	"dsfs/internal/common/proc"
 )
 
 // Intruded tells the transactions on a dataset that a writer has been let past their
