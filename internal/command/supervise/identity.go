@@ -15,9 +15,6 @@ import (
 	"dsfs/internal/common/stamp"
 )
 
-// tokenVariable has the token of the job that a process runs in.
-const tokenVariable = "DSFS_TOKEN"
-
 func digest(parts ...string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
@@ -25,7 +22,7 @@ func digest(parts ...string) string {
 // identify describes a command to a restart, which must not pass off the result of
 // another. cards stands for its in-stream data.
 func identify(m *ctl.Mount, argv []string, cards string, named bool) *ctl.StepIdentity {
-	nested := os.Getenv(tokenVariable) != ""
+	nested := os.Getenv(ctl.TokenVariable) != ""
 	if !nested && !named {
 		return nil
 	}

@@ -88,7 +88,7 @@ func attempt(ctx context.Context, m *ctl.Mount, spec ctl.JobSpec, argv []string,
 		return unstarted(err)
 	}
 	defer step.Close()
-	pid, err := start(m, argv, slices.Concat(step.Env(), devices.Env(), []string{tokenVariable + "=" + job.Token}), signals)
+	pid, err := start(m, argv, slices.Concat(step.Env(), devices.Env(), []string{ctl.TokenVariable + "=" + job.Token}), signals)
 	if err != nil {
 		return unstarted(err)
 	}

@@ -122,10 +122,10 @@ func TestParseStatuses(t *testing.T) {
 
 func TestAStepsIdentity(t *testing.T) {
 	m, script := &ctl.Mount{Root: t.TempDir()}, t.TempDir()+"/script"
-	t.Setenv(tokenVariable, "")
+	t.Setenv(ctl.TokenVariable, "")
 	assert.Nil(t, identify(m, []string{"true"}, "", false), "it is no step, and can have none")
 
-	t.Setenv(tokenVariable, "7")
+	t.Setenv(ctl.TokenVariable, "7")
 	for _, script := range []string{script, m.Path("script")} {
 		require.NoError(t, os.WriteFile(script, []byte("echo 50"), 0o644))
 		before := identify(m, []string{"sh", script}, "", false)

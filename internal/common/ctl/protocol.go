@@ -84,6 +84,9 @@ type JobSpec struct {
 	Batch bool `json:"-"`
 }
 
+// TokenVariable is where 'dsfs run' tells its command the job's token.
+const TokenVariable = "DSFS_TOKEN"
+
 // A StepIdentity is what a restart compares, to know that a step is the one that ran before.
 type StepIdentity struct {
 	// Arguments is a digest of the command line and the in-stream data, and Code

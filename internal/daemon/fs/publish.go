@@ -12,7 +12,6 @@ import (
 	"dsfs/internal/daemon/namelock"
 	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/txn"
-	"dsfs/internal/daemon/versions"
 	"dsfs/internal/daemon/vfile"
 )
 
@@ -59,7 +58,7 @@ func (f *fileSystem) publishing(u store.User, p ctl.Publish, file *store.Temp, f
 		_ = t.End()
 		t.Abandon()
 	}
-	if versions.Full(err) && f.notKept(name, err) == nil {
+	if store.Full(err) && f.notKept(name, err) == nil {
 		return plain()
 	}
 	return err

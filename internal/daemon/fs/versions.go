@@ -101,7 +101,7 @@ func (f *fileSystem) linkVersion(note versions.Note) (versions.Version, error) {
 // notKept decides whether a change may go on though its old content could not be kept.
 // It may for lack of room, or a full disk could not even be emptied.
 func (f *fileSystem) notKept(name string, cause error) error {
-	if versions.Full(cause) {
+	if store.Full(cause) {
 		f.Log.Warn("there is no room for a version, so a file is changed without one", "dataset", name)
 		return nil
 	}
@@ -258,7 +258,7 @@ func (f *fileSystem) withRoom(uid uint32, step func() error) error {
 // madeRoom reports whether a call that has failed should be repeated. need is the bytes that
 // it still needs, or 0 if that is not known.
 func (f *fileSystem) madeRoom(cause error, uid uint32, need int64) bool {
-	if cause == nil || f.Versions == nil || !versions.Full(cause) {
+	if cause == nil || f.Versions == nil || !store.Full(cause) {
 		return false
 	}
 	f.kernel.Yield()

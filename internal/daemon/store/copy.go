@@ -32,7 +32,7 @@ func CopyContent(to, from *os.File, check func() error) error {
 		}
 		err = errors.Join(err, check())
 	}
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	if Full(err) {
 		_ = to.Truncate(0)
 	}
 	return err

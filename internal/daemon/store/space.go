@@ -1,10 +1,14 @@
 package store
 
 import (
+	"errors"
 	"runtime"
 
 	"golang.org/x/sys/unix"
 )
+
+// Full reports whether an error means a lack of room.
+func Full(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
 // Spend runs f within a user's limits on disk space: quotas hold, and a filesystem keeps
 // its reserved blocks back. It is cheaper than User.Do, and suits only calls on files that

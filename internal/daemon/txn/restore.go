@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/daemon/store"
-	"dsfs/internal/daemon/versions"
 )
 
 // putBack gives a name its saved content again. It renames the saved file into place if
@@ -93,7 +92,7 @@ func (u *inverse) renameBack(slot place, st *unix.Stat_t) error {
 		}
 		return rename()
 	})
-	if versions.Full(err) {
+	if store.Full(err) {
 		u.notKept(err)
 		return rename()
 	}
@@ -119,7 +118,7 @@ func (u *inverse) copyBack(slot place, st *unix.Stat_t) (alone bool, err error) 
 	}
 	copyAll := func() error { return withoutPath(store.CopyContent(to, from, u.goesOn)) }
 	err = u.withRoomToCopy(st, copyAll)
-	if versions.Full(err) && u.slot(u.index, newSuffix).remove() == nil {
+	if store.Full(err) && u.slot(u.index, newSuffix).remove() == nil {
 		u.notKept(err)
 		err = copyAll()
 	}

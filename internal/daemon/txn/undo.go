@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/internal/daemon/store"
-	"dsfs/internal/daemon/versions"
 )
 
 // A reason says why a name is left as it is. Trying again would not help.
@@ -170,7 +169,7 @@ func (u *inverse) discard() error {
 	slot := u.slot(u.index, newSuffix)
 	_ = slot.remove() // an earlier attempt may have left a link or a copy
 	err := u.move(u.at, slot, u.st)
-	if versions.Full(err) {
+	if store.Full(err) {
 		u.notKept(err)
 		return u.at.remove()
 	}

@@ -118,7 +118,7 @@ func (r *request) settle(t *txn.Txn, hold *locks.Hold, step func() error) {
 }
 
 func unchanged(err error) error {
-	if versions.Full(err) {
+	if store.Full(err) {
 		return fmt.Errorf("%w; nothing was changed, so free some room and try again", err)
 	}
 	return fmt.Errorf("%w; nothing was changed", err)
@@ -231,7 +231,7 @@ func (e *edit) copy(to, from *os.File, offset int64) error {
 			return store.CopyContent(to, from, e.ctx.Err)
 		}
 		_, err := io.Copy(io.NewOffsetWriter(to, offset), io.NewSectionReader(from, 0, st.Size))
-		if versions.Full(err) {
+		if store.Full(err) {
 			_ = to.Truncate(offset)
 		}
 		return err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -40,8 +39,7 @@ func (r *request) undoJob() (reply ctl.UndoReply, err error) {
 		return reply, r.checkRun(last)
 	}
 	for _, name := range names {
-		// ELOOP is for a name in a directory whose place the run gave to a symbolic link.
-		if err := r.mayChange(name); err != nil && !missing(err) && !errors.Is(err, unix.ELOOP) {
+		if err := r.mayChange(name); err != nil && !leadsNowhere(err) {
 			return reply, err
 		}
 	}

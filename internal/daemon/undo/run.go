@@ -2,6 +2,7 @@ package undo
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -53,9 +54,13 @@ type state struct {
 	Target ctl.Text    `json:"target,omitempty"`
 }
 
+// leadsNowhere is missing for a name of a run, which may have given the place of a
+// directory above it to a symbolic link.
+func leadsNowhere(err error) bool { return missing(err) || errors.Is(err, unix.ELOOP) }
+
 func (s *Service) stateOf(name string) (now state, err error) {
 	fd, err := s.Store.OpenAt(name, unix.O_PATH, 0)
-	if missing(err) || err == unix.ELOOP {
+	if leadsNowhere(err) {
 		return now, nil
 	} else if err != nil {
 		return now, err

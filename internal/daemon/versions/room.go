@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"dsfs/dataset"
+	"dsfs/internal/daemon/store"
 )
 
 // Versions give way to writes in two ways. A call that the daemon makes is repeated
@@ -62,9 +63,6 @@ func (s *Store) statfs() (space, error) {
 	return space{size: int64(st.Blocks) * unit, free: int64(st.Bavail) * unit, noInodes: st.Files > 0 && st.Ffree < fewInodes}, err
 }
 
-// Full reports whether an error means a lack of room.
-func Full(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
-
 // Tight reports whether there are versions on a filesystem that is nearly full. It
 // makes no system call.
 func (s *Store) Tight() bool {
@@ -94,7 +92,7 @@ func (s *Store) WithRoomFor(uid uint32, need int64, step func() error) error {
 // whether to try again. uid owns the file that was being written, and need is the bytes
 // that it needs in all, or 0 if that is not known.
 func (s *Store) MakeRoom(cause error, uid uint32, need int64) bool {
-	if !Full(cause) {
+	if !store.Full(cause) {
 		return false
 	}
 	s.scan(false, nil)

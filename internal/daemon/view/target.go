@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"dsfs/internal/daemon/locks"
-	"dsfs/internal/daemon/versions"
+	"dsfs/internal/daemon/store"
 	"dsfs/internal/daemon/whole"
 )
 
@@ -127,7 +127,7 @@ func (t *target) undo(cause error) error {
 			return t.commit()
 		}
 		t.undoing = true
-		effect, err := t.change.Undo(!versions.Full(cause))
+		effect, err := t.change.Undo(!store.Full(cause))
 		if err == nil {
 			t.change = nil
 			if effect != whole.Committed {

@@ -8,17 +8,14 @@ import (
 	"dsfs/internal/common/proc"
 )
 
-// tokenVariable is where 'dsfs run' tells its command the job's token.
-const tokenVariable = "DSFS_TOKEN"
-
 // UndoableJob returns a hold of a job around a map whose failure would take changes back:
 // an atomic one, or one that would restore or delete a dataset. It is nil if there is none.
 // pid is the map's process, or its runner.
 func UndoableJob(m *ctl.Mount, pid int) (*ctl.Lock, error) {
 	// A token is known in any pid namespace, and a pid in any environment.
-	tokens, anchors := map[string]bool{os.Getenv(tokenVariable): true}, map[int]bool{}
+	tokens, anchors := map[string]bool{os.Getenv(ctl.TokenVariable): true}, map[int]bool{}
 	for _, ancestor := range proc.Lineage(pid) {
-		tokens[new(proc.Look).Getenv(ancestor.PID, tokenVariable)] = true
+		tokens[new(proc.Look).Getenv(ancestor.PID, ctl.TokenVariable)] = true
 		if ancestor.PID != pid && (proc.Comm(ancestor.PID) == "dsfs" || proc.IsCommand(ancestor.PID)) {
 			anchors[ancestor.PID] = true
 		}
